@@ -6,7 +6,7 @@
 # Each venv takes about 8 GB. Put FOLDER on the disk of uv's cache, and they share their files.
 # PYTHON picks their interpreter. conda needs micromamba, mamba or conda.
 set -eu
-all="healthy wrong-torch drifted shadowed stale-nvjitlink newest conda"
+all="healthy wrong-torch drifted shadowed stale-nvjitlink previous newest conda"
 [ $# -ge 1 ] || { echo "usage: $0 FOLDER [NAME...]; the names are: $all no-preload" >&2; exit 2; }
 root=$(cd "$(dirname "$0")/.." && pwd)
 uv=$(VLLM_DOCTOR_HOME=$root/.tools "$root/install.sh" --print-uv)
@@ -25,6 +25,7 @@ recipe() {
         add "$1" torch==2.7.0
         ;;
     drifted) venv "$1" vllm==0.8.5.post1 ;;
+    previous) venv "$1" vllm==0.34.0 ;;
     newest) venv "$1" vllm==0.35.0 ;;
     # torch 2.5.1, which does not preload nvJitLink.
     no-preload) venv "$1" vllm==0.7.3 --exclude-newer 2025-02-27 ;;

@@ -1,0 +1,85 @@
+"""Which GPUs the fat binaries in a shared object have code for.
+
+nvcc makes one fat binary for each source file. Only their headers are read, so nothing is
+decompressed. NVIDIA does not publish the layout: it is as observed in the output of nvcc 12.4
+to 13.2, and the tests compare it with what nvcc was asked for and with `cuobjdump`.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from doctor.binaries.elf import Elf, ElfError
+
+_MAGIC = 0xBA55ED50
+_CONTAINER = struct.Struct("<I2xHQ")
+_ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
+_PTX, _MACHINE_CODE = 1, 2
+_ARCH_ONLY, _FAMILY_ONLY = 0x100000, 0x200000
+_MAX_PADDING = 4096
+
+
+class FatBinary(NamedTuple):
+    machine_code: frozenset[str]
+    """Architectures as nvcc names them after `sm_`: `80`, `90a`, `100f`."""
+    ptx: frozenset[tuple[str, tuple[int, int]]]
+    """Each architecture with the version of the PTX language."""
+
+
+def read_fat_binaries(path: str) -> list[FatBinary]:
+    """Raises `OSError` or `ElfError`. A file without GPU code has none."""
+    span = Elf(path).section_span(".nv_fatbin")
+    if span is None:
+        return []
+    # Not the mapping: each header would pull its neighbours into memory.
+    with open(path, "rb", buffering=0) as file:
+        if sum(span) > os.fstat(file.fileno()).st_size:
+            raise ElfError(path, "corrupt section table")
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        try:
+            return list(_containers(file.fileno(), span[0], sum(span)))
+        except (struct.error, ValueError):
+            raise ElfError(path, "its GPU code is corrupt, or in a newer format") from None
+
+
+def _containers(file: int, position: int, end: int) -> Iterator[FatBinary]:
+    while end - position >= _CONTAINER.size:
+        magic, header, size = _CONTAINER.unpack(os.pread(file, _CONTAINER.size, position))
+        if magic != _MAGIC:
+            position += _padding(file, position, end)
+            continue
+        start = position + header
+        position = start + size
+        if header < _CONTAINER.size or position > end:
+            raise ValueError
+        fat_binary = _entries(file, start, position)
+        if fat_binary.machine_code or fat_binary.ptx:
+            yield fat_binary
+
+
+def _padding(file: int, position: int, end: int) -> int:
+    data = os.pread(file, min(_MAX_PADDING, end - position), position)
+    zeros = len(data) - len(data.lstrip(b"\0"))
+    if zeros in (0, _MAX_PADDING):
+        raise ValueError
+    return zeros
+
+
+def _entries(file: int, position: int, end: int) -> FatBinary:
+    machine_code, ptx = set(), set()
+    while position < end:
+        kind, header, size, minor, major, arch, flags = _ENTRY.unpack(
+            os.pread(file, _ENTRY.size, position)
+        )
+        position += header + size
+        if header < _ENTRY.size or position > end:
+            raise ValueError
+        name = f"{arch}{'a' if flags & _ARCH_ONLY else 'f' if flags & _FAMILY_ONLY else ''}"
+        if kind == _MACHINE_CODE:
+            machine_code.add(name)
+        elif kind == _PTX:
+            ptx.add((name, (major, minor)))
+    return FatBinary(frozenset(machine_code), frozenset(ptx))
