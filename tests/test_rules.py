@@ -11,7 +11,7 @@ from doctor.rules.catalog import RULES
 from doctor.rules.engine import diagnose
 from doctor.rules.finding import Finding, NotChecked, Remedy, Severity
 from doctor.rules.rule import Rule
-from doctor.rules.views.stack import visible_gpus
+from doctor.rules.views.gpus import visible_gpus
 from doctor.snapshot.fact import absent, failed
 from doctor.snapshot.linkage import Binary, Library, Linkage
 from doctor.snapshot.machine import Driver, Host, PeerLink, Toolkit

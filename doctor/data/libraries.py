@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import re
 
+LIBCUDA, LIBNVML = "libcuda.so.1", "libnvidia-ml.so.1"
+COMPATIBILITY_SWITCH = "VLLM_ENABLE_CUDA_COMPATIBILITY"
+
 _DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-")
 _TORCH_LIBRARIES = ("libtorch.so", "libtorch_", "libc10.so", "libc10_", "libshm.so")
 _CUDA_LIBRARIES = (

@@ -7,6 +7,11 @@ forks too, where a version number says little.
 READS_EXTENDED_SPECIAL_TOKENS = "reads-extended-special-tokens"
 IMPORTS_TORCHAUDIO = "imports-torchaudio"
 USES_CACHETOOLS_INTERNALS = "uses-cachetools-internals"
+READS_ONLY_GPU_NUMBERS = "reads-only-gpu-numbers"
+PLATFORM_READS_ONLY_GPU_NUMBERS = "platform-reads-only-gpu-numbers"
+CHECKS_SHARED_MEMORY = "checks-shared-memory"
+NEEDS_UVA = "needs-uva"
+DOES_WITHOUT_UVA = "does-without-uva"
 
 SOURCE_TRAITS = {
     # `get_cached_tokenizer` in 0.8.5.post1; gone in 0.35.0.
@@ -19,4 +24,18 @@ SOURCE_TRAITS = {
     IMPORTS_TORCHAUDIO: ("multimodal/audio.py", r"(?m)^(?:try:\n +)?import torchaudio\b"),
     # Removed in vllm-project/vllm#16689.
     USES_CACHETOOLS_INTERNALS: ("utils.py", r"\bself\._LRUCache__update\("),
+    # In platforms/cuda.py in 0.8.5.post1, later in the base class. 0.35.0 asks NVML for a UUID.
+    READS_ONLY_GPU_NUMBERS: ("platforms/cuda.py", r"return int\(physical_device_id\)"),
+    PLATFORM_READS_ONLY_GPU_NUMBERS: (
+        "platforms/interface.py",
+        r"return int\(physical_device_id\)",
+    ),
+    # 0.35.0 refuses a buffer that does not fit; 0.8.5.post1 fails only when it is filled.
+    CHECKS_SHARED_MEMORY: (
+        "distributed/device_communicators/shm_broadcast.py",
+        r"def check_shm_free_space\(",
+    ),
+    # vllm-project/vllm#43381. 0.35.0 has both.
+    NEEDS_UVA: ("v1/worker/gpu/buffer_utils.py", "UVA is not available"),
+    DOES_WITHOUT_UVA: ("v1/worker/gpu/buffer_utils.py", "class NonUvaBuffer"),
 }

@@ -26,3 +26,9 @@ USED_WHEN_PRESENT = frozenset({
     "torchaudio", "torchcodec", "torchvision", "xformers",
 })  # fmt: skip
 """Compiled companions of torch that vLLM imports for some models or GPUs, required or not."""
+
+OTHER_HARDWARE = frozenset({
+    "libtpu", "tpu-inference", "vllm-ascend", "vllm-gaudi", "vllm-neuron", "vllm-spyre", "vllm-tpu",
+})  # fmt: skip
+"""Distributions that put vLLM on another accelerator, at times on top of its CUDA wheel. From
+`tpu_platform_plugin` in `vllm/platforms/__init__.py`, and the vllm-project's plugins."""

@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, NoReturn, TypeVar
+from typing import Generic, NamedTuple, NoReturn, TypeVar
 
 T = TypeVar("T")
 
@@ -24,6 +24,23 @@ class NoAnswer(Exception):
 
 class TimedOut(NoAnswer):
     pass
+
+
+class Crashed(NoAnswer):
+    pass
+
+
+class Account(NamedTuple):
+    """Another user, whose programs and libraries must not run with our rights."""
+
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+
+    def assume(self) -> None:
+        os.setgroups(self.groups)
+        os.setgid(self.gid)
+        os.setuid(self.uid)
 
 
 def describe(error: BaseException) -> str:
@@ -118,7 +135,7 @@ class Forked(Generic[T]):
         if answer is None or status == -signal.SIGALRM:
             raise TimedOut(f"{self._what} did not answer within {self._timeout:g} s")
         if not answer:
-            raise NoAnswer(f"{self._what} {_ending(status)}")
+            raise Crashed(f"{self._what} {_ending(status)}")
         value: T
         value, error = pickle.loads(answer)
         if error:
@@ -153,6 +170,27 @@ class Forked(Generic[T]):
         return -signal.SIGKILL
 
 
+def start(
+    command: Sequence[str],
+    env: Mapping[str, str] | None,
+    cwd: str | None,
+    account: Account | None,
+) -> subprocess.Popen[bytes]:
+    """In a process group of its own, with pipes for its output."""
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=env,
+        cwd=cwd,
+        start_new_session=True,
+        user=account.uid if account else None,
+        group=account.gid if account else None,
+        extra_groups=account.groups if account else None,
+    )
+
+
 class Program:
     """A command that is started now and whose output is collected later."""
 
@@ -162,21 +200,14 @@ class Program:
         timeout: float,
         env: Mapping[str, str] | None = None,
         cwd: str | None = None,
+        account: Account | None = None,
     ) -> None:
         self._name = command[0]
         self._timeout = timeout
         self._deadline = time.monotonic() + timeout
         self._process: subprocess.Popen[bytes] | OSError
         try:
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=env,
-                cwd=cwd,
-                start_new_session=True,
-            )
+            self._process = start(command, env, cwd, account)
         except OSError as error:
             self._process = error
 

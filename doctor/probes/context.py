@@ -7,9 +7,12 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from doctor.probes.child import Account
 from doctor.snapshot.secrets import REMOVED, without_credentials
 
-_RELEVANT_PREFIXES = ("CUDA_", "FLASHINFER_", "NCCL_", "NVIDIA_", "PYTORCH_", "TORCH_", "VLLM_")
+_RELEVANT_PREFIXES = (
+    *("CUDA_", "FLASHINFER_", "NCCL_", "NVIDIA_", "PYTORCH_", "TORCH_", "TRITON_", "VLLM_"),
+)
 _RELEVANT_NAMES = {
     *("CC", "CXX", "CONDA_PREFIX", "LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "VIRTUAL_ENV"),
     *("PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPATH", "PYTHONSAFEPATH", "PYTHONUSERBASE"),
@@ -23,9 +26,25 @@ _PRIVATE_WORDS = {
 _PRIVATE_VALUE = r"(?i)api.?key|token|secret|passw|bearer|\b(?:hf_|sk-)\w"
 
 
+class Running(NamedTuple):
+    """The process that `--pid` names."""
+
+    pid: int
+    python: str | None
+    """None if it is not Python, such as a shell that is yet to start vLLM."""
+    family: tuple[int, ...]
+    holds_gpu: bool
+    attention_backend: str | None
+
+
 class Context(NamedTuple):
     cwd: str
     env: Mapping[str, str]
+    account: Account | None = None
+    """Set when the launch is another user's."""
+    process: Running | None = None
+    env_file: str | None = None
+    cwd_given: bool = False
 
     @classmethod
     def current(cls) -> Context:
@@ -36,6 +55,15 @@ class Context(NamedTuple):
             cwd = "/"
         return cls(cwd, dict(os.environ))
 
+    @property
+    def is_the_shells(self) -> bool:
+        return self.process is None and self.env_file is None
+
+    @property
+    def root(self) -> str:
+        """What to put before a path to see it through the launch's own mounts."""
+        return f"/proc/{self.process.pid}/root" if self.process else ""
+
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.cwd, path))
 
@@ -44,8 +72,12 @@ class Context(NamedTuple):
         return {
             name: REMOVED if _is_private(name, value) else without_credentials(value)
             for name, value in sorted(self.env.items())
-            if name in _RELEVANT_NAMES or name.startswith(_RELEVANT_PREFIXES)
+            if is_relevant(name)
         }
+
+
+def is_relevant(name: str) -> bool:
+    return name in _RELEVANT_NAMES or name.startswith(_RELEVANT_PREFIXES)
 
 
 def _is_private(name: str, value: str) -> bool:

@@ -47,11 +47,18 @@ class Environment:
     def remaining_probes(self) -> dict[str, Probes]:
         """Probes by fact name, in groups that each share a process."""
         return {
-            "reading the shared libraries": {"linkage": self._linkage},
+            "reading the shared libraries": {
+                "linkage": self._linkage,
+                "driver_libraries": self._driver_libraries,
+            },
             "reading the files": {
                 "missing_files": self._missing_files,
                 "numpy_users": self._numpy_users,
                 "toolkits": self._toolkits,
+                "kernel_files": self._kernel_files,
+                "vllm_variables": self._vllm_variables,
+                "jit_tools": self._jit_tools,
+                "caches": self._caches,
             },
         }
 
@@ -82,3 +89,31 @@ class Environment:
         inventory = self._inventory.value
         pip_nvcc = inventory.distributions.get("nvidia-cuda-nvcc") if inventory else None
         return known(find_toolkits(self._context, self._interpreter.value, pip_nvcc, self._timeout))
+
+    def _driver_libraries(self) -> Fact[Any]:
+        from doctor.probes.driver_libraries import find_driver_libraries
+
+        python = self._interpreter.require().executable
+        return find_driver_libraries(python, self.facts["torch"].value, self._context)
+
+    def _kernel_files(self) -> Fact[Any]:
+        from doctor.probes.kernels import read_kernels
+
+        torch, vllm = self.facts["torch"].require(), self.facts["vllm"].value
+        return known(read_kernels(torch, vllm, self._inventory.require()))
+
+    def _vllm_variables(self) -> Fact[Any]:
+        from doctor.probes.vllm_variables import read_vllm_variables
+
+        return read_vllm_variables(self.facts["vllm"].require().path, self._context.env)
+
+    def _jit_tools(self) -> Fact[Any]:
+        from doctor.probes.jit import find_jit_tools
+
+        return known(find_jit_tools(self._interpreter.require(), self._context))
+
+    def _caches(self) -> Fact[Any]:
+        from doctor.probes.jit import examine_caches
+
+        packages = self._inventory.require().distributions
+        return known(examine_caches(packages, self._context, self._timeout))

@@ -18,6 +18,7 @@ from doctor.probes.nvml_query import query_nvml
 from doctor.probes.target import NoTarget, choose_target, start_interpreter
 
 if TYPE_CHECKING:
+    from doctor.snapshot.launch import Launch
     from doctor.snapshot.model import Snapshot
 
 # Reading is slow, not hung, on a cold network file system.
@@ -45,14 +46,14 @@ def gather(
             program = own(closing(start_interpreter(choice.python, launch, timeout)))
         except NoTarget as error:
             refusal = str(error)
-        nvml = own(closing(Forked("NVML", query_nvml, timeout)))
+        nvml = own(closing(Forked("NVML", lambda: query_nvml(launch), timeout)))
 
         from doctor.probes.environment import Environment
         from doctor.probes.group import ProbeGroup, run_each
-        from doctor.probes.host import find_uv, read_host
+        from doctor.probes.host import find_nvswitches, find_uv, read_host
         from doctor.probes.interpreter import read_interpreter
         from doctor.probes.nvml import gpu_facts
-        from doctor.snapshot.fact import failed, known
+        from doctor.snapshot.fact import Fact, failed, known
         from doctor.snapshot.python import Target
 
         try:
@@ -67,21 +68,34 @@ def gather(
             own(closing(ProbeGroup(what, probes, patience, urgent="linkage" in probes)))
             for what, probes in environment.remaining_probes().items()
         ]
-        facts = {
+        facts: dict[str, Fact[Any]] = {
             "target": target,
             "cwd": known(launch.cwd),
             "env": known(launch.relevant_variables()),
+            "launch": known(_launch(launch)),
             **environment.facts,
         }
         meanwhile(_snapshot(facts))
         # Not in a child: these cannot hang, and most of what they import is loaded by now.
+        pid = launch.process.pid if launch.process else None
         facts |= run_each(
-            {"host": lambda: known(read_host(launch.env)), "uv": lambda: find_uv(launch)}
+            {"host": lambda: known(read_host(launch.env, pid=pid)), "uv": lambda: find_uv(launch)}
+        )
+        facts |= run_each(
+            {"nvswitches": lambda: known(find_nvswitches(bool(facts["host"].require().container)))}
         )
         facts |= gpu_facts(nvml)
         for group in groups:
             facts |= group.facts()
     return _snapshot(facts)
+
+
+def _launch(context: Context) -> Launch:
+    from doctor.snapshot.launch import Launch
+
+    process = context.process._asdict() if context.process else {}
+    process.pop("python", None)
+    return Launch(env_file=context.env_file, cwd_given=context.cwd_given, **process)
 
 
 def _snapshot(facts: dict[str, Any]) -> Snapshot:

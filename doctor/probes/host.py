@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from doctor.probes.context import Context
-from doctor.probes.files import on_path, read_text
+from doctor.probes.files import list_folder, on_path, read_text
 from doctor.snapshot.fact import Fact, absent, known
-from doctor.snapshot.machine import Host
+from doctor.snapshot.machine import Host, NvSwitches
 
 
-def read_host(env: Mapping[str, str], root: str = "") -> Host:
+def read_host(env: Mapping[str, str], root: str = "", pid: int | None = None) -> Host:
+    """With `pid`, the shared memory and the memory limit are that process's."""
     import distro
     import psutil
 
@@ -20,11 +21,12 @@ def read_host(env: Mapping[str, str], root: str = "") -> Host:
     memory = psutil.virtual_memory()
     shm = glibc = None
     with suppress(OSError):
-        shm = psutil.disk_usage(f"{root}/dev/shm")
+        shm = psutil.disk_usage(f"/proc/{pid}/root/dev/shm" if pid else f"{root}/dev/shm")
     with suppress(OSError, ValueError):
         glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
     # Without these two switches distro runs lsb_release and uname.
     release = distro.LinuxDistribution(include_lsb=False, include_uname=False)
+    limit = memory_limit(str(pid or "self"), root)
     return Host(
         os=f"{release.name()} {release.version()}".strip() or system.sysname,
         kernel=system.release,
@@ -37,6 +39,7 @@ def read_host(env: Mapping[str, str], root: str = "") -> Host:
         shm_free=shm.free if shm else None,
         container=_container(env, root),
         wsl="microsoft" in read_text(f"{root}/proc/sys/kernel/osrelease").lower(),
+        memory_limit=limit if limit is not None and limit < memory.total else None,
     )
 
 
@@ -50,6 +53,36 @@ def find_uv(context: Context) -> Fact[str]:
         return known(find_uv_bin())
     except (ImportError, FileNotFoundError):
         return absent("uv is not installed")
+
+
+def find_nvswitches(in_container: bool, root: str = "") -> NvSwitches:
+    count = len(list_folder(f"{root}/proc/driver/nvidia-nvswitch/devices"))
+    # With hidepid, even the first process is out of sight.
+    if not count or in_container or not read_text(f"{root}/proc/1/comm"):
+        return NvSwitches(count)
+    names = (read_text(f"{root}/proc/{pid}/comm") for pid in list_folder(f"{root}/proc"))
+    # The kernel cuts a name at 15 characters.
+    return NvSwitches(count, any(name.startswith("nv-fabricmanage") for name in names))
+
+
+def memory_limit(process: str = "self", root: str = "") -> int | None:
+    """The tightest limit of a process's control group and its parents, in either version.
+
+    Source: `Documentation/admin-guide/cgroup-v2.rst` and `cgroup-v1/memory.rst` in Linux.
+    """
+    limits = []
+    for line in read_text(f"{root}/proc/{process}/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount, file = ("/memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        # In a container the mount starts at the group, so its top is read too.
+        names = group.rstrip("/").split("/")
+        for depth in range(len(names)):
+            folder = f"{root}/sys/fs/cgroup{mount}{'/'.join(names[: depth + 1])}"
+            if (limit := read_text(f"{folder}/{file}").strip()).isdecimal():
+                limits.append(int(limit))
+    return min(limits, default=None)
 
 
 def _container(env: Mapping[str, str], root: str) -> str | None:

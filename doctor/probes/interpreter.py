@@ -71,6 +71,7 @@ def _interpreter(answer: dict[str, Any], context: Context) -> Interpreter:
         unrun_hooks=tuple(hooks),
         externally_managed=not answer["is_venv"] and os.path.isfile(marker),
         is_conda_base=is_conda and os.path.isdir(f"{prefix}/condabin"),
+        include=os.fsdecode(answer["include"]),
     )
 
 

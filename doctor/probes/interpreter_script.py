@@ -36,6 +36,9 @@ def describe() -> "dict[str, object]":
         "executable": os.fsencode(sys.executable),
         "version": version,
         "prefix": os.fsencode(sys.prefix),
+        "include": os.fsencode(
+            "%s/include/python%d.%d%s" % (sys.base_prefix, *sys.version_info[:2], sys.abiflags)
+        ),
         "is_venv": sys.prefix != sys.base_prefix,
         "os_module": os.fsencode(os.__file__),
         "standard_library": [os.fsencode(path) for path in standard_library],

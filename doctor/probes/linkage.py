@@ -35,7 +35,8 @@ def resolve_linkage(
         return failed(f"the loader cannot be modelled for {error}")
     if loader is None or "musl" in loader:
         return failed(f"only glibc's loader is modelled, which {interpreter.executable} lacks")
-    process = Process(interpreter.executable, read_system_loader(loader), context.env, context.cwd)
+    system = read_system_loader(loader, context.account)
+    process = Process(interpreter.executable, system, context.env, context.cwd)
     recorder = Recorder(process, inventory, interpreter)
 
     intact = _intact_libraries(torch, inventory)

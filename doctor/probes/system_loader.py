@@ -5,28 +5,30 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
+from functools import cache
 
 from doctor.binaries.ldcache import LoaderCache
 from doctor.binaries.search import SystemLoader
-from doctor.probes.child import NoAnswer, Program
+from doctor.probes.child import Account, NoAnswer, Program
 from doctor.probes.files import read_bytes, read_text
 
 _TIMEOUT = 5.0
 
 
-def read_system_loader(loader: str) -> SystemLoader:
+@cache
+def read_system_loader(loader: str, account: Account | None = None) -> SystemLoader:
     """`loader` is a program's ELF interpreter, such as `/lib64/ld-linux-x86-64.so.2`."""
-    settings = _diagnostics(loader)
+    settings = _diagnostics(loader, account)
     levels = settings.get("dl_hwcaps_subdirs", "").split(":")
     active = int(settings.get("dl_hwcaps_subdirs_active", "0"), 16)
     folders = [value for key, value in settings.items() if key.startswith("path.system_dirs")]
     folders = [folder.rstrip("/") for folder in folders or built_in_folders(loader)]
-    cache = b""
+    listed = b""
     with suppress(OSError):
-        cache = read_bytes("/etc/ld.so.cache")
+        listed = read_bytes("/etc/ld.so.cache")
     return SystemLoader(
         folders=tuple(folders),
-        cache=LoaderCache(cache),
+        cache=LoaderCache(listed),
         tokens={
             "LIB": settings.get("dl_dst_lib") or (folders[0].lstrip("/") if folders else "lib"),
             "PLATFORM": settings.get("dl_platform") or os.uname().machine,
@@ -38,10 +40,10 @@ def read_system_loader(loader: str) -> SystemLoader:
     )
 
 
-def _diagnostics(loader: str) -> dict[str, str]:
+def _diagnostics(loader: str, account: Account | None) -> dict[str, str]:
     """Empty for a loader too old to know the option."""
     try:
-        output = Program([loader, "--list-diagnostics"], _TIMEOUT, env={}).output()
+        output = Program([loader, "--list-diagnostics"], _TIMEOUT, env={}, account=account).output()
     except NoAnswer:
         return {}
     lines = (line.partition("=") for line in os.fsdecode(output).splitlines())

@@ -53,7 +53,7 @@ def start_interpreter(python: str, context: Context, timeout: float) -> Program:
         for name, value in context.env.items()
         if not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES
     }
-    return Program([python, "-S", "-B", "-c", script], timeout, env, context.cwd)
+    return Program([python, "-S", "-B", "-c", script], timeout, env, context.cwd, context.account)
 
 
 def owner_of_vllm_command(context: Context) -> str | None:

@@ -39,7 +39,7 @@ def find_toolkits(
         stated[root] = stated[root] or headers[root]
     compilers = {root: _nvcc(root) for root in sources}
     questions = {
-        root: Program([nvcc, "--version"], timeout, context.env)
+        root: Program([nvcc, "--version"], timeout, context.env, account=context.account)
         for root, nvcc in compilers.items()
         if nvcc and not stated[root]
     }

@@ -26,14 +26,18 @@ def render_json(report: Report, snapshot: Snapshot) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def _subject(snapshot: Snapshot) -> dict[str, str | None]:
+def _subject(snapshot: Snapshot) -> dict[str, Any]:
     target, interpreter = snapshot.target.value, snapshot.interpreter.value
+    launch = snapshot.launch.value
     packages = installed(snapshot) if snapshot.distributions.value else {}
     return {
         "python": interpreter.executable if interpreter else target.python if target else None,
         "python_version": interpreter.version if interpreter else None,
         "kind": interpreter.kind if interpreter else None,
         "chosen_because": target.chosen_because if target else None,
+        "pid": launch.pid if launch else None,
+        "env_file": launch.env_file if launch else None,
+        "cwd": snapshot.cwd.value,
         **{
             name: packages[name].version if name in packages else None
             for name in ("vllm", "torch", "transformers")

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from doctor.rules.views.gpus import visible_gpus
 from doctor.rules.views.jit import nvcc_users
 from doctor.rules.views.packages import installed
-from doctor.rules.views.stack import visible_gpus, vllm_cuda_major
+from doctor.rules.views.sizes import amount
+from doctor.rules.views.stack import vllm_cuda_major
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Gpu, Toolkit
@@ -19,7 +21,7 @@ Row = tuple[str, str]
 
 def stack_rows(snapshot: Snapshot) -> list[Row]:
     rows: list[Row] = []
-    for part in (_python, _packages, _gpus, _runtime, _driver, _toolkits, _host):
+    for part in (_python, _launch, _packages, _gpus, _runtime, _driver, _toolkits, _host):
         with suppress(NotKnown):
             rows += part(snapshot)
     return rows
@@ -33,6 +35,14 @@ def _python(snapshot: Snapshot) -> Iterator[Row]:
         yield "Python", f"{interpreter.version}, {interpreter.kind} {where}{why}"
     elif target:
         yield "Python", f"{target.python}{why}"
+
+
+def _launch(snapshot: Snapshot) -> Iterator[Row]:
+    launch = snapshot.launch.require()
+    parts = [f"process {launch.pid}"] if launch.pid else []
+    parts += [f"variables from {launch.env_file}"] if launch.env_file else []
+    if parts or launch.cwd_given:
+        yield "Launch", ", ".join([*parts, f"in {snapshot.cwd.require()}"])
 
 
 def _packages(snapshot: Snapshot) -> Iterator[Row]:
@@ -62,7 +72,8 @@ def _gpus(snapshot: Snapshot) -> Iterator[Row]:
 
 def _model(gpu: Gpu) -> str:
     details = [f"sm {dotted(gpu.capability)}"] if gpu.capability else []
-    details += [_gib(gpu.memory_total)] if gpu.memory_total else []
+    details += [amount(gpu.memory_total)] if gpu.memory_total else []
+    details += ["MIG"] * bool(gpu.mig)
     return gpu.name + (f" ({', '.join(details)})" if details else "")
 
 
@@ -115,13 +126,10 @@ def _host(snapshot: Snapshot) -> Iterator[Row]:
     parts = [
         host.os,
         host.glibc and f"glibc {host.glibc}",
-        host.memory_total and f"RAM {_gib(host.memory_total)}",
-        host.shm_total and f"shm {_gib(host.shm_total)}",
+        host.memory_total and f"RAM {amount(host.memory_total)}",
+        host.memory_limit and f"limit {amount(host.memory_limit)}",
+        host.shm_total and f"shm {amount(host.shm_total)}",
         host.container,
         host.wsl and "WSL",
     ]
     yield "Host", ", ".join(str(part) for part in parts if part)
-
-
-def _gib(size: int) -> str:
-    return f"{size >> 20} MiB" if size < 1 << 30 else f"{size + (1 << 29) >> 30} GiB"

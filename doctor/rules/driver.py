@@ -9,8 +9,15 @@ from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.environments import new_venv, recommended
 from doctor.rules.remedies.torch import restore_torch
 from doctor.rules.rule import rule
+from doctor.rules.views.driver import branch_of, require_the_drivers_own_libcuda
+from doctor.rules.views.gpus import visible_gpus
 from doctor.rules.views.link_faults import evidence, file_name, known_faults_of, worst
-from doctor.rules.views.stack import describe_vllm, require_nvidia, visible_gpus, vllm_cuda_major
+from doctor.rules.views.stack import (
+    cuda_major_needed,
+    describe_vllm,
+    require_nvidia,
+    vllm_cuda_major,
+)
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Driver
@@ -23,18 +30,26 @@ def no_gpu_visible(snapshot: Snapshot) -> Iterator[Finding]:
 
     The driver is not installed or loaded, the container was started without GPUs, or
     `CUDA_VISIBLE_DEVICES` selects none. `libcuda.so.1` comes with the driver, so reinstalling
-    packages will not bring it. On a build machine, pass `--ignore no-gpu-visible`.
+    packages will not bring it. On a build machine, pass `--expect-gpus 0`.
 
     Seen as: `Failed to infer device type`, `libcuda.so.1: cannot open shared object file`
     Remedy: load the driver, give the container GPUs, or mend the variable.
     Source: `cuda_platform_plugin` in `vllm/platforms/__init__.py`.
     """
+    if snapshot.expected_gpus == 0:
+        return
     require_nvidia(snapshot)
     faults = known_faults_of(snapshot, "no-gpu-visible")
     no_libcuda = evidence(faults)[:1]
     if (gpus := snapshot.gpus.optional()) is None:
         lines = (f"NVML: {snapshot.gpus.reason}", *no_libcuda)
-        yield Finding(Severity.ERROR, "No NVIDIA GPU is visible", lines, _bring_driver(snapshot))
+        yield Finding(
+            Severity.ERROR,
+            "No NVIDIA GPU is visible",
+            lines,
+            _bring_driver(snapshot),
+            follows=("compat-lib-mismatch", "wsl"),
+        )
     elif not visible_gpus(snapshot):
         selection = snapshot.env.require()["CUDA_VISIBLE_DEVICES"]
         yield Finding(
@@ -74,12 +89,12 @@ def driver_too_old(snapshot: Snapshot) -> Iterator[Finding]:
     driver, torch = snapshot.driver.require(), snapshot.torch.require()
     offered = _cuda_major(driver)
     vllm_major = vllm_cuda_major(snapshot) or 0
-    needed = max(vllm_major, torch.cuda[0] if torch.cuda else 0)
+    needed = cuda_major_needed(snapshot)
     faults = known_faults_of(snapshot, "driver-too-old")
     if needed <= offered and not faults:
         return
     if not faults:
-        _require_the_drivers_own_libcuda(snapshot, driver)
+        require_the_drivers_own_libcuda(snapshot)
     level = f"CUDA {dotted(driver.cuda)}" if driver.cuda else f"CUDA {offered}"
     lines = [f"torch {torch.version} was built for CUDA {dotted(torch.cuda)}"] if torch.cuda else []
     lines += [f"vLLM's extensions need the CUDA {vllm_major} runtime"] * bool(vllm_major)
@@ -96,34 +111,18 @@ def driver_too_old(snapshot: Snapshot) -> Iterator[Finding]:
         title,
         (*lines, *evidence(faults)),
         restore_torch(snapshot) if only_torch else _fit_the_driver(snapshot, needed, offered),
-        follows=("torch-abi-mismatch", "cuda-runtime-missing") * only_torch,
+        follows=("torch-abi-mismatch", "cuda-runtime-missing") * only_torch
+        + ("compat-lib-mismatch",) * (needed <= offered),
     )
 
 
 def _cuda_major(driver: Driver) -> int:
     if driver.cuda:
         return driver.cuda[0]
-    branch = _branch(driver.version)
+    branch = branch_of(driver.version)
     if branch is None or branch > max(LEAST_DRIVER_BRANCH.values()):
         raise NotKnown(f"driver {driver.version} does not say which CUDA it implements")
     return max((m for m, least in LEAST_DRIVER_BRANCH.items() if branch >= least), default=10)
-
-
-def _branch(version: str) -> int | None:
-    first = version.partition(".")[0]
-    return int(first) if first.isdecimal() and len(first) >= 3 else None
-
-
-def _require_the_drivers_own_libcuda(snapshot: Snapshot, driver: Driver) -> None:
-    """A forward-compatibility libcuda can lift the limit, on some GPUs."""
-    switch = snapshot.env.require().get("VLLM_ENABLE_CUDA_COMPATIBILITY", "")
-    if switch.strip().lower() in ("1", "true"):
-        raise NotKnown("VLLM_ENABLE_CUDA_COMPATIBILITY may load a newer libcuda than the driver's")
-    linkage = snapshot.linkage.value
-    for library in linkage.libraries if linkage else ():
-        branch = _branch(file_name(library.path).removeprefix("libcuda.so."))
-        if branch and branch > (_branch(driver.version) or branch):
-            raise NotKnown(f"{library.path}, a forward-compatibility library, is in use")
 
 
 def _fit_the_driver(snapshot: Snapshot, needed: int, offered: int) -> Remedy:

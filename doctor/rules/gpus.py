@@ -8,7 +8,8 @@ from itertools import combinations
 
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.rule import rule
-from doctor.rules.views.stack import require_nvidia, visible_gpus
+from doctor.rules.views.gpus import visible_gpus
+from doctor.rules.views.stack import require_nvidia
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
@@ -56,7 +57,7 @@ def pcie_custom_allreduce(snapshot: Snapshot) -> Iterator[Finding]:
     Source: `vllm/distributed/device_communicators/custom_all_reduce.py`.
     """
     require_nvidia(snapshot)
-    gpus = visible_gpus(snapshot)
+    gpus = [gpu for gpu in visible_gpus(snapshot) if not gpu.mig]
     if len(gpus) <= 2:
         return
     links = {(link.first, link.second): link for link in snapshot.peer_links.require()}

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from doctor.data.cuda import LEAST_TOOLKIT, OLDEST_CAPABILITY
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.rule import rule
+from doctor.rules.views.gpus import capabilities_in_use
 from doctor.rules.views.jit import nvcc_users, selected_toolkit
-from doctor.rules.views.stack import capabilities_in_use, require_nvidia, vllm_cuda_major
+from doctor.rules.views.stack import require_nvidia, vllm_cuda_major
 from doctor.snapshot.cuda import RuntimeCuda, dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Toolkit
@@ -44,7 +45,8 @@ def toolkit_mismatch(snapshot: Snapshot) -> Iterator[Finding]:
             (*reasons, f"The toolkit is {toolkit.root}, chosen by {toolkit.selected_by}"),
             _choose_another(snapshot, runtime, capabilities),
             # With the torch that vLLM was built for, this toolkit would be of the right major.
-            follows=("torch-abi-mismatch",)
+            follows=("gpu-arch-unsupported",)
+            + ("torch-abi-mismatch",)
             * (vllm_cuda_major(snapshot) == toolkit.version[0] != runtime[0]),
         )
 

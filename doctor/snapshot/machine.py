@@ -12,6 +12,41 @@ class Driver(Record, frozen=True):
     source: str = "NVML"
 
 
+class DriverLibrary(Record, frozen=True):
+    """A copy of libcuda or NVML that the loader can find."""
+
+    name: str
+    path: str
+    """The file behind any links."""
+    found_by: str
+    folder: str = ""
+    """Where the loader came upon it."""
+    version: str | None = None
+    """The driver that it belongs to, from the file's name."""
+    stub: bool = False
+
+
+class NvmlFault(Record, frozen=True):
+    message: str
+    code: int = 0
+    """The `nvmlReturn_t`; 0 if NVML hung or crashed."""
+    gpu: int | None = None
+    hung: bool = False
+
+
+class NvSwitches(Record, frozen=True):
+    count: int
+    manager_running: bool | None = None
+    """None where the host's processes cannot be seen."""
+
+
+class GpuProcess(Record, frozen=True):
+    pid: int
+    memory: int | None = None
+    name: str | None = None
+    """None if there is no such process here, as for one in another container."""
+
+
 class Gpu(Record, frozen=True):
     index: int
     """As NVML and nvidia-smi count, which may not be how CUDA counts."""
@@ -23,6 +58,18 @@ class Gpu(Record, frozen=True):
     memory_total: int | None = None
     """Bytes. The driver gives no figure for unified memory."""
     memory_used: int | None = None
+    memory_reserved: int | None = None
+    """The part of `memory_used` that the driver keeps for itself."""
+    processes: tuple[GpuProcess, ...] = ()
+    compute_mode: int | None = None
+    """An `nvmlComputeMode_t`, like the two below as nvml.h numbers it."""
+    fabric_state: int | None = None
+    fabric_status: int | None = None
+    remapping_failed: bool = False
+    """It has run out of spare rows to replace faulty memory with."""
+    mig: bool | None = None
+    mig_instances: tuple[str, ...] | None = None
+    """Their UUIDs. None if the driver would not list them."""
 
 
 class PeerLink(Record, frozen=True):
@@ -58,3 +105,7 @@ class Host(Record, frozen=True):
     shm_free: int | None = None
     container: str | None = None
     wsl: bool = False
+    memory_limit: int | None = None
+    """The tightest of the control groups' limits, if that is below `memory_total`."""
+    platform: str = "linux"
+    """As `sys.platform` names it."""

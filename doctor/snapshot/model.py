@@ -7,8 +7,19 @@ from typing import Any
 from msgspec import Struct
 
 from doctor.snapshot.fact import Fact, unknown
+from doctor.snapshot.kernels import KernelFile
+from doctor.snapshot.launch import Caches, JitTools, Launch, VllmVariable
 from doctor.snapshot.linkage import Linkage
-from doctor.snapshot.machine import Driver, Gpu, Host, PeerLink, Toolkit
+from doctor.snapshot.machine import (
+    Driver,
+    DriverLibrary,
+    Gpu,
+    Host,
+    NvmlFault,
+    NvSwitches,
+    PeerLink,
+    Toolkit,
+)
 from doctor.snapshot.packages import Distribution, MissingFiles, NumpyUser, TorchBuild, VllmBuild
 from doctor.snapshot.python import Interpreter, Target, VllmImports
 
@@ -20,6 +31,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
 
     taken_at: str = ""
     doctor_version: str = ""
+    expected_gpus: int | None = None
+    """From `--expect-gpus`."""
 
     # The launch context.
     target: Fact[Target] = _NOT_GATHERED
@@ -27,6 +40,10 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     env: Fact[dict[str, str]] = _NOT_GATHERED
     uv: Fact[str] = _NOT_GATHERED
     """How a remedy can call uv."""
+    launch: Fact[Launch] = _NOT_GATHERED
+    vllm_variables: Fact[tuple[VllmVariable, ...]] = _NOT_GATHERED
+    jit_tools: Fact[JitTools] = _NOT_GATHERED
+    caches: Fact[Caches] = _NOT_GATHERED
 
     # The environment.
     interpreter: Fact[Interpreter] = _NOT_GATHERED
@@ -39,9 +56,14 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     torch: Fact[TorchBuild] = _NOT_GATHERED
     numpy_users: Fact[tuple[NumpyUser, ...]] = _NOT_GATHERED
     linkage: Fact[Linkage] = _NOT_GATHERED
+    kernel_files: Fact[tuple[KernelFile, ...]] = _NOT_GATHERED
 
     # The machine.
     driver: Fact[Driver] = _NOT_GATHERED
+    driver_libraries: Fact[tuple[DriverLibrary, ...]] = _NOT_GATHERED
+    """In the order of the loader's search."""
+    nvml_faults: Fact[tuple[NvmlFault, ...]] = _NOT_GATHERED
+    nvswitches: Fact[NvSwitches] = _NOT_GATHERED
     gpus: Fact[tuple[Gpu, ...]] = _NOT_GATHERED
     """All that NVML lists, whatever `CUDA_VISIBLE_DEVICES` says. Absent if there are none."""
     peer_links: Fact[tuple[PeerLink, ...]] = _NOT_GATHERED

@@ -35,6 +35,8 @@ class Interpreter(Record, frozen=True):
     """The `.pth` files that hold code, which may change the import path further."""
     externally_managed: bool = False
     is_conda_base: bool = False
+    include: str | None = None
+    """The folder for its C headers."""
 
 
 class Landing(Record, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from doctor.data.cuda import RECOMMENDATIONS, RECOMMENDED_PYTHON, Recommendation
 from doctor.rules.finding import Remedy
-from doctor.rules.views.stack import capabilities_in_use
+from doctor.rules.views.gpus import capabilities_in_use
 from doctor.snapshot.model import Snapshot
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from posixpath import join, normpath
 
 from doctor.rules.finding import Remedy
+from doctor.snapshot.machine import Gpu
 from doctor.snapshot.model import Snapshot
 
 
@@ -27,3 +28,9 @@ def without_entries(
 def with_first(snapshot: Snapshot, variable: str, entry: str, summary: str) -> Remedy:
     rest = snapshot.env.require().get(variable)
     return Remedy(summary, env={variable: f"{entry}:{rest}" if rest else entry})
+
+
+def only_these_gpus(gpus: Iterable[Gpu], summary: str) -> Remedy:
+    """By number, which every vLLM reads, and so with the order fixed to NVML's."""
+    numbers = ",".join(str(gpu.index) for gpu in gpus)
+    return Remedy(summary, env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": numbers})

@@ -17,8 +17,8 @@ from doctor.data.source_traits import IMPORTS_TORCHAUDIO
 from doctor.data.usage import USED_WHEN_PRESENT
 from doctor.rules.finding import Severity
 from doctor.rules.rule import view
+from doctor.rules.views.gpus import capabilities_in_use
 from doctor.rules.views.packages import demand_of, our_business
-from doctor.rules.views.stack import capabilities_in_use
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.linkage import (
     Binary,

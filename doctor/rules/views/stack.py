@@ -1,12 +1,12 @@
-"""What the installed stack was built for, and which GPUs it would see."""
+"""What the installed stack was built for."""
 
 from __future__ import annotations
 
 import re
 
+from doctor.data.usage import OTHER_HARDWARE
 from doctor.rules.rule import view
 from doctor.snapshot.fact import NotKnown
-from doctor.snapshot.machine import Gpu
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution
 
@@ -27,6 +27,9 @@ def vllm_cuda_major(snapshot: Snapshot) -> int | None:
 
 def require_nvidia(snapshot: Snapshot) -> None:
     """Rules about NVIDIA hardware have nothing to say of a build for other hardware."""
+    plugin = next((d.name for d in _distributions(snapshot) if d.name in OTHER_HARDWARE), None)
+    if plugin and not snapshot.gpus.value:
+        raise NotKnown(f"{plugin} runs this vLLM on other hardware")
     if vllm_cuda_major(snapshot):
         return
     vllm = _vllm_if_known(snapshot)
@@ -38,44 +41,23 @@ def require_nvidia(snapshot: Snapshot) -> None:
         raise NotKnown(f"this torch is not built for CUDA ({torch.accelerator})")
 
 
-@view
-def visible_gpus(snapshot: Snapshot) -> tuple[Gpu, ...]:
-    """What `CUDA_VISIBLE_DEVICES` leaves. CUDA stops at the first entry that it cannot place.
+def cuda_major_needed(snapshot: Snapshot) -> int:
+    runtime = snapshot.torch.require().cuda
+    return max(vllm_cuda_major(snapshot) or 0, runtime[0] if runtime else 0)
 
-    Source: "CUDA Environment Variables" in the CUDA programming guide.
-    """
-    gpus = snapshot.gpus.require()
-    selection = snapshot.env.require().get("CUDA_VISIBLE_DEVICES")
-    if selection is None:
-        return gpus
-    if "MIG-" in selection:
-        raise NotKnown("CUDA_VISIBLE_DEVICES names MIG instances, which are not examined")
-    visible: list[Gpu] = []
-    for entry in (entry.strip() for entry in selection.split(",")):
-        if number := re.match(r"\+?(\d{1,9})", entry):
-            matches = [gpu for gpu in gpus if gpu.index == int(number[1])]
-        else:
-            matches = [g for g in gpus if entry.startswith("GPU-") and _is_prefix(entry, g.uuid)]
-        if len(matches) != 1 or matches[0] in visible:
-            break
-        visible += matches
-    return tuple(visible)
+
+def has_trait(snapshot: Snapshot, *traits: str) -> bool:
+    """Whether the installed vLLM is known to have one of these `doctor.data.source_traits`."""
+    vllm = snapshot.vllm.value
+    return bool(vllm and any(map(vllm.traits.get, traits)))
 
 
 def _vllm_if_known(snapshot: Snapshot) -> Distribution | None:
-    return next((d for d in snapshot.distributions.value or () if d.name == "vllm"), None)
+    return next((d for d in _distributions(snapshot) if d.name == "vllm"), None)
 
 
-def _is_prefix(entry: str, uuid: str | None) -> bool:
-    return uuid is not None and uuid.lower().startswith(entry.lower())
-
-
-def capabilities_in_use(snapshot: Snapshot) -> set[tuple[int, int]]:
-    """Empty where the GPUs are not known."""
-    try:
-        return {gpu.capability for gpu in visible_gpus(snapshot) if gpu.capability}
-    except NotKnown:
-        return set()
+def _distributions(snapshot: Snapshot) -> list[Distribution]:
+    return [d for d in snapshot.distributions.value or () if not d.is_leftover]
 
 
 def runs_a_stranger(snapshot: Snapshot) -> bool:
