@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from doctor import __version__
 
@@ -16,7 +16,13 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     first = arguments[0] if arguments else "-"
     if first.startswith("-") and first not in ("-h", "--help", "--version"):
         arguments.insert(0, "check")
-    return _parser().parse_args(arguments)
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if getattr(options, "saved", None) is not None:
+        for name in ("pid", "env_file", "cwd", "deep"):
+            if getattr(options, name) not in (None, False):
+                parser.error(f"--{name.replace('_', '-')} cannot be used with --from")
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -71,12 +77,44 @@ def _add_subject(parser: argparse.ArgumentParser) -> None:
         "--from", dest="saved", metavar="SNAPSHOT", help="a saved snapshot, or - for standard input"
     )
     parser.add_argument(
+        "--pid",
+        type=_whole_number(1, 1 << 22),
+        metavar="N",
+        help="use the interpreter, directory and variables of this running process",
+    )
+    parser.add_argument(
+        "--env-file", metavar="FILE", help="use these variables for vLLM, not this shell's"
+    )
+    parser.add_argument("--cwd", metavar="DIR", help="the directory that vLLM is started in")
+    parser.add_argument(
+        "--expect-gpus",
+        type=_whole_number(0, 4096),
+        metavar="N",
+        help="demand this many GPUs; with 0, having none is no fault",
+    )
+    parser.add_argument(
+        "--deep",
+        action="store_true",
+        help="also import vLLM for real, and run kernels on the GPUs that are idle",
+    )
+    parser.add_argument(
         "--timeout",
         type=_seconds,
-        default=10.0,
         metavar="SECONDS",
-        help="how long NVML, nvcc and the interpreter each get to answer (default: 10)",
+        help="how long NVML, nvcc and the interpreter each get to answer (default: 10), and each "
+        "step of --deep (default: 120)",
     )
+
+
+def _whole_number(least: int, most: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not (text.strip().isdecimal() and len(text) < 20 and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from {least} to {most}"
+            )
+        return int(text)
+
+    return convert
 
 
 def _seconds(text: str) -> float:

@@ -5,30 +5,64 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from doctor.cli.errors import Refusal
 
 if TYPE_CHECKING:
     from doctor.snapshot.model import Snapshot
 
+_TIMEOUT, _DEEP_TIMEOUT = 10.0, 120.0
+
 
 def examine(
     options: Namespace, meanwhile: Callable[[Snapshot], object] = lambda _: None
 ) -> Snapshot:
     if options.saved is not None:
-        return _load(options.saved)
+        return _expecting(_load(options.saved), options)
     if sys.platform != "linux":
-        raise Refusal("only Linux and WSL can be examined; --from reads a snapshot anywhere")
+        return _other_platform()
+    from doctor.probes.context import NoContext
     from doctor.probes.gather import gather
+    from doctor.probes.launch import launch_context
 
-    return gather(options.python, timeout=options.timeout, meanwhile=meanwhile)
+    try:
+        context = launch_context(options.pid, options.env_file, options.cwd)
+    except NoContext as error:
+        raise Refusal(str(error)) from None
+    timeout = options.timeout or _TIMEOUT
+    snapshot = gather(options.python, context, timeout=timeout, meanwhile=meanwhile)
+    snapshot = _expecting(snapshot, options)
+    if options.deep:
+        from doctor.cli.deep import with_trials
+
+        return with_trials(snapshot, context, options.timeout or _DEEP_TIMEOUT)
+    return snapshot
 
 
 def refuse_if_no_environment(options: Namespace, snapshot: Snapshot) -> None:
     """`check` calls this last, since what it learnt of the machine still stands."""
     if options.saved is None and snapshot.target.failed:
         raise Refusal(snapshot.target.reason)
+
+
+def _expecting(snapshot: Snapshot, options: Namespace) -> Snapshot:
+    from msgspec.structs import replace
+
+    expected = options.expect_gpus
+    return snapshot if expected is None else replace(snapshot, expected_gpus=expected)
+
+
+def _other_platform() -> Snapshot:
+    from doctor.snapshot.fact import failed, known, unknown
+    from doctor.snapshot.machine import Host
+    from doctor.snapshot.model import Snapshot
+
+    reason = "only Linux and WSL can be examined; --from reads a snapshot anywhere"
+    name = {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, sys.platform)
+    facts: dict[str, Any] = dict.fromkeys(Snapshot().facts(), unknown(f"this is {name}"))
+    facts |= {"target": failed(reason), "host": known(Host(name, platform=sys.platform))}
+    return Snapshot(**facts)
 
 
 def _load(path: str) -> Snapshot:

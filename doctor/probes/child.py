@@ -49,7 +49,7 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _ending(status: int) -> str:
+def ending(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     return f"crashed ({signal.strsignal(-status)})"
@@ -135,7 +135,7 @@ class Forked(Generic[T]):
         if answer is None or status == -signal.SIGALRM:
             raise TimedOut(f"{self._what} did not answer within {self._timeout:g} s")
         if not answer:
-            raise Crashed(f"{self._what} {_ending(status)}")
+            raise Crashed(f"{self._what} {ending(status)}")
         value: T
         value, error = pickle.loads(answer)
         if error:
@@ -175,11 +175,13 @@ def start(
     env: Mapping[str, str] | None,
     cwd: str | None,
     account: Account | None,
+    *,
+    with_input: bool = False,
 ) -> subprocess.Popen[bytes]:
     """In a process group of its own, with pipes for its output."""
     return subprocess.Popen(
         command,
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE if with_input else subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         env=env,
@@ -189,6 +191,19 @@ def start(
         group=account.gid if account else None,
         extra_groups=account.groups if account else None,
     )
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    """End what `start` started, and whatever it has left in its group."""
+    if process.stdout is None or process.stdout.closed:
+        return
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_GRACE_SECONDS)
+    for pipe in (process.stdin, process.stdout, process.stderr):
+        if pipe:
+            pipe.close()
 
 
 class Program:
@@ -231,17 +246,9 @@ class Program:
             lines = streams[1].decode(errors="replace").strip().splitlines()
             lines = [line for line in lines if "rror" in line] or lines
             detail = f": {lines[-1].strip()[:300]}" if lines else ""
-            raise NoAnswer(f"{self._name} {_ending(process.returncode)}{detail}")
+            raise NoAnswer(f"{self._name} {ending(process.returncode)}{detail}")
         return streams[0]
 
     def close(self) -> None:
-        process = self._process
-        if isinstance(process, OSError):
-            return
-        if process.returncode is None:
-            _kill_group(process.pid)
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_GRACE_SECONDS)
-        for pipe in (process.stdout, process.stderr):
-            if pipe:
-                pipe.close()
+        if not isinstance(self._process, OSError):
+            stop(self._process)

@@ -26,6 +26,10 @@ _PRIVATE_WORDS = {
 _PRIVATE_VALUE = r"(?i)api.?key|token|secret|passw|bearer|\b(?:hf_|sk-)\w"
 
 
+class NoContext(Exception):
+    """The process, file or directory that was named cannot be used. The message says why."""
+
+
 class Running(NamedTuple):
     """The process that `--pid` names."""
 
@@ -74,6 +78,15 @@ class Context(NamedTuple):
             for name, value in sorted(self.env.items())
             if is_relevant(name)
         }
+
+    def without_private(self, text: str) -> str:
+        """For what a program printed: no secret of this launch, host name or address."""
+        secrets = [v for name, v in self.env.items() if len(v) >= 8 and _is_private(name, v)]
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, REMOVED)
+        host = rf"(?<![\w/.-]){re.escape(os.uname().nodename)}(?=:\d)"
+        text = re.sub(rf"{host}|(?<![\w.-])(?:\d{{1,3}}\.){{3}}\d{{1,3}}(?=[:<])", REMOVED, text)
+        return without_credentials(text)
 
 
 def is_relevant(name: str) -> bool:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from doctor.data.libraries import LIBNVML
 from doctor.data.nvml import GPU_IS_LOST, NOT_FOUND, RESET_REQUIRED
 from doctor.probes.context import Context
 
@@ -69,7 +70,7 @@ def _enter(context: Context) -> None:
     os.environ.update(context.env)
     for folder in filter(None, context.env.get("LD_LIBRARY_PATH", "").split(":")):
         with suppress(OSError):
-            ctypes.CDLL(context.absolute(f"{folder}/libnvidia-ml.so.1"))
+            ctypes.CDLL(context.absolute(f"{folder}/{LIBNVML}"))
             return
 
 

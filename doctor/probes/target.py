@@ -32,7 +32,10 @@ class Choice(NamedTuple):
 def choose_target(given: str | None, context: Context) -> Choice:
     env = context.env
     if given is not None:
-        return _given(given, context)
+        # It was typed in the doctor's shell, wherever the launch is.
+        return _given(given, Context.current())
+    if (process := context.process) and process.python:
+        return _at(process.python, f"runs process {process.pid}")
     if venv := env.get("VIRTUAL_ENV"):
         return _at(context.absolute(venv), "the active venv")
     if (conda := env.get("CONDA_PREFIX")) and _python_in(conda):

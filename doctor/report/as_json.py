@@ -23,6 +23,11 @@ def render_json(report: Report, snapshot: Snapshot) -> str:
         "not_checked": [{"id": gap.id, "reason": gap.reason} for gap in report.not_checked],
         "machine": _machine(snapshot),
     }
+    if snapshot.deep:
+        document["deep"] = [
+            {"step": t.name, "outcome": t.outcome, "detail": t.detail, "seconds": t.seconds}
+            for t in snapshot.trials.value or ()
+        ]
     return json.dumps(document, indent=2) + "\n"
 
 

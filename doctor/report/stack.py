@@ -21,7 +21,7 @@ Row = tuple[str, str]
 
 def stack_rows(snapshot: Snapshot) -> list[Row]:
     rows: list[Row] = []
-    for part in (_python, _launch, _packages, _gpus, _runtime, _driver, _toolkits, _host):
+    for part in (_python, _launch, _packages, _gpus, _runtime, _driver, _toolkits, _host, _deep):
         with suppress(NotKnown):
             rows += part(snapshot)
     return rows
@@ -133,3 +133,8 @@ def _host(snapshot: Snapshot) -> Iterator[Row]:
         host.wsl and "WSL",
     ]
     yield "Host", ", ".join(str(part) for part in parts if part)
+
+
+def _deep(snapshot: Snapshot) -> Iterator[Row]:
+    counts = Counter("failed" if t.failed else t.outcome for t in snapshot.trials.require())
+    yield "Deep steps", ", ".join(f"{count} {outcome}" for outcome, count in counts.items())

@@ -2,6 +2,7 @@
 
 from doctor.rules import (
     abi,
+    deep,
     drift,
     driver,
     driver_libraries,
@@ -39,6 +40,7 @@ RULES = (
     drift.transformers_too_old,
     requirements.requirement_conflict,
     drift.dependency_drift,
+    deep.extension_mismatch,
     variables.env_invalid,
     host.wsl,
     driver_libraries.driver_library_mismatch,
@@ -51,6 +53,10 @@ RULES = (
     gpu_choice.visible_devices,
     gpu_choice.too_few_gpus,
     gpu_choice.gpu_busy,
+    deep.p2p_broken,
+    deep.nccl_network,
+    deep.startup_hang,
+    deep.unrecognized_error,
     host.host_oom,
     host.shm_too_small,
     jit.cache_unwritable,

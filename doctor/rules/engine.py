@@ -19,7 +19,7 @@ def diagnose(
     """What follows from an ignored finding is still reported, on its own."""
     findings, not_checked, failures = [], [], []
     for rule in rules:
-        if rule.id in ignore:
+        if rule.id in ignore or (rule.deep and not snapshot.deep):
             continue
         try:
             for finding in rule.judge(snapshot):

@@ -16,6 +16,8 @@ Judge = Callable[[Snapshot], Iterator[Finding]]
 class Rule(NamedTuple):
     id: str
     judge: Judge
+    deep: bool = False
+    """It has nothing to say without `--deep`."""
 
     @property
     def page(self) -> str:
@@ -27,8 +29,8 @@ class Rule(NamedTuple):
         return self.page.partition("\n")[0]
 
 
-def rule(rule_id: str) -> Callable[[Judge], Rule]:
-    return lambda judge: Rule(rule_id, judge)
+def rule(rule_id: str, *, deep: bool = False) -> Callable[[Judge], Rule]:
+    return lambda judge: Rule(rule_id, judge, deep)
 
 
 def view(derive: Callable[[Snapshot], T]) -> Callable[[Snapshot], T]:

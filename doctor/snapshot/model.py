@@ -22,6 +22,7 @@ from doctor.snapshot.machine import (
 )
 from doctor.snapshot.packages import Distribution, MissingFiles, NumpyUser, TorchBuild, VllmBuild
 from doctor.snapshot.python import Interpreter, Target, VllmImports
+from doctor.snapshot.trials import Trial
 
 _NOT_GATHERED: Fact[Any] = unknown("this snapshot does not hold that fact")
 
@@ -33,6 +34,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     doctor_version: str = ""
     expected_gpus: int | None = None
     """From `--expect-gpus`."""
+    deep: bool = False
+    """Whether `--deep` was given."""
 
     # The launch context.
     target: Fact[Target] = _NOT_GATHERED
@@ -57,6 +60,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     numpy_users: Fact[tuple[NumpyUser, ...]] = _NOT_GATHERED
     linkage: Fact[Linkage] = _NOT_GATHERED
     kernel_files: Fact[tuple[KernelFile, ...]] = _NOT_GATHERED
+
+    trials: Fact[tuple[Trial, ...]] = _NOT_GATHERED
 
     # The machine.
     driver: Fact[Driver] = _NOT_GATHERED

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 from typing import Any
 
 import msgspec
 
+from doctor.snapshot.encoding import decode
 from doctor.snapshot.fact import Fact, failed
 from doctor.snapshot.model import Snapshot
 
@@ -46,7 +46,7 @@ def load(data: bytes) -> Snapshot:
 def _document(data: bytes) -> dict[str, Any]:
     if len(data) > MAX_BYTES:
         raise SnapshotError(f"it is larger than the {MAX_BYTES >> 20} MiB limit for a snapshot")
-    document = _parse(_decode(data))
+    document = _parse(decode(data))
     if not isinstance(document, dict) or document.get("kind") != KIND:
         is_report = isinstance(document, dict) and "verdict" in document
         what = "a report, not a snapshot" if is_report else "not a snapshot"
@@ -60,16 +60,6 @@ def _document(data: bytes) -> dict[str, Any]:
             f"{SCHEMA}). Upgrade vllm-doctor to read it"
         )
     return document
-
-
-def _decode(data: bytes) -> str:
-    # PowerShell's `>` writes UTF-16; editors add byte order marks or save in a legacy code page.
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        fallback = "cp1252" if encoding.startswith("utf-8") else encoding
-        return data.removeprefix(codecs.BOM_UTF8).decode(fallback, errors="replace")
 
 
 def _parse(text: str) -> Any:

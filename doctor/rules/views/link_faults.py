@@ -103,10 +103,12 @@ def known_faults_of(snapshot: Snapshot, cause: str) -> list[Fault]:
 
 @view
 def _faults(snapshot: Snapshot) -> list[Fault]:
+    # What `--deep` saw load, loads: start-up code can help it in ways that the model cannot see.
+    seen = {trial.subject for trial in snapshot.trials.value or () if trial.outcome == "passed"}
     faults = [
         fault
         for binary in snapshot.linkage.require().binaries
-        if not binary.loads
+        if not binary.loads and ("torch" if binary.role == "torch" else binary.path) not in seen
         for fault in _faults_in(binary, snapshot)
     ]
     return sorted(faults, key=lambda fault: fault.severity.rank)

@@ -1,0 +1,16 @@
+"""Text from a file, however it was saved."""
+
+from __future__ import annotations
+
+import codecs
+import json
+
+
+def decode(data: bytes) -> str:
+    # PowerShell's `>` writes UTF-16; editors add byte order marks or save in a legacy code page.
+    encoding = json.detect_encoding(data)
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError:
+        fallback = "cp1252" if encoding.startswith("utf-8") else encoding
+        return data.removeprefix(codecs.BOM_UTF8).decode(fallback, errors="replace")

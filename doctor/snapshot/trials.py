@@ -1,0 +1,37 @@
+"""What happened when `--deep` ran the real thing."""
+
+from __future__ import annotations
+
+from doctor.snapshot.fact import Record
+
+
+class Trial(Record, frozen=True):
+    kind: str
+    """`import`, `extension`, `operators`, `cuda`, `kernel`, `peer` or `all-reduce`."""
+    subject: str = ""
+    """The module, or the extension's path."""
+    gpus: tuple[int, ...] = ()
+    outcome: str = "skipped"
+    """Or `passed`, `wrong` (it ran, to a wrong result), `raised`, `crashed`, `hung`."""
+    detail: tuple[str, ...] = ()
+    """The error, what was wrong, or why it was skipped."""
+    output: tuple[str, ...] = ()
+    """The last lines that a failed step wrote."""
+    seconds: float = 0.0
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("passed", "skipped")
+
+    @property
+    def name(self) -> str:
+        gpus = f"GPU{'s' * (len(self.gpus) > 1)} {', '.join(map(str, self.gpus))}"
+        return {
+            "import": f"importing {self.subject}",
+            "extension": f"loading {self.subject.rpartition('/')[2]}",
+            "operators": "looking up vLLM's operators",
+            "cuda": "starting CUDA",
+            "kernel": f"a vLLM kernel on {gpus}",
+            "peer": f"a copy between {gpus}",
+            "all-reduce": f"an NCCL all-reduce over {gpus}",
+        }.get(self.kind, self.kind)
