@@ -30,3 +30,15 @@ def stack(venv):
     """A real venv with a tiny, healthy vLLM and torch made of real shared objects."""
     venv.install_stack()
     return venv
+
+
+@pytest.fixture
+def rig(tmp_path):
+    """Writes a simulated machine: `tests/rigs/README.md` has the lines."""
+
+    def write(*lines, gpus="2x sm 9.0 total 81559 used 1 NVIDIA H100", driver="550.144.03"):
+        path = tmp_path / "machine"
+        path.write_text("\n".join([f"driver {driver} cuda 12.4", f"gpu {gpus}", *lines, ""]))
+        return path
+
+    return write

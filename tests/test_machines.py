@@ -3,11 +3,10 @@
 import os
 import uuid
 
-import psutil
 import pytest
 
 from doctor.probes.host import read_host
-from tests.support.running import doctor
+from tests.support.running import doctor, still_running
 
 MIXED, PCIE = "mixed-gpus", "pcie-custom-allreduce"
 
@@ -45,22 +44,22 @@ def test_the_all_reduce_warning_says_what_is_lost(stack):
 
 
 @pytest.mark.parametrize(
-    ("rig", "words"),
+    ("rig", "root", "words"),
     [
-        ("nvml-hangs", "NVML did not answer within 2 s"),
-        ("nvml-crashes", "NVML crashed (Segmentation fault)"),
-        ("gpu-lost", "GPU 1: GPU is lost"),
-        ("driver-upgraded", "version mismatch"),
+        ("nvml-hangs", "gpu-unhealthy", "NVML did not answer within 2 s"),
+        ("nvml-crashes", "gpu-unhealthy", "NVML crashed (Segmentation fault)"),
+        ("gpu-lost", "gpu-unhealthy", "GPU 1: GPU is lost"),
+        ("driver-upgraded", "driver-library-mismatch", "version mismatch"),
     ],
 )
-def test_nvml_in_trouble_is_not_a_pass_and_leaves_no_process(stack, rig, words):
+def test_nvml_in_trouble_is_named_and_leaves_no_process(stack, rig, root, words):
     mark = str(uuid.uuid4())
-    report = stack.check("--timeout", "2", "--strict", rig=rig, env={"MARK": mark})
-    assert (report.status, report.verdict, report.findings) == (1, "incomplete", [])
+    report = stack.check("--timeout", "2", rig=rig, env={"MARK": mark})
+    assert (report.status, report.roots) == (1, [root])
+    assert words in report.words
     assert words in report.not_checked[MIXED]
     assert "torch-abi-mismatch" not in report.not_checked
-    environments = (p.info["environ"] or {} for p in psutil.process_iter(["environ"]))
-    assert not any(env.get("MARK") == mark for env in environments)
+    assert not still_running(mark)
 
 
 @pytest.fixture

@@ -34,7 +34,8 @@ def test_the_healthy_machine_passes_every_rule():
 
 
 def test_no_rule_passes_without_facts():
-    assert [gap.id for gap in diagnose(Snapshot()).not_checked] == [rule.id for rule in RULES]
+    report = diagnose(Snapshot(expected_gpus=1, deep=True))
+    assert [gap.id for gap in report.not_checked] == [rule.id for rule in RULES]
 
 
 @pytest.mark.parametrize("name", machine().facts())

@@ -1,23 +1,38 @@
-"""Read a file of variables: for systemd, Docker or a shell, or the output of `env`."""
+"""Read a file of variables: for systemd, Docker or a shell, or the output of `env`.
+
+python-dotenv misreads `export A=1 B=2`, `$NAME` and a shell's joined quotes, so it is not used.
+"""
 
 from __future__ import annotations
 
-import io
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
-from dotenv.parser import parse_stream
-
-from doctor.probes.context import NoContext
+from doctor.probes.context import NoContext, is_relevant
 from doctor.snapshot.encoding import decode
 
 MAX_BYTES = 1 << 20
 
 _NAME = r"[A-Za-z_][\w.-]*"
-_REFERENCE = re.compile(r"\\(\$)|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?:(:?-)([^{}]*))?\}")
-# Comments of systemd, a Markdown fence, and a shell's options.
-_NO_SETTING = r"(?m)^[ \t]*(?:;|```|set [-+]).*$"
-_EXPORTED_FUNCTION = r"(?ms)^BASH_FUNC_[^=\n]*=\(\) \{.*?^\}$"
+_PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\([^()\n]*\)|[^\s'"\\;]""", re.S)
+_WORD = re.compile(rf"[ \t]*(?!#)((?:{_PIECE.pattern})+)", re.S)
+_END = re.compile(r"[ \t;]*(?:#.*)?(?:\n|\Z)")
+_LIST = re.compile(r"[ \t]*(?:(?:export|declare -x)[ \t]+|Environment=)")
+_ASSIGNMENT = re.compile(rf"[ \t]*({_NAME})[ \t]*=[ \t]*")
+# Comments, a Markdown fence, a shell's options, a name that Docker passes on, a bash function.
+_NO_SETTING = re.compile(
+    rf"[ \t]*(?:(?:[#;]|```|set [-+]).*|{_NAME}[ \t]*|)(?:\n|\Z)"
+    r"|BASH_FUNC_[^=\n]*=\(\) \{(?s:.*?)\n\}\n?"
+)
+_SECTION = r"(?m)^[ \t]*\[(?:Unit|Service)\]"
+_REFERENCE = re.compile(
+    r'\\([$"\\`])|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?:(:?[-+])((?:[^{}]|\{\w+\})*))?\}'
+)
+_LOADER_TOKENS = ("ORIGIN", "LIB", "PLATFORM")
+
+Value = list[tuple[str, bool]]
+"""Its pieces, each with whether it is literal."""
 
 
 def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
@@ -35,61 +50,96 @@ def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
 
 
 def parse_variables(data: bytes, outer: Mapping[str, str]) -> dict[str, str]:
+    """Raises `ValueError`, which never shows a value: it may be a secret."""
     text = decode(data)
     if "\0" in text:
-        # /proc/PID/environ, or `env -0`: nothing is quoted.
-        entries = [entry.partition("=") for entry in text.split("\0") if entry.strip()]
-        if not entries or not all(equals and name.isprintable() for name, equals, _ in entries):
-            raise ValueError("it is not a text file")
-        return {name: value for name, _, value in entries if name}
+        return _nul_separated(text)
     variables: dict[str, str] = {}
-    size = 0
-    for line, name, value, literal in _assignments(text):
-        if not literal:
-            value = _expanded(value, {**outer, **variables}) if "$" in value else value
-            home = variables.get("HOME") or outer.get("HOME", "~")
-            value = home + value[1:] if value.startswith("~/") else value
-        if (size := size + len(value)) > 2 * MAX_BYTES:
-            raise ValueError(f"its values grow past the limit at line {line}")
-        variables[name] = value
+    known, size = ChainMap(variables, dict(outer)), 0
+    for name, pieces in _assignments(_tidied(text)):
+        if any(not literal and re.search(r"(?<!\\)(?:\$\(|`)", p) for p, literal in pieces):
+            if is_relevant(name):
+                raise ValueError(f"{name} is set by a command; give the output of `env` instead")
+            continue
+        value = "".join(piece if literal else _expanded(piece, known) for piece, literal in pieces)
+        if (size := size + len(value)) > MAX_BYTES:
+            raise ValueError("its values grow past the limit")
+        is_home = value.startswith("~/") and not pieces[0][1]
+        variables[name] = known.get("HOME", "~") + value[1:] if is_home else value
     return variables
 
 
-def _assignments(text: str) -> Iterator[tuple[int, str, str, bool]]:
+def _nul_separated(text: str) -> dict[str, str]:
+    """`/proc/PID/environ`, or `env -0`: nothing is quoted."""
+    entries = [entry.partition("=") for entry in text.split("\0") if entry.strip()]
+    if not entries or not all(equals and name.isprintable() for name, equals, _ in entries):
+        raise ValueError("it is not a text file")
+    return {name: value for name, _, value in entries if name}
+
+
+def _tidied(text: str) -> str:
     text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
     text = re.sub("[\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\x1a]", "", text)
-    text = re.sub(_EXPORTED_FUNCTION, lambda found: "\n" * found[0].count("\n"), text)
-    text = re.sub(_NO_SETTING, "", text)
-    text = re.sub(r"(?m)^([ \t]*)declare -x ", r"\1export ", text).replace("\\\n", "")
-    for binding in parse_stream(io.StringIO(text)):
-        source = binding.original.string
-        line = binding.original.line + source[: -len(source.lstrip()) or None].count("\n")
-        if binding.key is None and not binding.error:
-            continue
-        if binding.value is None and re.fullmatch(rf"\s*(?:export +)?{_NAME}\s*", source):
-            # Docker passes such a name on from outside, and `export NAME` sets nothing.
-            continue
-        if binding.error or binding.value is None or not re.fullmatch(_NAME, binding.key or ""):
-            # The line is not shown: it may hold a secret.
-            raise ValueError(f"line {line} is not NAME=value")
-        literal = source.partition("=")[2].lstrip().startswith("'")
-        yield line, binding.key or "", binding.value, literal
+    text = re.sub(r"(?m)^([^#\n]*)\\\n", r"\1", text)
+    if re.search(_SECTION, text):
+        if re.search(r"(?m)^[ \t]*EnvironmentFile=", text):
+            raise ValueError("this unit has an EnvironmentFile; give that file, or use --pid")
+        return re.sub(r"(?m)^(?![ \t]*Environment=).*", "", text)
+    return text
 
 
-def _expanded(value: str, known: Mapping[str, str]) -> str:
+def _assignments(text: str) -> Iterator[tuple[str, Value]]:
+    position = 0
+    while position < len(text):
+        start, understood = position, True
+        if found := _NO_SETTING.match(text, position):
+            position = found.end()
+            continue
+        if found := _LIST.match(text, position):
+            position = found.end()
+            while word := _WORD.match(text, position):
+                position = word.end()
+                (head, literal), *rest = _pieces(word[1])
+                name, equals, first = head.partition("=")
+                understood &= bool(re.fullmatch(_NAME, name))
+                yield from [(name, [(first, literal), *rest])] * bool(equals)
+        elif found := _ASSIGNMENT.match(text, position):
+            position = found.end()
+            if text.startswith(("'", '"'), position) and (word := _WORD.match(text, position)):
+                position = word.end()
+                yield found[1], _pieces(word[1])
+            elif not text.startswith(("'", '"'), position):
+                line_end = text.find("\n", position) % (len(text) + 1)
+                value = re.split(r"[ \t]#", text[position - 1 : line_end])[0][1:].strip()
+                position = line_end
+                yield found[1], [(value, False)]
+        if not (found and understood and (end := _END.match(text, position))):
+            raise ValueError(f"line {text.count(chr(10), 0, start) + 1} is not NAME=value")
+        position = end.end()
+
+
+def _pieces(word: str) -> Value:
+    pieces: Value = []
+    for run in re.finditer(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)|([^'"\\]+)""", word, re.S):
+        group = run.lastindex or 0
+        pieces.append((run[group], group in (1, 3)))
+    return pieces
+
+
+def _expanded(text: str, known: Mapping[str, str]) -> str:
     size = 0
 
     def replacement(found: re.Match[str]) -> str:
         nonlocal size
-        escaped, plain, braced, operator, default = found.groups()
-        name = plain or braced
-        text = escaped or known.get(name)
-        if operator and (text is None or (not text and operator == ":-")):
-            text = default
-        # The loader's own tokens are for the loader.
-        text = found[0] if text is None and name in ("ORIGIN", "LIB", "PLATFORM") else text or ""
-        if (size := size + len(text)) > MAX_BYTES:
+        escaped, plain, braced, operator, other = found.groups()
+        value = escaped or known.get(plain or braced)
+        if operator:
+            is_set = bool(value) if operator.startswith(":") else value is not None
+            value = _expanded(other, known) if is_set == operator.endswith("+") else value
+        elif value is None and (plain or braced) in _LOADER_TOKENS:
+            value = found[0]
+        if (size := size + len(value or "")) > MAX_BYTES:
             raise ValueError("a value grows past the limit")
-        return text
+        return value or ""
 
-    return _REFERENCE.sub(replacement, value)
+    return _REFERENCE.sub(replacement, text)

@@ -128,8 +128,8 @@ class Trials:
         return f"{last.name} failed" if last.failed else last.detail[0]
 
     def _note(self, step: Trial, result: Result, seconds: float) -> Trial:
-        no_device = step.kind == "cuda" and not any(map(os.path.exists, _DEVICE_FILES))
-        if no_device and result.outcome == "raised":
+        needs_gpu = step.kind == "cuda" or "libcuda.so.1: cannot open" in "".join(result.detail)
+        if result.outcome == "raised" and needs_gpu and not any(map(os.path.exists, _DEVICE_FILES)):
             result = Result(
                 "skipped", ("CUDA does not start here, where no /dev/nvidiactl exists",)
             )

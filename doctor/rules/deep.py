@@ -171,8 +171,6 @@ def _was_predicted(snapshot: Snapshot, trial: Trial) -> bool:
         return False
     if trial.kind == "import" and trial.subject not in installed(snapshot):
         return trial.detail[0] == f"ModuleNotFoundError: No module named {trial.subject!r}"
-    if snapshot.gpus.state == "absent" and "libcuda.so" in trial.detail[0]:
-        return True
     if linkage and trial.kind == "extension":
         return any(b.path == trial.subject and not b.loads for b in linkage.binaries)
     return bool(linkage and trial.subject == "torch" and not linkage.torch_loads)

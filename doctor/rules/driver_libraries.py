@@ -103,6 +103,7 @@ def _older_libcuda(snapshot: Snapshot, *, compat: bool) -> Iterator[Finding]:
             f"{snapshot.driver.require().version}",
             (_found(library), "A libcuda works with its own driver, or with an older branch"),
             _prefer_the_drivers_own(snapshot, LIBCUDA),
+            follows=("wsl",),
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.rule import rule
+from doctor.rules.views.gpus import capabilities_in_use
 from doctor.rules.views.jit import nvcc_users, selected_toolkit
 from doctor.rules.views.packages import installed, vllm_distribution
 from doctor.rules.views.sizes import MIB, amount
@@ -31,7 +32,7 @@ def jit_toolchain_missing(snapshot: Snapshot) -> Iterator[Finding]:
     """
     vllm_distribution(snapshot)
     require_nvidia(snapshot)
-    users = nvcc_users(snapshot)
+    users = _likely_to_compile(snapshot)
     if {"triton", "pytorch-triton"} & installed(snapshot).keys():
         yield from _for_triton(snapshot, snapshot.jit_tools.require())
     if users and selected_toolkit(snapshot) is None:
@@ -78,6 +79,16 @@ def cache_unwritable(snapshot: Snapshot) -> Iterator[Finding]:
         if spare
         else Remedy(f"Point {variables} at a folder that the launch can write to, with room"),
     )
+
+
+def _likely_to_compile(snapshot: Snapshot) -> list[str]:
+    majors = {major for major, _ in capabilities_in_use(snapshot)}
+    spared = {
+        "FlashInfer": "flashinfer-jit-cache" in installed(snapshot),
+        # `support_deep_gemm` in vllm/platforms/cuda.py starts at Hopper.
+        "DeepGEMM": bool(majors) and max(majors) < 9,
+    }
+    return [user for user in nvcc_users(snapshot) if not spared.get(user)]
 
 
 def _trouble(cache: Cache) -> str | None:

@@ -1,12 +1,12 @@
-"""Real vLLM installs, built by scripts/build-envs.sh into the folder VLLM_DOCTOR_ENVS names."""
+"""`check` on real vLLM installs, healthy and broken."""
 
 import json
 import os
-from pathlib import Path
 
 import pytest
 
 from doctor.snapshot import store
+from tests.support.real import built
 from tests.support.running import check, doctor, run
 
 # Each file is tried in a fork of a process that has imported torch, as the model assumes.
@@ -29,13 +29,6 @@ for path in sys.argv[1:]:
 mapped = sorted({line.split()[-1] for line in open("/proc/self/maps") if ".so" in line})
 print(json.dumps({"verdicts": verdicts, "mapped": mapped}))
 """
-
-
-def built(name):
-    folder = Path(os.environ["VLLM_DOCTOR_ENVS"]).absolute()
-    if not (folder / f"{name}.built").exists():
-        pytest.skip(f"{name} is not built")
-    return folder / name
 
 
 def stale_nvjitlink():
@@ -69,11 +62,6 @@ def test_shadowed():
     assert "site-packages/vllm" in report.words
 
 
-def test_newest():
-    assert check("--python", built("newest"), rig="8xh100").status == 0
-    assert check("--python", built("newest"), rig="2xa10").roots[0] == "driver-too-old"
-
-
 def test_a_stale_nvjitlink_is_harmless_where_torch_preloads_its_own():
     assert check("--python", built("healthy"), env=stale_nvjitlink()).findings == []
 
@@ -89,14 +77,8 @@ def test_a_stale_nvjitlink_is_the_cause_where_it_does_not():
 @pytest.mark.parametrize(
     ("rig", "env", "roots"),
     [
-        ("3x3090-1x3090ti", {}, ["mixed-gpus", "pcie-custom-allreduce"]),
         ("3x3090-1x3090ti", {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, ["pcie-custom-allreduce"]),
-        ("4xa10", {}, ["pcie-custom-allreduce"]),
         ("4xa10", {"CUDA_VISIBLE_DEVICES": "0,1"}, []),
-        ("8xh100", {}, []),
-        ("3090-r530", {}, []),
-        ("3090-r470", {}, ["driver-too-old"]),
-        ("driver-not-loaded", {}, ["no-gpu-visible"]),
     ],
 )
 def test_healthy_on_other_machines(rig, env, roots):

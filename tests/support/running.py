@@ -3,16 +3,28 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parents[2]
 WITH_RIG = ROOT / "tests/rigs/with-rig"
 DOCTOR = Path(sys.executable).with_name("vllm-doctor")
+_CACHES = tempfile.TemporaryDirectory()
+PLAIN = {
+    "PATH": "/usr/bin:/bin",
+    "LANG": "C.UTF-8",
+    "HOME": "/nonexistent",
+    **dict.fromkeys(("XDG_CACHE_HOME", "TRITON_HOME", "FLASHINFER_WORKSPACE_BASE"), _CACHES.name),
+}
+# Their verdict is on the machine that runs the tests.
+ABOUT_THIS_HOST = ("shm-too-small", "host-oom", "wsl", "jit-toolchain-missing", "fabric-manager")
 
 
 def run(command, *, rig="2xa10", env=None, cwd="/", stdin=None):
     """Nothing of the developer's own environment gets in."""
-    variables = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/nonexistent", **(env or {})}
+    variables = {**PLAIN, **(env or {})}
     return subprocess.run(
         [WITH_RIG, rig, *command] if rig else command,
         env={name: str(value) for name, value in variables.items()},
@@ -42,6 +54,15 @@ class Checked:
         self.not_checked = {gap["id"]: gap["reason"] for gap in self.json["not_checked"]}
 
     @property
+    def graded(self):
+        return [f"{f['severity']} {f['id']}" for f in self.findings if f["caused_by"] is None]
+
+    @property
+    def mended(self):
+        """The variables that the first remedy sets."""
+        return self.first["remedy"]["env"]
+
+    @property
     def first(self):
         return self.findings[0]
 
@@ -55,5 +76,13 @@ class Checked:
         return "\n".join(self.first["remedy"]["commands"])
 
 
-def check(*arguments, **how):
-    return Checked(doctor("check", "--format", "json", *arguments, **how))
+def check(*arguments, host=(), **how):
+    """`host` names the rules of `ABOUT_THIS_HOST` that are wanted."""
+    ignored = ",".join(rule for rule in ABOUT_THIS_HOST if rule not in host)
+    return Checked(doctor("check", "--format", "json", "--ignore", ignored, *arguments, **how))
+
+
+def still_running(mark):
+    """The processes whose variable MARK is `mark`."""
+    processes = psutil.process_iter(["environ"])
+    return [p for p in processes if (p.info["environ"] or {}).get("MARK") == mark]

@@ -5,8 +5,9 @@ from itertools import combinations
 from doctor.report import shell
 from doctor.rules.engine import diagnose
 from doctor.snapshot.fact import Fact, known
+from doctor.snapshot.launch import Caches, JitTools, Launch
 from doctor.snapshot.linkage import Linkage
-from doctor.snapshot.machine import Driver, Gpu, Host, PeerLink
+from doctor.snapshot.machine import Driver, Gpu, Host, NvSwitches, PeerLink, Toolkit
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, TorchBuild, VllmBuild
 from doctor.snapshot.python import Interpreter, Landing, Target, VllmImports
@@ -30,7 +31,12 @@ def gpus(*capabilities):
     )
 
 
-def machine(*packages, **facts):
+def host(**fields):
+    roomy = dict.fromkeys(("memory_total", "shm_total", "shm_free"), 64 << 30)
+    return Host(**{"os": "Ubuntu 22.04", "glibc": "2.35", **roomy, **fields})
+
+
+def machine(*packages, expect=None, **facts):
     """A healthy machine, but for `packages`, which replace those of the same name, and `facts`."""
     usual = (
         dist("vllm", "0.8.5", "torch==2.6.0", "transformers>=4.51.1"),
@@ -57,11 +63,20 @@ def machine(*packages, **facts):
         "driver": Driver("550.144.03", (12, 4)),
         "gpus": cards,
         "peer_links": tuple(PeerLink(a, b, False, True) for a, b in pairs),
-        "toolkits": (),
-        "host": Host("Ubuntu 22.04", glibc="2.35"),
+        "toolkits": (Toolkit("/cuda", ("PATH",), (12, 4), "/cuda/bin/nvcc", selected_by="PATH"),),
+        "host": host(),
+        "launch": Launch(),
+        "vllm_variables": (),
+        "jit_tools": JitTools("/usr/bin/gcc", "/usr/include/Python.h", True, "/usr/bin/ninja"),
+        "caches": Caches(()),
+        "kernel_files": (),
+        "driver_libraries": (),
+        "nvml_faults": (),
+        "nvswitches": NvSwitches(0),
         **facts,
     }
-    return Snapshot(**{k: v if isinstance(v, Fact) else known(v) for k, v in values.items()})
+    values = {k: v if isinstance(v, Fact) else known(v) for k, v in values.items()}
+    return Snapshot(expected_gpus=expect, deep="trials" in facts, **values)
 
 
 def found(snapshot):
