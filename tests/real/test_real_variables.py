@@ -11,12 +11,12 @@ from tests.support.snapshots import found, machine
 
 VALUES = ("1", "", "true", "0.5", "auto", "INFO")
 REFUSED = """
-import json, os, runpy, sys
-table = runpy.run_path(sys.argv[1])["environment_variables"]
+import json, os, sys
+from vllm.envs import environment_variables as table
 refused = {}
 for name in (name for name in table if name.startswith("VLLM_")):
     refused[name] = []
-    for value in sys.argv[2:]:
+    for value in sys.argv[1:]:
         os.environ[name] = value
         try:
             table[name]()
@@ -30,7 +30,7 @@ print(json.dumps(refused))
 @pytest.mark.parametrize("name", ["healthy", "newest"])
 def test_no_false_alarm_and_few_misses(name):
     folder = site(name) / "vllm"
-    command = [built(name) / "bin/python", "-B", "-c", REFUSED, folder / "envs.py", *VALUES]
+    command = [built(name) / "bin/python", "-B", "-c", REFUSED, *VALUES]
     refused = json.loads(run(command, rig=None).stdout.splitlines()[-1])
     real = {(variable, value) for variable, values in refused.items() for value in values}
     ours = set()
