@@ -23,7 +23,7 @@ if os.fork():
     sys.stdin.read()
     sys.exit()
 fields = open("/proc/self/stat").read().rpartition(")")[2].split()
-start, end = int(fields[45]), int(fields[48])
+start, end = int(fields[45]), int(fields[int(sys.argv[1])])
 ctypes.memset(start, 0, end - start)
 ctypes.memmove(start, b"VLLM::EngineCore", 16)
 print(os.getpid(), flush=True)
@@ -82,8 +82,9 @@ def test_a_shell_lends_its_active_venv(stack, service):
     assert check("--pid", pid).json["subject"]["chosen_because"] == "the active venv"
 
 
-def test_a_worker_with_a_title_is_read_through_its_parent(stack, service):
-    pid = service(stack.python, "-c", RETITLE, env={"CUDA_VISIBLE_DEVICES": "7"})
+@pytest.mark.parametrize("end", ["46", "48"], ids=["arguments only", "variables too"])
+def test_a_worker_with_a_title_is_read_through_its_parent(stack, service, end):
+    pid = service(stack.python, "-c", RETITLE, end, env={"CUDA_VISIBLE_DEVICES": "7"})
     assert Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"VLLM::")
     assert check("--pid", pid).roots == ["no-gpu-visible"]
 

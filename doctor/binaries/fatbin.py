@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from doctor.binaries.elf import Elf, ElfError
@@ -69,14 +70,22 @@ def _padding(file: int, position: int, end: int) -> int:
 
 
 def _entries(file: int, position: int, end: int) -> FatBinary:
-    machine_code, ptx = set(), set()
+    entries = []
+    unpack, length, read = _ENTRY.unpack, _ENTRY.size, os.pread
     while position < end:
-        kind, header, size, minor, major, arch, flags = _ENTRY.unpack(
-            os.pread(file, _ENTRY.size, position)
-        )
+        kind, header, size, minor, major, arch, flags = unpack(read(file, length, position))
         position += header + size
-        if header < _ENTRY.size or position > end:
+        if header < length or position > end:
             raise ValueError
+        entries.append((kind, major, minor, arch, flags))
+    return _described(tuple(entries))
+
+
+@cache
+def _described(entries: tuple[tuple[int, int, int, int, int], ...]) -> FatBinary:
+    """Most of a file's fat binaries are alike."""
+    machine_code, ptx = set(), set()
+    for kind, major, minor, arch, flags in entries:
         name = f"{arch}{'a' if flags & _ARCH_ONLY else 'f' if flags & _FAMILY_ONLY else ''}"
         if kind == _MACHINE_CODE:
             machine_code.add(name)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import platform
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -14,32 +16,31 @@ from doctor.snapshot.machine import Host, NvSwitches
 
 def read_host(env: Mapping[str, str], root: str = "", pid: int | None = None) -> Host:
     """With `pid`, the shared memory and the memory limit are that process's."""
-    import distro
-    import psutil
-
-    system = os.uname()
-    memory = psutil.virtual_memory()
+    # psutil and distro would answer this too, for a tenth of the whole check's time.
+    system, release = os.uname(), {}
     shm = glibc = None
     with suppress(OSError):
-        shm = psutil.disk_usage(f"/proc/{pid}/root/dev/shm" if pid else f"{root}/dev/shm")
+        shm = os.statvfs(f"/proc/{pid}/root/dev/shm" if pid else f"{root}/dev/shm")
     with suppress(OSError, ValueError):
         glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
-    # Without these two switches distro runs lsb_release and uname.
-    release = distro.LinuxDistribution(include_lsb=False, include_uname=False)
+    with suppress(OSError, ValueError):
+        release = platform.freedesktop_os_release()
+    sizes = re.findall(r"(MemTotal|MemAvailable): *(\d+) kB", read_text("/proc/meminfo"))
+    memory = {name: int(size) << 10 for name, size in sizes}
     limit = memory_limit(str(pid or "self"), root)
     return Host(
-        os=f"{release.name()} {release.version()}".strip() or system.sysname,
+        os=f"{release.get('NAME', system.sysname)} {release.get('VERSION_ID', '')}".strip(),
         kernel=system.release,
         machine=system.machine,
         glibc=glibc or None,
         cpus=len(os.sched_getaffinity(0)),
-        memory_total=memory.total,
-        memory_available=memory.available,
-        shm_total=shm.total if shm else None,
-        shm_free=shm.free if shm else None,
+        memory_total=memory.get("MemTotal"),
+        memory_available=memory.get("MemAvailable"),
+        shm_total=shm.f_blocks * shm.f_frsize if shm else None,
+        shm_free=shm.f_bavail * shm.f_frsize if shm else None,
         container=_container(env, root),
         wsl="microsoft" in read_text(f"{root}/proc/sys/kernel/osrelease").lower(),
-        memory_limit=limit if limit is not None and limit < memory.total else None,
+        memory_limit=limit if limit and limit < memory.get("MemTotal", 0) else None,
     )
 
 

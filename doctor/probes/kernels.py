@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from doctor.binaries.elf import ElfError
 from doctor.binaries.fatbin import read_fat_binaries
 from doctor.data.usage import USED_WHEN_PRESENT
-from doctor.probes.files import list_folder
 from doctor.probes.inventory import Inventory
 from doctor.snapshot.kernels import KernelFile, KernelSet, Ptx
 from doctor.snapshot.packages import TorchBuild, VllmBuild
@@ -49,9 +48,8 @@ def _candidates(
 ) -> Iterator[tuple[str, str]]:
     if vllm:
         yield from (("vllm", f"{vllm.path}/{extension}") for extension in vllm.extensions)
-    for name in list_folder(f"{torch.path}/lib"):
-        if name.startswith("libtorch_cuda") and name.endswith(".so"):
-            yield "torch", f"{torch.path}/lib/{name}"
+    if os.path.isfile(core := f"{torch.path}/lib/libtorch_cuda.so"):
+        yield "torch", core
     for package in sorted(USED_WHEN_PRESENT & inventory.shared_objects.keys()):
         for path in inventory.shared_objects[package]:
             if path.endswith(".so") and ".libs/" not in path and os.path.isfile(path):

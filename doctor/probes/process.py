@@ -51,6 +51,10 @@ def _program(pid: int) -> str:
     return os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
 
 
+def _is_python(path: str) -> bool:
+    return "python" in os.path.basename(path)
+
+
 def _strings(pid: int, name: str) -> list[str]:
     with open(f"/proc/{pid}/{name}", "rb") as file:
         return os.fsdecode(file.read()).split("\0")[:-1]
@@ -69,11 +73,12 @@ def _require_our_files(pid: int, program: str) -> None:
 
 
 def _as_started(pid: int, program: str) -> tuple[dict[str, str], list[str]]:
-    """vLLM's workers set a title, which overwrites both. Their parent still has them."""
+    """vLLM's workers set a title, which can overwrite both. Their parent still has them."""
     source = pid
     while True:
         entries, arguments = _strings(source, "environ"), _strings(source, "cmdline")
-        if all("=" in entry for entry in entries) and any(arguments[:1]):
+        titled = _is_python(program) and not _is_python("".join(arguments[:1]))
+        if all("=" in entry for entry in entries) and not titled:
             env = dict(entry.split("=", 1) for entry in reversed(entries))
             return env, arguments
         source = int(_status(source)["PPid"])
@@ -81,7 +86,7 @@ def _as_started(pid: int, program: str) -> tuple[dict[str, str], list[str]]:
             if _program(source) == program:
                 continue
         raise NoContext(
-            f"process {pid} has overwritten its variables with a title; name the process that "
+            f"process {pid} has overwritten its command line with a title; name the process that "
             "started it, or use --env-file"
         )
 
@@ -94,7 +99,7 @@ def _account(status: dict[str, str]) -> Account | None:
 
 def _interpreter(program: str, arguments: list[str], context: Context) -> str | None:
     """`/proc` gives the file behind a venv's link. The name that it was started by is the venv."""
-    if "python" not in os.path.basename(program):
+    if not _is_python(program):
         return None
     name = arguments[0]
     candidates = (

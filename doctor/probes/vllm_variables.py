@@ -179,11 +179,16 @@ def _swallows_errors(code: ast.AST) -> bool:
 
 def _unmentioned(names: list[str], folder: str) -> list[str]:
     """Some variables are read where they are used, and are not in the table."""
-    left = {name: re.compile(re.escape(os.fsencode(name)) + rb"\b") for name in names}
-    for parent, _, files in os.walk(folder) if names else ():
+    left = [os.fsencode(name) for name in names]
+    for parent, folders, files in os.walk(folder) if names else ():
+        folders[:] = [name for name in folders if name != "__pycache__"]
         for file in files:
             if left and file.endswith(".py"):
                 with suppress(OSError):
                     text = read_bytes(f"{parent}/{file}")
-                    left = {name: word for name, word in left.items() if not word.search(text)}
-    return list(left)
+                    left = [n for n in left if n not in text or not _has_word(text, n)]
+    return list(map(os.fsdecode, left))
+
+
+def _has_word(text: bytes, word: bytes) -> bool:
+    return bool(re.search(re.escape(word) + rb"\b", text))

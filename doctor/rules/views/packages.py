@@ -7,19 +7,19 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from packaging.markers import Marker
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from doctor.rules.rule import view
+from doctor.rules.views.markers import canonical, marker_holds
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, Overwritten, in_use
 
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']*)["']""")
-_NAME_AND_RANGE = re.compile(r"([A-Za-z0-9][\w.-]*) *((?:[<>=!~][^\[(@]*)?)")
+_NAME_AND_RANGE = re.compile(
+    r"([A-Za-z0-9][\w.-]*) *(?:\[([\w., -]*)\])? *(\()?((?:[<>=!~][^\[()@]*)?)(?(3)\))"
+)
 _specifier = cache(SpecifierSet)
 _Markers = frozenset[tuple[str, str]]
 
@@ -131,7 +131,7 @@ def _demands(owner: Distribution, extra: str, markers: _Markers) -> tuple[Demand
         if (not extra and "extra ==" in marker) or (extra and not marker):
             continue
         extras = _EXTRA.findall(marker) if "extra" in marker else []
-        wanted = any(canonicalize_name(name) == extra for name in extras) if extra else not extras
+        wanted = any(canonical(name) == extra for name in extras) if extra else not extras
         # Old releases carry lines that today's grammar rejects; those say nothing we can check.
         with suppress(ValueError):
             if wanted and (not marker or _holds(marker, extra, markers)):
@@ -145,14 +145,17 @@ def _holds(marker: str, extra: str, markers: _Markers) -> bool:
         return True
     if not markers:
         raise NotKnown("the interpreter's platform is not known")
-    return Marker(marker).evaluate({**dict(markers), "extra": extra})
+    return marker_holds(marker, {**dict(markers), "extra": extra})
 
 
 @cache
 def _requirement(text: str) -> tuple[str, SpecifierSet, frozenset[str]]:
     # Nearly all lines are this simple, and the full parser takes several times as long.
     if simple := _NAME_AND_RANGE.fullmatch(text):
-        return canonicalize_name(simple[1]), _specifier(simple[2]), frozenset()
+        extras = frozenset(map(canonical, (simple[2] or "").replace(",", " ").split()))
+        return canonical(simple[1]), _specifier(simple[4]), extras
+    from packaging.requirements import Requirement
+
     requirement = Requirement(text)
-    extras = frozenset(map(canonicalize_name, requirement.extras))
-    return canonicalize_name(requirement.name), requirement.specifier, extras
+    extras = frozenset(map(canonical, requirement.extras))
+    return canonical(requirement.name), requirement.specifier, extras
