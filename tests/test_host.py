@@ -9,7 +9,7 @@ import pytest
 
 from doctor.data.source_traits import CHECKS_SHARED_MEMORY, DOES_WITHOUT_UVA, NEEDS_UVA
 from doctor.probes.host import memory_limit
-from doctor.snapshot.launch import JitTools, Launch
+from doctor.snapshot.launch import Cache, Caches, JitTools, Launch
 from doctor.snapshot.machine import DriverLibrary
 from doctor.snapshot.packages import VllmBuild
 from tests.support import running
@@ -128,6 +128,9 @@ def test_missing_headers_name_their_package():
     snapshot = machine(dist("triton", "3.2.0"), jit_tools=tools)
     assert found(snapshot) == ["error jit-toolchain-missing"]
     assert commands(snapshot)[-1] == "sudo apt-get install python3.12-dev"
+    warm = Caches((Cache("Triton", "/cache", "TRITON_CACHE_DIR", filled=True),))
+    prebuilt = machine(dist("triton", "3.2.0"), jit_tools=tools, caches=warm)
+    assert found(prebuilt) == ["warning jit-toolchain-missing"]
 
 
 def test_flashinfer_without_nvcc(stack, tmp_path):

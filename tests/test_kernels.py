@@ -14,7 +14,7 @@ from doctor.snapshot.launch import Launch
 from doctor.snapshot.machine import Driver
 from tests.support.fat import fat_binary, section
 from tests.support.native import library
-from tests.support.snapshots import first, found, gpus, machine
+from tests.support.snapshots import first, found, gpus, host, machine
 
 R580 = Driver("580.95.05", (13, 0))
 
@@ -151,3 +151,8 @@ def test_unreadable_gpu_code_is_not_a_pass(stack):
     report = stack.check()
     assert report.findings == []
     assert "newer format" in report.not_checked["gpu-arch-unsupported"]
+
+
+def test_arm_is_judged_like_x86():
+    facts = {"kernel_files": (CORE, FA2), "gpus": gpus((12, 1)), "driver": R580}
+    assert found(machine(host=host(machine="aarch64"), **facts)) == ["error ptx-too-new"]

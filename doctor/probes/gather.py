@@ -37,7 +37,8 @@ def gather(
     `timeout` bounds NVML, nvcc and the interpreter. `meanwhile` is called while the slower
     probes work, with the facts that are in by then.
     """
-    launch = context or Context.current()
+    shell = Context.current()
+    launch = context or shell
     patience = timeout + _READING_ALLOWANCE
     with ExitStack() as children:
         own = children.enter_context
@@ -79,7 +80,7 @@ def gather(
         # Not in a child: these cannot hang, and most of what they import is loaded by now.
         pid = launch.process.pid if launch.process else None
         facts |= run_each(
-            {"host": lambda: known(read_host(launch.env, pid=pid)), "uv": lambda: find_uv(launch)}
+            {"host": lambda: known(read_host(launch.env, pid=pid)), "uv": lambda: find_uv(shell)}
         )
         facts |= run_each(
             {"nvswitches": lambda: known(find_nvswitches(bool(facts["host"].require().container)))}

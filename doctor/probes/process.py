@@ -105,6 +105,8 @@ def _interpreter(program: str, arguments: list[str], context: Context) -> str | 
     candidates = (
         [context.absolute(name)] if "/" in name else [*on_path(name, context.env, context.cwd)]
     )
+    if "/" in name and (started_in := context.env.get("PWD")):
+        candidates.append(os.path.normpath(os.path.join(started_in, name)))
     if venv := context.env.get("VIRTUAL_ENV"):
         candidates.append(f"{venv}/bin/python")
     found = next((path for path in candidates if os.path.realpath(path) == program), None)

@@ -149,7 +149,8 @@ def host_oom(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _no_pinned_memory(snapshot: Snapshot) -> Finding:
-    if has_trait(snapshot, NEEDS_UVA) and not has_trait(snapshot, DOES_WITHOUT_UVA):
+    needs_it = has_trait(snapshot, NEEDS_UVA) and not has_trait(snapshot, DOES_WITHOUT_UVA)
+    if needs_it and snapshot.env.require().get("VLLM_USE_V2_MODEL_RUNNER") != "0":
         return Finding(
             Severity.WARNING,
             f"The V2 model runner of {describe_vllm(snapshot)} does not start in WSL",

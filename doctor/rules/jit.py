@@ -23,7 +23,8 @@ def jit_toolchain_missing(snapshot: Snapshot) -> Iterator[Finding]:
     """A tool that just-in-time kernel builds need is not there.
 
     Triton, which every launch uses, compiles a small C module and so needs a C compiler and
-    `Python.h`. FlashInfer and DeepGEMM need nvcc, but only for some models and GPUs.
+    `Python.h`, unless its cache has the module already. FlashInfer and DeepGEMM need nvcc, but
+    only for some models and GPUs.
 
     Seen as: `Failed to find C compiler`, `Python.h: No such file or directory`,
     `Could not find nvcc`
@@ -97,10 +98,13 @@ def _trouble(cache: Cache) -> str | None:
 
 
 def _for_triton(snapshot: Snapshot, tools: JitTools) -> Iterator[Finding]:
-    named = snapshot.env.require().get("CC")
+    named, caches = snapshot.env.require().get("CC"), snapshot.caches.value
+    # An image may come with the module built already.
+    warm = caches and any(cache.owner == "Triton" and cache.filled for cache in caches.folders)
+    severity = Severity.error_if(not warm)
     if tools.compiler is None and named is not None:
         yield Finding(
-            Severity.ERROR,
+            severity,
             "Triton's C compiler does not exist",
             (f"CC is {named!r}, which is not a program",),
             Remedy("Let Triton look for gcc or clang", env={"CC": ""}),
@@ -119,7 +123,7 @@ def _for_triton(snapshot: Snapshot, tools: JitTools) -> Iterator[Finding]:
     if lacks:
         missing = " and ".join(lacks)
         remedy = _apt(snapshot, f"Install {missing}", packages)
-        yield Finding(Severity.ERROR, f"Triton cannot start without {missing}", (*lines,), remedy)
+        yield Finding(severity, f"Triton cannot compile without {missing}", tuple(lines), remedy)
 
 
 def _no_nvcc(snapshot: Snapshot, users: list[str]) -> Finding:
