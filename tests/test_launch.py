@@ -145,6 +145,11 @@ def test_a_file_replaces_the_shells_settings(stack, tmp_path):
     assert stack.check("--env-file", file, env={"CUDA_VISIBLE_DEVICES": "7"}).findings == []
 
 
+def test_a_file_with_accents_in_an_ascii_locale(stack):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert stack.check("--env-file", "-", stdin="NOTE=café\n", env=ascii_only).verdict == "healthy"
+
+
 @pytest.mark.parametrize(
     "data",
     [

@@ -5,6 +5,7 @@ python-dotenv misreads `export A=1 B=2`, `$NAME` and a shell's joined quotes, so
 
 from __future__ import annotations
 
+import os
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
@@ -42,7 +43,9 @@ def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than the {MAX_BYTES >> 20} MiB limit")
-        return parse_variables(data, outer)
+        variables = parse_variables(data, outer)
+        # They are handed to programs as UTF-8, whatever the doctor's own locale.
+        return {_native(name): _native(value) for name, value in variables.items()}
     except OSError as error:
         raise NoContext(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
@@ -67,6 +70,10 @@ def parse_variables(data: bytes, outer: Mapping[str, str]) -> dict[str, str]:
         is_home = value.startswith("~/") and not pieces[0][1]
         variables[name] = known.get("HOME", "~") + value[1:] if is_home else value
     return variables
+
+
+def _native(text: str) -> str:
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _nul_separated(text: str) -> dict[str, str]:

@@ -125,7 +125,7 @@ class Trials:
 
     def _why_stopped(self) -> str:
         last = self.done[-1]
-        return f"{last.name} failed" if last.failed else last.detail[0]
+        return f"{last.name} failed" if last.failed else last.reason
 
     def _note(self, step: Trial, result: Result, seconds: float) -> Trial:
         needs_gpu = step.kind == "cuda" or "libcuda.so.1: cannot open" in "".join(result.detail)

@@ -42,7 +42,7 @@ def extension_mismatch(snapshot: Snapshot) -> Iterator[Finding]:
     require_nvidia(snapshot)
     for trial in _trials(snapshot, "operators"):
         if trial.outcome == "skipped":
-            raise NotKnown(trial.detail[0])
+            raise NotKnown(trial.reason)
         if trial.outcome == "wrong":
             yield Finding(
                 Severity.ERROR,
@@ -70,7 +70,7 @@ def p2p_broken(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding(
             Severity.error_if(snapshot.expected_gpus != 1),
             "Direct copies between the GPUs do not work",
-            tuple(line for t in broken for line in (f"{t.name}: {t.detail[0]}", *_output(t))),
+            tuple(line for t in broken for line in (f"{t.name}: {t.reason}", *_output(t))),
             Remedy(
                 "Go through host memory. It is slower, and right",
                 env={"NCCL_P2P_DISABLE": "1"},
@@ -149,7 +149,7 @@ def _require_run(snapshot: Snapshot, kind: str) -> None:
     several = len(snapshot.gpus.value or ()) > 1
     tried = [t for t in _trials(snapshot, kind) if t.outcome != "skipped"]
     if skipped and (kind == "kernel" or (several and not tried)):
-        reasons = ", and ".join(dict.fromkeys(trial.detail[0] for trial in skipped))
+        reasons = ", and ".join(dict.fromkeys(trial.reason for trial in skipped))
         raise NotKnown(f"--deep left out GPU steps: {reasons}")
 
 
@@ -170,7 +170,7 @@ def _was_predicted(snapshot: Snapshot, trial: Trial) -> bool:
     if trial.outcome == "hung":
         return False
     if trial.kind == "import" and trial.subject not in installed(snapshot):
-        return trial.detail[0] == f"ModuleNotFoundError: No module named {trial.subject!r}"
+        return trial.reason == f"ModuleNotFoundError: No module named {trial.subject!r}"
     if linkage and trial.kind == "extension":
         return any(b.path == trial.subject and not b.loads for b in linkage.binaries)
     return bool(linkage and trial.subject == "torch" and not linkage.torch_loads)
@@ -186,7 +186,7 @@ def _finding(snapshot: Snapshot, trial: Trial, remedy: str) -> Finding:
         (*trial.detail, *_output(trial)),
         Remedy(remedy),
         follows=_STOP_CUDA if trial.gpus else _STOP_AN_IMPORT,
-        subject=f"{trial.name}: {trial.detail[0]}",
+        subject=f"{trial.name}: {trial.reason}",
     )
 
 

@@ -134,10 +134,13 @@ def gpu_busy(snapshot: Snapshot) -> Iterator[Finding]:
     ours_seen = any(others_on(gpu, snapshot) != list(gpu.processes) for gpu in gpus)
     if launch and launch.holds_gpu and not ours_seen:
         raise NotKnown(f"the driver does not say how much of the GPUs process {launch.pid} holds")
+    lines, host = [_occupied(gpu, snapshot) for gpu in busy], snapshot.host.value
+    if host and host.container and any(gpu.processes for gpu in busy):
+        lines.append("In a container the driver may give the host's pids, so a name can be wrong")
     yield Finding(
         Severity.WARNING,
         f"{numbered(busy)} {'is' if len(busy) == 1 else 'are'} in use already",
-        tuple(_occupied(gpu, snapshot) for gpu in busy),
+        tuple(lines),
         _make_room(snapshot, gpus, busy),
     )
 
@@ -169,9 +172,7 @@ def _occupied(gpu: Gpu, snapshot: Snapshot) -> str:
     if _is_locked(gpu, snapshot):
         return f"GPU {gpu.index} admits one process, and has {who}"
     taken = f"{amount(memory_taken(gpu, snapshot))} of {amount(gpu.memory_total or 0)}"
-    host = snapshot.host.value
-    caveat = " (the driver may give the host's pids)" if others and host and host.container else ""
-    return f"GPU {gpu.index}: {taken} is held by {who}{caveat}"
+    return f"GPU {gpu.index}: {taken} is held by {who}"
 
 
 def _who(process: GpuProcess) -> str:

@@ -24,6 +24,10 @@ class Trial(Record, frozen=True):
         return self.outcome not in ("passed", "skipped")
 
     @property
+    def reason(self) -> str:
+        return self.detail[0] if self.detail else self.outcome
+
+    @property
     def name(self) -> str:
         gpus = f"GPU{'s' * (len(self.gpus) > 1)} {', '.join(map(str, self.gpus))}"
         return {
