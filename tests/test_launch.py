@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -112,7 +111,10 @@ def test_another_users_programs_are_run_as_that_user(service):
         python.write_text(f"#!/bin/sh\nid -u > {folder}/ran-as\n")
         python.chmod(0o755)
         env = {"PATH": f"{folder}:/usr/bin:/bin"}
-        pid = service(shutil.which("sh"), "-c", "echo; read x", env=env, user=65534, group=65534)
+        try:
+            pid = service("/bin/sh", "-c", "echo; read x", env=env, user=65534, group=65534)
+        except OSError:
+            pytest.skip("this root has no other users")
         result = doctor("--pid", pid)
         if "may not be read" in result.stderr:
             pytest.skip("this root may not read other users' processes")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import combinations
@@ -14,6 +15,8 @@ from doctor.probes.context import Context
 
 # nvml.h's nvmlGpuP2PCapsIndex_t. nvidia-ml-py 13.620 defines the first as a tuple by mistake.
 _P2P_READ, _P2P_NVLINK = 0, 2
+# nvml.h's nvmlGpuFabricInfo_t: its status and state. nvidia-ml-py up to 13.580 lays it out wrongly.
+_FABRIC_INFO = "16xi4xB3x"
 
 
 class NvmlAnswer(NamedTuple):
@@ -115,13 +118,13 @@ def _describe(nvml: Any, handle: object) -> dict[str, Any]:
 
 
 def _fabric(nvml: Any, handle: object) -> dict[str, int]:
-    from ctypes import byref
+    from ctypes import create_string_buffer
 
-    fabric = nvml.c_nvmlGpuFabricInfo_t()
-    _ask(nvml.nvmlDeviceGetGpuFabricInfo, handle, byref(fabric))
+    fabric = create_string_buffer(struct.calcsize(_FABRIC_INFO))
+    _ask(nvml.nvmlDeviceGetGpuFabricInfo, handle, fabric)
+    status, state = struct.unpack(_FABRIC_INFO, fabric.raw)
     # Zero, as it is left when the call fails, means that the GPU is on no fabric.
-    state = fabric.state & 0xFF
-    return {"fabric_state": state, "fabric_status": fabric.status} if state else {}
+    return {"fabric_state": state, "fabric_status": status} if state else {}
 
 
 def _mig_instances(nvml: Any, handle: object) -> tuple[str, ...] | None:

@@ -73,7 +73,7 @@ def cache_unwritable(snapshot: Snapshot) -> Iterator[Finding]:
         f"{owners} cannot write compiled kernels" if blocked else f"{owners} may run out of disk",
         tuple(f"{cache.path}: {_trouble(cache)}" for cache in bad),
         Remedy(
-            "Keep them elsewhere",
+            "Keep them elsewhere. Make the folder as the user who runs vLLM",
             (("mkdir", "-m", "700", spare),),
             {cache.variable: f"{spare}/{cache.owner.lower()}" for cache in bad},
         )
