@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from doctor.cli.errors import EXIT_FOUND, EXIT_OK
 from doctor.cli.subject import examine, refuse_if_no_environment
+from doctor.cli.terminal import columns
 
 if TYPE_CHECKING:
     from doctor.rules.finding import Report
@@ -60,6 +60,6 @@ def _writer(options: Namespace) -> Callable[[Report, Snapshot], object]:
     styled = bool(env.get("FORCE_COLOR")) or (terminal and env.get("TERM") != "dumb")
     if styled:
         import_module("rich.style")
-    columns = shutil.get_terminal_size().columns if terminal else 80
-    screen = Screen(sys.stdout, columns=columns, styled=styled, colour=not env.get("NO_COLOR"))
+    width = columns() if terminal else 80
+    screen = Screen(sys.stdout, columns=width, styled=styled, colour=not env.get("NO_COLOR"))
     return lambda report, snapshot: write_text(report, snapshot, screen, verbose=options.verbose)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from doctor import __version__
+from doctor.cli.terminal import columns
 
 _FORMATS = ("text", "json", "markdown")
 _EXIT_STATUS = "Exit status: 0 no error found, 1 an error found, 2 the doctor could not do its job."
@@ -26,11 +28,13 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _parser() -> argparse.ArgumentParser:
+    formatter = partial(argparse.HelpFormatter, width=columns() - 2)
     # No abbreviations: one that works today could become ambiguous when a flag is added.
     parser = argparse.ArgumentParser(
         prog="vllm-doctor",
         description="Find out why vLLM will not start. With no command, runs check.",
         epilog=_EXIT_STATUS,
+        formatter_class=formatter,
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
@@ -38,7 +42,12 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, *aliases: str) -> argparse.ArgumentParser:
         added = commands.add_parser(
-            name, aliases=aliases, help=summary, description=summary, allow_abbrev=False
+            name,
+            aliases=aliases,
+            help=summary,
+            description=summary,
+            formatter_class=formatter,
+            allow_abbrev=False,
         )
         added.set_defaults(command=name)
         return added

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
+from doctor.data.usage import USED_WHEN_PRESENT
 from doctor.probes.child import describe
 from doctor.probes.context import Context
 from doctor.probes.distributions import read_distributions
@@ -29,7 +31,7 @@ class Environment:
             if interpreter.value:
                 self._read_packages(interpreter.value)
         except Exception as error:
-            self._inventory = failed(f"reading the packages failed: {describe(error)}")
+            self._inventory = _unread(error)
         for name in ("distributions", "vllm_imports", "vllm", "torch"):
             self.facts.setdefault(name, self._inventory.passed_on())
 
@@ -37,6 +39,7 @@ class Environment:
         distributions = read_distributions(interpreter)
         self.facts["distributions"] = known(distributions)
         inventory = Inventory(distributions)
+        inventory.read(["vllm", *sorted(USED_WHEN_PRESENT)])
         imports = ImportSystem(interpreter, distributions, self._context)
         vllm_imports = imports.vllm()
         self.facts["vllm_imports"] = known(vllm_imports)
@@ -44,23 +47,32 @@ class Environment:
         self.facts["torch"] = read_torch_build(imports.for_command("torch"), interpreter)
         self._inventory = known(inventory)
 
-    def remaining_probes(self) -> dict[str, Probes]:
-        """Probes by fact name, in groups that each share a process."""
-        return {
-            "reading the shared libraries": {
-                "linkage": self._linkage,
-                "driver_libraries": self._driver_libraries,
-            },
-            "reading the files": {
-                "missing_files": self._missing_files,
-                "numpy_users": self._numpy_users,
-                "toolkits": self._toolkits,
+    def remaining_probes(self) -> Iterator[tuple[str, Probes]]:
+        """Probes by fact name, in groups that each share a process. Start each as it comes."""
+        # These need few packages' files, and so can work while the others' are listed.
+        yield (
+            "reading the kernels and tools",
+            {
                 "kernel_files": self._kernel_files,
+                "toolkits": self._toolkits,
                 "vllm_variables": self._vllm_variables,
                 "jit_tools": self._jit_tools,
                 "caches": self._caches,
             },
-        }
+        )
+        try:
+            if inventory := self._inventory.value:
+                inventory.read(inventory.distributions)
+        except Exception as error:
+            self._inventory = _unread(error)
+        yield (
+            "reading the shared libraries",
+            {"linkage": self._linkage, "driver_libraries": self._driver_libraries},
+        )
+        yield (
+            "reading the files",
+            {"missing_files": self._missing_files, "numpy_users": self._numpy_users},
+        )
 
     def _linkage(self) -> Fact[Any]:
         from doctor.probes.linkage import resolve_linkage
@@ -117,3 +129,7 @@ class Environment:
 
         packages = self._inventory.require().distributions
         return known(examine_caches(packages, self._context, self._timeout))
+
+
+def _unread(error: Exception) -> Fact[Any]:
+    return failed(f"reading the packages failed: {describe(error)}")

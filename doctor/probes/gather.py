@@ -67,7 +67,7 @@ def gather(
         environment = Environment(interpreter, launch, timeout)
         groups = [
             own(closing(ProbeGroup(what, probes, patience, urgent="linkage" in probes)))
-            for what, probes in environment.remaining_probes().items()
+            for what, probes in environment.remaining_probes()
         ]
         facts: dict[str, Fact[Any]] = {
             "target": target,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from doctor.probes import record
 from doctor.probes.files import read_bytes, read_text
@@ -13,6 +13,8 @@ _MANY_SHARED_OBJECTS = 16
 
 
 class Inventory:
+    """Holds the files of the distributions that `read` has been given."""
+
     def __init__(self, distributions: tuple[Distribution, ...]) -> None:
         self.distributions = in_use(distributions)
         self.shared_objects: dict[str, dict[str, int | None]] = {}
@@ -20,8 +22,12 @@ class Inventory:
         self.top_level_modules: dict[str, list[str]] = {}
         self.large_and_unrelated: set[str] = set()
         """Those with many shared objects and no mention of torch: SciPy, pandas and their like."""
-        for distribution in self.distributions.values():
-            self._add(distribution)
+        self._owners: dict[str, str] = {}
+
+    def read(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.distributions and name not in self.shared_objects:
+                self._add(self.distributions[name])
         self._owners = {path: name for name, paths in self.shared_objects.items() for path in paths}
 
     def _add(self, distribution: Distribution) -> None:

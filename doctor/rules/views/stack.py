@@ -6,6 +6,7 @@ import re
 
 from doctor.data.usage import OTHER_HARDWARE
 from doctor.rules.rule import view
+from doctor.rules.views.packages import installed
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution
@@ -27,12 +28,12 @@ def vllm_cuda_major(snapshot: Snapshot) -> int | None:
 
 def require_nvidia(snapshot: Snapshot) -> None:
     """Rules about NVIDIA hardware have nothing to say of a build for other hardware."""
-    plugin = next((d.name for d in _distributions(snapshot) if d.name in OTHER_HARDWARE), None)
+    plugin = min(OTHER_HARDWARE & _packages(snapshot).keys(), default=None)
     if plugin and not snapshot.gpus.value:
         raise NotKnown(f"{plugin} runs this vLLM on other hardware")
     if vllm_cuda_major(snapshot):
         return
-    vllm = _vllm_if_known(snapshot)
+    vllm = _packages(snapshot).get("vllm")
     torch = snapshot.torch.value
     tag = re.search(r"[+.](cpu|rocm|xpu|tpu|neuron|empty)", vllm.version) if vllm else None
     if tag:
@@ -52,12 +53,8 @@ def has_trait(snapshot: Snapshot, *traits: str) -> bool:
     return bool(vllm and any(map(vllm.traits.get, traits)))
 
 
-def _vllm_if_known(snapshot: Snapshot) -> Distribution | None:
-    return next((d for d in _distributions(snapshot) if d.name == "vllm"), None)
-
-
-def _distributions(snapshot: Snapshot) -> list[Distribution]:
-    return [d for d in snapshot.distributions.value or () if not d.is_leftover]
+def _packages(snapshot: Snapshot) -> dict[str, Distribution]:
+    return installed(snapshot) if snapshot.distributions.value else {}
 
 
 def runs_a_stranger(snapshot: Snapshot) -> bool:
@@ -67,5 +64,5 @@ def runs_a_stranger(snapshot: Snapshot) -> bool:
 
 
 def describe_vllm(snapshot: Snapshot) -> str:
-    vllm = _vllm_if_known(snapshot)
+    vllm = _packages(snapshot).get("vllm")
     return f"vLLM {vllm.version}" if vllm else "vLLM"
