@@ -35,7 +35,7 @@ MACHINES = {
 
 
 @pytest.mark.parametrize("rig", MACHINES)
-@pytest.mark.parametrize(("column", "name"), enumerate(["healthy", "newest"]))
+@pytest.mark.parametrize(("column", "name"), [(0, "healthy"), (1, "newest")])
 def test_every_machine(rig, column, name):
     arguments = ("--timeout", "5", "--ignore", "toolkit-mismatch")
     assert check("--python", built(name), *arguments, rig=rig).graded == MACHINES[rig][column]
