@@ -7,6 +7,7 @@ they require.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 LIBCUDA, LIBNVML = "libcuda.so.1", "libnvidia-ml.so.1"
 COMPATIBILITY_SWITCH = "VLLM_ENABLE_CUDA_COMPATIBILITY"
@@ -42,6 +43,10 @@ DEBIAN_PACKAGES = {
     "libz.so.1": "zlib1g",
 }
 """From Debian 12's package contents. Ubuntu uses the same names."""
+
+
+def compatibility_is_on(env: Mapping[str, str]) -> bool:
+    return env.get(COMPATIBILITY_SWITCH, "").strip().lower() in ("1", "true")
 
 
 def is_driver_library(name: str) -> bool:

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 
 from doctor.binaries.elf import Elf, ElfError, ForeignElf
 from doctor.data.libraries import is_torch_library
-from doctor.probes.distributions import normalized
 from doctor.probes.imports import is_importable
 from doctor.probes.inventory import Inventory
-from doctor.snapshot.packages import TorchBuild
+from doctor.snapshot.packages import TorchBuild, normalized
 from doctor.snapshot.python import Interpreter
 
 

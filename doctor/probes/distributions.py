@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import DecodeError, json
 
 from doctor.probes.files import list_folder, read_bytes, read_text
-from doctor.snapshot.packages import Distribution
+from doctor.snapshot.packages import Distribution, normalized
 from doctor.snapshot.python import Interpreter
 from doctor.snapshot.secrets import without_credentials
 
@@ -28,10 +28,6 @@ def read_distributions(interpreter: Interpreter) -> tuple[Distribution, ...]:
             if name.endswith((".dist-info", ".egg-info")) or name == "EGG-INFO":
                 found.append(_read(f"{folder}/{name}"))
     return tuple(found)
-
-
-def normalized(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _read(path: str) -> Distribution:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from doctor.binaries.elf import Elf, ElfError
 from doctor.binaries.search import Requester, Search
-from doctor.data.libraries import COMPATIBILITY_SWITCH, LIBCUDA, LIBNVML
+from doctor.data.libraries import COMPATIBILITY_SWITCH, LIBCUDA, LIBNVML, compatibility_is_on
 from doctor.probes.context import Context
 from doctor.probes.files import read_bytes
 from doctor.probes.system_loader import read_system_loader
@@ -55,7 +55,7 @@ def find_driver_libraries(
 def _named_by_vllm(torch: TorchBuild | None, context: Context) -> Iterator[tuple[str, str]]:
     """The order of `_maybe_set_cuda_compatibility_path` in `vllm/env_override.py`, 0.35.0."""
     env = context.env
-    if env.get(COMPATIBILITY_SWITCH, "").strip().lower() not in ("1", "true"):
+    if not compatibility_is_on(env):
         return
     folders = (
         env.get("VLLM_CUDA_COMPATIBILITY_PATH"),

@@ -10,6 +10,7 @@ import re
 from collections.abc import Sequence
 
 from doctor.probes.files import read_bytes, read_text
+from doctor.probes.inventory import read_record
 from doctor.snapshot.packages import Distribution
 
 _FILE = "_custom_ops.py"
@@ -63,7 +64,7 @@ def _built_together(folder: str, extensions: Sequence[str], wheel: Distribution)
     """Whether the Python and the extensions are still as one wheel's `RECORD` lists them."""
     if "precompiled" in wheel.version:
         return False
-    rows = (line.rsplit(",", 2) for line in read_text(f"{wheel.metadata_path}/RECORD").splitlines())
+    rows = (line.rsplit(",", 2) for line in os.fsdecode(read_record(wheel)).splitlines())
     listed = {row[0]: row[1:] for row in rows if len(row) == 3}
 
     def entry(path: str) -> list[str]:

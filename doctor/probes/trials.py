@@ -15,7 +15,7 @@ from doctor.probes.context import Context
 from doctor.probes.operators import operator_calls
 from doctor.probes.trial_process import Result, TrialProcess
 from doctor.snapshot.machine import Gpu
-from doctor.snapshot.packages import Distribution, VllmBuild
+from doctor.snapshot.packages import Distribution, VllmBuild, main_extensions
 from doctor.snapshot.trials import Trial
 
 _SET_UP = ("import", "extension", "cuda")
@@ -167,5 +167,5 @@ def _extensions(vllm: VllmBuild, *, main: bool) -> list[Step]:
             (f"vllm.{module.replace('/', '.')}", f"{vllm.path}/{file}"),
         )
         for file, module in modules.items()
-        if (module in (vllm.required_extensions or ("_C",))) == main
+        if (module in main_extensions(vllm)) == main
     ]

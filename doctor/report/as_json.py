@@ -7,7 +7,7 @@ from typing import Any
 
 from doctor.report import shell
 from doctor.rules.finding import Finding, Report
-from doctor.rules.views.packages import installed
+from doctor.rules.views.packages import installed_if_known
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.model import Snapshot
 
@@ -34,7 +34,7 @@ def render_json(report: Report, snapshot: Snapshot) -> str:
 def _subject(snapshot: Snapshot) -> dict[str, Any]:
     target, interpreter = snapshot.target.value, snapshot.interpreter.value
     launch = snapshot.launch.value
-    packages = installed(snapshot) if snapshot.distributions.value else {}
+    packages = installed_if_known(snapshot)
     return {
         "python": interpreter.executable if interpreter else target.python if target else None,
         "python_version": interpreter.version if interpreter else None,

@@ -12,6 +12,7 @@ from doctor.rules.views.packages import installed
 from doctor.rules.views.stack import describe_vllm, require_nvidia, runs_a_stranger
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.packages import main_extensions
 from doctor.snapshot.trials import Trial
 
 _STOP_AN_IMPORT = (
@@ -177,8 +178,7 @@ def _was_predicted(snapshot: Snapshot, trial: Trial) -> bool:
 
 
 def _finding(snapshot: Snapshot, trial: Trial, remedy: str) -> Finding:
-    vllm = snapshot.vllm.value
-    required = (vllm.required_extensions if vllm else ()) or ("_C",)
+    required = main_extensions(snapshot.vllm.value)
     optional = trial.kind == "extension" and file_name(trial.subject).split(".")[0] not in required
     return Finding(
         Severity.error_if(not optional and trial.kind != "operators"),

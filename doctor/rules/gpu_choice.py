@@ -11,6 +11,7 @@ from doctor.rules.remedies.variables import only_these_gpus
 from doctor.rules.rule import rule
 from doctor.rules.views.gpus import (
     is_crowded,
+    launch_size,
     memory_taken,
     numbered,
     others_on,
@@ -49,7 +50,7 @@ def visible_devices(snapshot: Snapshot) -> Iterator[Finding]:
     words = [entry for entry in entries if not entry.strip().lstrip("+").isdecimal()]
     if words and has_trait(snapshot, READS_ONLY_GPU_NUMBERS, PLATFORM_READS_ONLY_GPU_NUMBERS):
         yield Finding(
-            Severity.error_if(words[0] in entries[: snapshot.expected_gpus or 1]),
+            Severity.error_if(words[0] in entries[: launch_size(snapshot)]),
             f"{describe_vllm(snapshot)} reads only numbers in {_VARIABLE}",
             (f"It is {value!r}", f"vLLM passes {words[0]!r} to int()"),
             _by_number(snapshot, gpus, words),
@@ -181,7 +182,7 @@ def _who(process: GpuProcess) -> str:
 
 def _make_room(snapshot: Snapshot, gpus: tuple[Gpu, ...], busy: list[Gpu]) -> Remedy:
     free = [gpu for gpu in gpus if gpu not in busy and not gpu.mig]
-    if len(free) >= (snapshot.expected_gpus or 1):
+    if len(free) >= launch_size(snapshot):
         return only_these_gpus(free, "Use the free GPUs")
     wait = "Wait for that process, or stop it if it is yours"
     if any(_is_locked(gpu, snapshot) for gpu in busy):

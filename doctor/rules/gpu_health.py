@@ -8,7 +8,7 @@ from doctor.data import nvml
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.variables import only_these_gpus
 from doctor.rules.rule import rule
-from doctor.rules.views.gpus import numbered, visible_gpus
+from doctor.rules.views.gpus import launch_size, numbered, visible_gpus
 from doctor.rules.views.stack import require_nvidia
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Gpu, NvmlFault
@@ -45,7 +45,7 @@ def gpu_unhealthy(snapshot: Snapshot) -> Iterator[Finding]:
     if closed := [gpu for gpu in gpus if gpu.compute_mode == nvml.PROHIBITED]:
         ids = ",".join(str(gpu.index) for gpu in closed)
         yield Finding(
-            Severity.error_if(closed[0] in gpus[: snapshot.expected_gpus or 1]),
+            Severity.error_if(closed[0] in gpus[: launch_size(snapshot)]),
             f"No program may use {numbered(closed)}",
             ("The compute mode is Prohibited",),
             _avoid(gpus, closed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from doctor.rules.finding import Finding, Remedy, Severity
+from doctor.rules.remedies.system import apt_install
 from doctor.rules.rule import rule
 from doctor.rules.views.gpus import capabilities_in_use
 from doctor.rules.views.jit import nvcc_users, selected_toolkit
@@ -43,7 +44,7 @@ def jit_toolchain_missing(snapshot: Snapshot) -> Iterator[Finding]:
             Severity.WARNING,
             "FlashInfer cannot compile kernels without ninja",
             ("Neither PATH nor the environment has it",),
-            _apt(snapshot, "Install ninja", ["ninja-build"]),
+            Remedy("Install ninja", apt_install(snapshot.host.value, ["ninja-build"])),
         )
 
 
@@ -122,7 +123,7 @@ def _for_triton(snapshot: Snapshot, tools: JitTools) -> Iterator[Finding]:
         packages += [f"python{version}-dev"] * tools.python_header.startswith("/usr/include/")
     if lacks:
         missing = " and ".join(lacks)
-        remedy = _apt(snapshot, f"Install {missing}", packages)
+        remedy = Remedy(f"Install {missing}", apt_install(snapshot.host.value, packages))
         yield Finding(severity, f"Triton cannot compile without {missing}", tuple(lines), remedy)
 
 
@@ -149,12 +150,3 @@ def _no_nvcc(snapshot: Snapshot, users: list[str]) -> Finding:
         if others
         else Remedy(f"Install {wanted}, without its driver, and point CUDA_HOME at it"),
     )
-
-
-def _apt(snapshot: Snapshot, summary: str, packages: list[str]) -> Remedy:
-    host = snapshot.host.value
-    if not packages or not host or not host.os.startswith(("Debian", "Ubuntu")):
-        return Remedy(summary)
-    sudo = () if host.container else ("sudo",)
-    commands = ((*sudo, "apt-get", "update"), (*sudo, "apt-get", "install", *packages))
-    return Remedy(summary, commands)

@@ -13,7 +13,7 @@ from doctor.rules.remedies.torch import restore_torch
 from doctor.rules.remedies.variables import only_these_gpus
 from doctor.rules.rule import rule, view
 from doctor.rules.views.driver import require_the_drivers_own_libcuda
-from doctor.rules.views.gpus import visible_gpus
+from doctor.rules.views.gpus import launch_size, visible_gpus
 from doctor.rules.views.link_faults import short
 from doctor.rules.views.packages import demand_of, installed, public, satisfies
 from doctor.rules.views.stack import cuda_major_needed, describe_vllm, require_nvidia
@@ -129,7 +129,7 @@ def _blocked(snapshot: Snapshot, cause: Cause) -> Iterator[_Blocked]:
         ours = [obstacle for obstacle in found if obstacle.cause == cause]
         if ours and gpu.capability not in seen:
             seen.add(gpu.capability)
-            taken = position < (snapshot.expected_gpus or 1)
+            taken = position < launch_size(snapshot)
             yield _Blocked(gpu, Severity.error_if(taken and ours[0].fatal), ours)
 
 
@@ -194,7 +194,7 @@ def _torch_is_not_vllms(snapshot: Snapshot) -> bool:
 def _other_gpus(snapshot: Snapshot, found: list[Obstacle]) -> Remedy | None:
     """A display card beside the real ones need only be hidden."""
     fitting = [gpu for gpu, its in _obstacles(snapshot).items() if not any(o.fatal for o in its)]
-    if not found[0].fatal or len(fitting) < (snapshot.expected_gpus or 1):
+    if not found[0].fatal or len(fitting) < launch_size(snapshot):
         return None
     return only_these_gpus(fitting, "Use only the GPUs that this build runs on")
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from doctor.data.libraries import DEBIAN_PACKAGES
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.packages import install, reinstall_nvidia_wheels, remove
+from doctor.rules.remedies.system import apt_install, as_root
 from doctor.rules.remedies.torch import restore_torch
 from doctor.rules.remedies.variables import with_first, without_entries
 from doctor.rules.rule import rule
@@ -236,11 +237,9 @@ def _system_package(snapshot: Snapshot, library: str, summary: str) -> Remedy:
     host = snapshot.host.value
     if host is None:
         return Remedy(summary)
-    sudo = () if host.container else ("sudo",)
     summary += ", in the image's Dockerfile too" * bool(host.container)
-    if re.search("Debian|Ubuntu", host.os) and library in DEBIAN_PACKAGES:
-        apt = (*sudo, "apt-get")
-        return Remedy(summary, ((*apt, "update"), (*apt, "install", DEBIAN_PACKAGES[library])))
+    if library in DEBIAN_PACKAGES and (apt := apt_install(host, [DEBIAN_PACKAGES[library]])):
+        return Remedy(summary, apt)
     if re.search("Red Hat|Rocky|Alma|CentOS|Fedora|Amazon", host.os):
-        return Remedy(summary, ((*sudo, "dnf", "install", f"{library}()(64bit)"),))
+        return Remedy(summary, (as_root(host, "dnf", "install", f"{library}()(64bit)"),))
     return Remedy(summary)

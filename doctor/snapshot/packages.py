@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 from doctor.snapshot.cuda import RuntimeCuda
@@ -31,6 +32,10 @@ class Distribution(Record, frozen=True):
     def is_leftover(self) -> bool:
         """pip renames what it is removing to start with `~`, and may not get to delete it."""
         return self.metadata_path.rpartition("/")[2].startswith("~")
+
+
+def normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def in_use(distributions: tuple[Distribution, ...]) -> dict[str, Distribution]:
@@ -88,3 +93,8 @@ class NumpyUser(Record, frozen=True):
     package: str
     path: str
     supports_numpy_2: bool
+
+
+def main_extensions(vllm: VllmBuild | None) -> tuple[str, ...]:
+    """The modules that vLLM cannot start without: `_C`, where its source does not say."""
+    return (vllm.required_extensions if vllm else ()) or ("_C",)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from doctor.data.libraries import LIBCUDA
+from doctor.data.libraries import COMPATIBILITY_SWITCH, LIBCUDA, compatibility_is_on
 from doctor.rules.views.link_faults import file_name
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import DriverLibrary
@@ -21,9 +21,8 @@ def copies_of(snapshot: Snapshot, name: str) -> list[DriverLibrary]:
 
 def require_the_drivers_own_libcuda(snapshot: Snapshot) -> None:
     """A forward-compatibility libcuda can lift the driver's limits, on some GPUs."""
-    switch = snapshot.env.require().get("VLLM_ENABLE_CUDA_COMPATIBILITY", "")
-    if switch.strip().lower() in ("1", "true"):
-        raise NotKnown("VLLM_ENABLE_CUDA_COMPATIBILITY may load a newer libcuda than the driver's")
+    if compatibility_is_on(snapshot.env.require()):
+        raise NotKnown(f"{COMPATIBILITY_SWITCH} may load a newer libcuda than the driver's")
     linkage = snapshot.linkage.value
     paths = [library.path for library in linkage.libraries] if linkage else []
     if snapshot.driver_libraries.value:

@@ -77,6 +77,11 @@ def capabilities_in_use(snapshot: Snapshot) -> set[tuple[int, int]]:
         return set()
 
 
+def launch_size(snapshot: Snapshot) -> int:
+    """How many GPUs the launch takes, counted from the first visible one."""
+    return snapshot.expected_gpus or 1
+
+
 def usable_gpu_count(snapshot: Snapshot) -> int:
     """How many one launch can surely span. With MIG, that depends on the driver and on NCCL."""
     gpus = visible_gpus(snapshot)

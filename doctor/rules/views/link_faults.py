@@ -28,6 +28,7 @@ from doctor.snapshot.linkage import (
     Unreadable,
 )
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.packages import main_extensions
 
 Problem = MissingLibrary | MissingVersion | MissingSymbol | Unreadable
 
@@ -183,7 +184,7 @@ def _severity(binary: Binary, snapshot: Snapshot) -> Severity:
     if binary.role == "torch":
         return Severity.ERROR
     if binary.role == "vllm":
-        required = (vllm.required_extensions if vllm else ()) or ("_C",)
+        required = main_extensions(vllm)
         at_top = vllm is None or binary.path.rpartition("/")[0] == vllm.path
         # The default attention on 8.x and 12.x; 9.0 and 10.x have others.
         attention = module == "_vllm_fa2_C" and majors & {8, 12}

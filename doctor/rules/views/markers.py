@@ -11,6 +11,8 @@ from collections.abc import Mapping
 
 from packaging.specifiers import Specifier
 
+from doctor.snapshot.packages import normalized
+
 _COMPARISON = re.compile(r"""\b([a-z_]+) *(==|!=|<=|>=|<|>) *(?:"([\w.*-]*)"|'([\w.*-]*)')""")
 _VERSIONS = ("python_version", "python_full_version")
 _WORDS = (
@@ -19,10 +21,6 @@ _WORDS = (
 )
 _YES, _NO = "\x01", "\x02"
 _FLAT = rf" *[{_YES}{_NO}](?: +(?:and|or) +[{_YES}{_NO}])* *"
-
-
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def marker_holds(marker: str, values: Mapping[str, str]) -> bool:
@@ -44,7 +42,7 @@ def _compared(found: re.Match[str], values: Mapping[str, str]) -> str:
     if name in _VERSIONS and all(re.fullmatch(r"\d+(\.\d+)*", v) for v in (value, literal)):
         holds = Specifier(operator + literal).contains(value)
     elif name == "extra" and operator == "==":
-        holds = canonical(value) == canonical(literal)
+        holds = normalized(value) == normalized(literal)
     elif name in _WORDS and value[:1].isalpha() and operator in ("==", "!="):
         holds = (value == literal) == (operator == "==")
     else:

@@ -11,10 +11,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from doctor.rules.rule import view
-from doctor.rules.views.markers import canonical, marker_holds
+from doctor.rules.views.markers import marker_holds
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.packages import Distribution, Overwritten, in_use
+from doctor.snapshot.packages import Distribution, Overwritten, in_use, normalized
 
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']*)["']""")
 _NAME_AND_RANGE = re.compile(
@@ -68,6 +68,10 @@ def satisfies(version: str, specifier: SpecifierSet | str) -> bool | None:
 @view
 def installed(snapshot: Snapshot) -> dict[str, Distribution]:
     return in_use(snapshot.distributions.require())
+
+
+def installed_if_known(snapshot: Snapshot) -> dict[str, Distribution]:
+    return installed(snapshot) if snapshot.distributions.value else {}
 
 
 def vllm_distribution(snapshot: Snapshot) -> Distribution:
@@ -131,7 +135,7 @@ def _demands(owner: Distribution, extra: str, markers: _Markers) -> tuple[Demand
         if (not extra and "extra ==" in marker) or (extra and not marker):
             continue
         extras = _EXTRA.findall(marker) if "extra" in marker else []
-        wanted = any(canonical(name) == extra for name in extras) if extra else not extras
+        wanted = any(normalized(name) == extra for name in extras) if extra else not extras
         # Old releases carry lines that today's grammar rejects; those say nothing we can check.
         with suppress(ValueError):
             if wanted and (not marker or _holds(marker, extra, markers)):
@@ -152,10 +156,10 @@ def _holds(marker: str, extra: str, markers: _Markers) -> bool:
 def _requirement(text: str) -> tuple[str, SpecifierSet, frozenset[str]]:
     # Nearly all lines are this simple, and the full parser takes several times as long.
     if simple := _NAME_AND_RANGE.fullmatch(text):
-        extras = frozenset(map(canonical, (simple[2] or "").replace(",", " ").split()))
-        return canonical(simple[1]), _specifier(simple[4]), extras
+        extras = frozenset(map(normalized, (simple[2] or "").replace(",", " ").split()))
+        return normalized(simple[1]), _specifier(simple[4]), extras
     from packaging.requirements import Requirement
 
     requirement = Requirement(text)
-    extras = frozenset(map(canonical, requirement.extras))
-    return canonical(requirement.name), requirement.specifier, extras
+    extras = frozenset(map(normalized, requirement.extras))
+    return normalized(requirement.name), requirement.specifier, extras

@@ -6,10 +6,9 @@ import re
 
 from doctor.data.usage import OTHER_HARDWARE
 from doctor.rules.rule import view
-from doctor.rules.views.packages import installed
+from doctor.rules.views.packages import installed_if_known
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.packages import Distribution
 
 
 @view
@@ -28,12 +27,12 @@ def vllm_cuda_major(snapshot: Snapshot) -> int | None:
 
 def require_nvidia(snapshot: Snapshot) -> None:
     """Rules about NVIDIA hardware have nothing to say of a build for other hardware."""
-    plugin = min(OTHER_HARDWARE & _packages(snapshot).keys(), default=None)
+    plugin = min(OTHER_HARDWARE & installed_if_known(snapshot).keys(), default=None)
     if plugin and not snapshot.gpus.value:
         raise NotKnown(f"{plugin} runs this vLLM on other hardware")
     if vllm_cuda_major(snapshot):
         return
-    vllm = _packages(snapshot).get("vllm")
+    vllm = installed_if_known(snapshot).get("vllm")
     torch = snapshot.torch.value
     tag = re.search(r"[+.](cpu|rocm|xpu|tpu|neuron|empty)", vllm.version) if vllm else None
     if tag:
@@ -53,10 +52,6 @@ def has_trait(snapshot: Snapshot, *traits: str) -> bool:
     return bool(vllm and any(map(vllm.traits.get, traits)))
 
 
-def _packages(snapshot: Snapshot) -> dict[str, Distribution]:
-    return installed(snapshot) if snapshot.distributions.value else {}
-
-
 def runs_a_stranger(snapshot: Snapshot) -> bool:
     """Whether the vLLM that was examined is not the installed one."""
     imports = snapshot.vllm_imports.value
@@ -64,5 +59,5 @@ def runs_a_stranger(snapshot: Snapshot) -> bool:
 
 
 def describe_vllm(snapshot: Snapshot) -> str:
-    vllm = _packages(snapshot).get("vllm")
+    vllm = installed_if_known(snapshot).get("vllm")
     return f"vLLM {vllm.version}" if vllm else "vLLM"

@@ -1,0 +1,20 @@
+"""Remedies that use the system's package manager."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from doctor.rules.finding import Command
+from doctor.snapshot.machine import Host
+
+
+def as_root(host: Host, *command: str) -> Command:
+    return command if host.container else ("sudo", *command)
+
+
+def apt_install(host: Host | None, packages: Sequence[str]) -> tuple[Command, ...]:
+    """No commands where there is no apt, or nothing to install."""
+    if not packages or host is None or not re.search("Debian|Ubuntu", host.os):
+        return ()
+    return as_root(host, "apt-get", "update"), as_root(host, "apt-get", "install", *packages)
