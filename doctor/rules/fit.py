@@ -46,7 +46,7 @@ def obstacles(stack: Stack, driver: DriverCuda | None, gpu: Capability) -> list[
         if file.sets and (purpose.used_on is None or gpu[0] in purpose.used_on):
             vital = purpose.vital_on is None or gpu[0] in purpose.vital_on
             vital &= stack.default_attention or not purpose.is_attention
-            found += _in_file(file, vital, driver, gpu)
+            found += _in_file(file, _general_beside(file, stack.files), vital, driver, gpu)
     return sorted(found, key=lambda obstacle: not obstacle.fatal)
 
 
@@ -83,10 +83,24 @@ def ptx_runs(arch: str, gpu: Capability) -> bool:
     return machine_code_runs(arch, gpu)
 
 
+def _general_beside(file: KernelFile, files: Sequence[KernelFile]) -> KernelSet:
+    """However few they are, if another vital file of the build shows their GPUs to be its list.
+
+    In vLLM 0.23.0 all but one of the general fat binaries had moved out of `_C`.
+    """
+    own = general_kernels(file)
+    wider = [kernels for kernels in file.sets if len(_targets(kernels)) > len(_targets(own))]
+    lists = [
+        _targets(general_kernels(other))
+        for other in (files if wider else ())
+        if other.sets and other.package == file.package and purpose_of(other).vital_on is None
+    ]
+    return next((kernels for kernels in wider if _targets(kernels) in lists), own)
+
+
 def _in_file(
-    file: KernelFile, vital: bool, driver: DriverCuda | None, gpu: Capability
+    file: KernelFile, general: KernelSet, vital: bool, driver: DriverCuda | None, gpu: Capability
 ) -> Iterator[Obstacle]:
-    general = general_kernels(file)
     if not _has_machine_code(general, gpu) and not _ptx_version(general, gpu):
         if vital or _meant_for(general, gpu):
             yield Obstacle("gpu-arch-unsupported", vital, file, (general,), general=True)
