@@ -6,6 +6,7 @@
 #   VLLM_DOCTOR_BIN     where the command goes (default: ~/.local/bin)
 #   VLLM_DOCTOR_SOURCE  a folder, wheel or git+ URL to install (default: this script's folder)
 #
+# With --target, --vllm or --lock it goes on to build that vLLM, by vllm-doctor fix.
 # With --print-uv it only makes sure of uv, and prints its path.
 set -eu
 
@@ -118,4 +119,14 @@ if [ "${1:-}" = --print-uv ]; then
 fi
 (install_doctor)
 link_command
+# A stack named with no command is one to build.
+case ${1:-} in
+-*) for word; do
+    case $word in
+    --target | --target=* | --vllm | --vllm=* | --lock | --lock=*)
+        exec "$home/vllm-doctor" fix --yes-if-new "$@"
+        ;;
+    esac
+done ;;
+esac
 exec "$home/vllm-doctor" "$@"

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from doctor.cli.errors import EXIT_FOUND, EXIT_OK
 from doctor.cli.subject import examine, refuse_if_no_environment
-from doctor.cli.terminal import columns
+from doctor.cli.terminal import screen
 
 if TYPE_CHECKING:
     from doctor.rules.finding import Report
@@ -53,13 +51,7 @@ def _writer(options: Namespace) -> Callable[[Report, Snapshot], object]:
         from doctor.report.markdown import render_markdown
 
         return lambda report, snapshot: sys.stdout.write(render_markdown(report, snapshot))
-    from doctor.report.screen import Screen
     from doctor.report.text import write_text
 
-    terminal, env = sys.stdout.isatty(), os.environ
-    styled = bool(env.get("FORCE_COLOR")) or (terminal and env.get("TERM") != "dumb")
-    if styled:
-        import_module("rich.style")
-    width = columns() if terminal else 80
-    screen = Screen(sys.stdout, columns=width, styled=styled, colour=not env.get("NO_COLOR"))
-    return lambda report, snapshot: write_text(report, snapshot, screen, verbose=options.verbose)
+    display = screen(sys.stdout)
+    return lambda report, snapshot: write_text(report, snapshot, display, verbose=options.verbose)

@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         return _EXIT_PIPE_CLOSED
     except Refusal as refusal:
-        return _complain(str(refusal))
+        return _complain(str(refusal), refusal.more)
     except OSError as error:
         return _complain(str(error))
     except Exception as error:
@@ -36,12 +36,12 @@ def main(arguments: Sequence[str]) -> int:
     return status
 
 
-def _complain(message: str) -> int:
+def _complain(message: str, more: str = "") -> int:
     from doctor.report.wording import printable
 
     with suppress(OSError):
         sys.stdout.flush()
-    print(f"vllm-doctor: {printable(message)}", file=sys.stderr, flush=True)
+    print(f"vllm-doctor: {printable(message)}\n{more}", end="", file=sys.stderr, flush=True)
     return EXIT_REFUSED
 
 

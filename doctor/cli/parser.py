@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from doctor import __version__
+from doctor.cli.flags import FORMATS, add_subject
 from doctor.cli.terminal import columns
 
-_FORMATS = ("text", "json", "markdown")
 _EXIT_STATUS = "Exit status: 0 no error found, 1 an error found, 2 the doctor could not do its job."
 
 
@@ -18,8 +18,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     first = arguments[0] if arguments else "-"
     if first.startswith("-") and first not in ("-h", "--help", "--version"):
         arguments.insert(0, "check")
-    parser = _parser()
+    parser = _parser(arguments[0])
     options = parser.parse_args(arguments)
+    if getattr(options, "rollback", False) and options.force:
+        parser.error("--force cannot be used with --rollback")
     if getattr(options, "saved", None) is not None:
         for name in ("pid", "env_file", "cwd", "deep"):
             if getattr(options, name) not in (None, False):
@@ -27,7 +29,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(chosen: str) -> argparse.ArgumentParser:
     formatter = partial(argparse.HelpFormatter, width=columns() - 2)
     # No abbreviations: one that works today could become ambiguous when a flag is added.
     parser = argparse.ArgumentParser(
@@ -54,8 +56,8 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command("check", "diagnose an environment and this machine", "diagnostics")
     check.epilog = _EXIT_STATUS
-    _add_subject(check)
-    check.add_argument("--format", choices=_FORMATS, default="text")
+    add_subject(check)
+    check.add_argument("--format", choices=FORMATS, default="text")
     check.add_argument(
         "--ignore", action="append", default=[], metavar="ID", help="leave out a rule; repeatable"
     )
@@ -65,72 +67,21 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("-v", "--verbose", action="store_true", help="show all the evidence")
 
     snapshot = command("snapshot", "save the facts, without secrets or personal details")
-    _add_subject(snapshot)
+    add_subject(snapshot)
     snapshot.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
 
     rules = command("rules", "list the rules, or explain one")
     rules.add_argument("id", nargs="?", metavar="ID")
-    rules.add_argument("--format", choices=_FORMATS, default="text")
+    rules.add_argument("--format", choices=FORMATS, default="text")
+
+    repairs = {
+        "fix": command("fix", "rebuild or create the venv from a pinned lock, reversibly"),
+        "lock": command("lock", "write the pinned lock of a target, a release or this venv"),
+        "targets": command("targets", "list the targets, and which suit this machine"),
+    }
+    # Only when needed: declaring their flags would slow every check.
+    if chosen in repairs:
+        from doctor.cli.repair_flags import FLAGS
+
+        FLAGS[chosen](repairs[chosen])
     return parser
-
-
-def _add_subject(parser: argparse.ArgumentParser) -> None:
-    subject = parser.add_mutually_exclusive_group()
-    subject.add_argument(
-        "--python",
-        metavar="PATH",
-        help="an interpreter or an environment's folder (default: the active venv or conda "
-        "environment, then ./.venv, then the owner of vllm on PATH, then python3)",
-    )
-    subject.add_argument(
-        "--from", dest="saved", metavar="SNAPSHOT", help="a saved snapshot, or - for standard input"
-    )
-    parser.add_argument(
-        "--pid",
-        type=_whole_number(1, 1 << 22),
-        metavar="N",
-        help="use the interpreter, directory and variables of this running process",
-    )
-    parser.add_argument(
-        "--env-file", metavar="FILE", help="use these variables for vLLM, not this shell's"
-    )
-    parser.add_argument("--cwd", metavar="DIR", help="the directory that vLLM is started in")
-    parser.add_argument(
-        "--expect-gpus",
-        type=_whole_number(0, 4096),
-        metavar="N",
-        help="demand this many GPUs; with 0, having none is no fault",
-    )
-    parser.add_argument(
-        "--deep",
-        action="store_true",
-        help="also import vLLM for real, and run kernels on the GPUs that are idle",
-    )
-    parser.add_argument(
-        "--timeout",
-        type=_seconds,
-        metavar="SECONDS",
-        help="how long NVML, nvcc and the interpreter each get to answer (default: 10), and each "
-        "step of --deep (default: 120)",
-    )
-
-
-def _whole_number(least: int, most: int) -> Callable[[str], int]:
-    def convert(text: str) -> int:
-        if not (text.strip().isdecimal() and len(text) < 20 and least <= int(text) <= most):
-            raise argparse.ArgumentTypeError(
-                f"{text!r} is not a whole number from {least} to {most}"
-            )
-        return int(text)
-
-    return convert
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = 0
-    if not 0 < seconds <= 3600:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0 and up to 3600")
-    return seconds

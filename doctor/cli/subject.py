@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from doctor.cli.errors import Refusal
 
 if TYPE_CHECKING:
+    from doctor.probes.context import Context
     from doctor.snapshot.model import Snapshot
 
-_TIMEOUT, _DEEP_TIMEOUT = 10.0, 120.0
+TIMEOUT, _DEEP_TIMEOUT = 10.0, 120.0
 
 
 def examine(
@@ -22,15 +23,9 @@ def examine(
         return _expecting(_load(options.saved), options)
     if sys.platform != "linux":
         return _other_platform()
-    from doctor.probes.context import NoContext
     from doctor.probes.gather import gather
-    from doctor.probes.launch import launch_context
 
-    try:
-        context = launch_context(options.pid, options.env_file, options.cwd)
-    except NoContext as error:
-        raise Refusal(str(error)) from None
-    timeout = options.timeout or _TIMEOUT
+    context, timeout = context_of(options), options.timeout or TIMEOUT
     snapshot = gather(options.python, context, timeout=timeout, meanwhile=meanwhile)
     snapshot = _expecting(snapshot, options)
     if options.deep:
@@ -38,6 +33,16 @@ def examine(
 
         return with_trials(snapshot, context, options.timeout or _DEEP_TIMEOUT)
     return snapshot
+
+
+def context_of(options: Namespace) -> Context:
+    from doctor.probes.context import NoContext
+    from doctor.probes.launch import launch_context
+
+    try:
+        return launch_context(options.pid, options.env_file, options.cwd)
+    except NoContext as error:
+        raise Refusal(str(error)) from None
 
 
 def refuse_if_no_environment(options: Namespace, snapshot: Snapshot) -> None:

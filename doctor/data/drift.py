@@ -26,6 +26,8 @@ class Drift(NamedTuple):
     """Where the installed source is at hand, this decides instead of `vllm`."""
     only_with: tuple[str, str] | None = None
     """Another package, and the versions of it that must also be installed."""
+    only_in_locks: bool = False
+    """Most servers never meet it, so it is avoided when versions are chosen, and not reported."""
 
 
 KNOWN_DRIFT = (
@@ -110,4 +112,44 @@ KNOWN_DRIFT = (
         source="vllm-project/vllm-metal#570",
         certain=False,
     ),
+    Drift(
+        "opencv-python-headless",
+        broken="<4.13.0.92",
+        bound=">=4.13.0.92,<4.14",
+        effect="a video can exploit CVE-2026-22778, or cv2 needs libxcb",
+        error_text="libxcb.so.1: cannot open shared object file",
+        source="vllm-project/vllm#33756 and #40741",
+        certain=False,
+        only_in_locks=True,
+    ),
+    Drift(
+        "click",
+        broken="==8.3.*",
+        bound="<8.3",
+        effect="the ray command may fail",
+        error_text="is not a valid Sentinel",
+        source="ray-project/ray#56747",
+        certain=False,
+        only_with=("ray", ">=2.48,<2.52"),
+        only_in_locks=True,
+    ),
 )
+
+
+class InStep(NamedTuple):
+    leader: str
+    parts: int | None
+    """How many parts of the version must agree; None for all."""
+    effect: str
+
+
+# vllm-project/vllm#44305
+_WITH_THE_RUNTIME = InStep("nvidia-cuda-runtime", 2, "the CUDA compiler and its headers disagree")
+IN_STEP = {
+    "nvidia-cuda-crt": _WITH_THE_RUNTIME,
+    "nvidia-cuda-nvcc": _WITH_THE_RUNTIME,
+    "nvidia-nvvm": _WITH_THE_RUNTIME,
+    # vllm-project/vllm#49804
+    "flashinfer-cubin": InStep("flashinfer-python", None, "FlashInfer rejects its kernels"),
+}
+"""Packages whose version must follow another's, although no metadata says so."""

@@ -49,6 +49,8 @@ class Context(NamedTuple):
     process: Running | None = None
     env_file: str | None = None
     cwd_given: bool = False
+    mended: tuple[str, ...] = ()
+    """The variables that the venv itself changes."""
 
     @classmethod
     def current(cls) -> Context:

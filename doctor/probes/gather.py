@@ -16,6 +16,7 @@ from doctor.probes.child import Forked
 from doctor.probes.context import Context
 from doctor.probes.nvml_query import query_nvml
 from doctor.probes.target import NoTarget, choose_target, start_interpreter
+from doctor.probes.venv_variables import read_mends, with_mends
 
 if TYPE_CHECKING:
     from doctor.snapshot.launch import Launch
@@ -44,6 +45,8 @@ def gather(
         own = children.enter_context
         try:
             choice, refusal = choose_target(python, launch), ""
+            if choice.kind == "venv" and choice.environment:
+                launch = with_mends(launch, read_mends(choice.environment))
             program = own(closing(start_interpreter(choice.python, launch, timeout)))
         except NoTarget as error:
             refusal = str(error)
@@ -96,7 +99,9 @@ def _launch(context: Context) -> Launch:
 
     process = context.process._asdict() if context.process else {}
     process.pop("python", None)
-    return Launch(env_file=context.env_file, cwd_given=context.cwd_given, **process)
+    return Launch(
+        env_file=context.env_file, cwd_given=context.cwd_given, mended=context.mended, **process
+    )
 
 
 def _snapshot(facts: dict[str, Any]) -> Snapshot:

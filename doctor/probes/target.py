@@ -12,6 +12,7 @@ from doctor.probes.files import on_path, read_text
 
 # The others could make it run the user's code, or wait for input.
 _KEPT_PYTHON_VARIABLES = {"PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPLATLIBDIR", "PYTHONUSERBASE"}
+ACTIVE_CONDA, LAST_RESORT = "the active conda environment", "python3 on PATH"
 
 
 class NoTarget(Exception):
@@ -39,13 +40,13 @@ def choose_target(given: str | None, context: Context) -> Choice:
     if venv := env.get("VIRTUAL_ENV"):
         return _at(context.absolute(venv), "the active venv")
     if (conda := env.get("CONDA_PREFIX")) and _python_in(conda):
-        return _at(context.absolute(conda), "the active conda environment")
+        return _at(context.absolute(conda), ACTIVE_CONDA)
     if os.path.isfile(context.absolute(".venv/pyvenv.cfg")):
         return _at(context.absolute(".venv"), "./.venv")
     if owner := owner_of_vllm_command(context):
         return _at(owner, "runs the vllm on PATH")
     if python := next(on_path("python3", env, context.cwd), None):
-        return _at(python, "python3 on PATH")
+        return _at(python, LAST_RESORT)
     raise NoTarget("no environment is active and python3 is not on PATH; name one with --python")
 
 

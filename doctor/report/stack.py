@@ -43,6 +43,8 @@ def _launch(snapshot: Snapshot) -> Iterator[Row]:
     parts += [f"variables from {launch.env_file}"] if launch.env_file else []
     if parts or launch.cwd_given:
         yield "Launch", ", ".join([*parts, f"in {snapshot.cwd.require()}"])
+    if launch.mended:
+        yield "Variables", f"{', '.join(launch.mended)}, mended for this venv by vllm-doctor fix"
 
 
 def _packages(snapshot: Snapshot) -> Iterator[Row]:

@@ -71,7 +71,7 @@ def dependency_drift(snapshot: Snapshot) -> Iterator[Finding]:
 def _drift_that_applies(snapshot: Snapshot) -> Iterator[Drift]:
     vllm_distribution(snapshot)
     packages, ours = installed(snapshot), our_business(snapshot)
-    for drift in KNOWN_DRIFT:
+    for drift in (drift for drift in KNOWN_DRIFT if not drift.only_in_locks):
         conditions = filter(None, [(drift.package, drift.broken), drift.only_with])
         if concerns_this_vllm(snapshot, drift) and all(
             name in ours and name in packages and satisfies(packages[name].version, versions)

@@ -25,6 +25,16 @@ class Severity(Enum):
         return Severity.ERROR if condition else Severity.WARNING
 
 
+class Rebuild(Struct, frozen=True):
+    """What a remedy's commands aim at, for `fix` to reach in a new venv instead."""
+
+    wanted: dict[str, str] = {}
+    """The range of versions, by package."""
+    afresh: tuple[str, ...] = ()
+    """The installed builds of these must not be kept, even if their versions are."""
+    unwanted: tuple[str, ...] = ()
+
+
 class Remedy(Struct, frozen=True):
     summary: str
     commands: tuple[Command, ...] = ()
@@ -33,6 +43,7 @@ class Remedy(Struct, frozen=True):
     flags: tuple[str, ...] = ()
     """Flags to add to the launch."""
     undo: tuple[Command, ...] = ()
+    rebuild: Rebuild | None = None
 
 
 class Finding(Struct, frozen=True):

@@ -17,6 +17,8 @@ class Launch(Record, frozen=True):
     """One of the family has a GPU's device file open."""
     attention_backend: str | None = None
     """From the command line of `pid`."""
+    mended: tuple[str, ...] = ()
+    """The variables that the venv itself changes at start, as `fix` arranged."""
 
 
 class VllmVariable(Record, frozen=True):

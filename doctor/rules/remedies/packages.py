@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from doctor.rules.finding import Command, Remedy
+from doctor.rules.finding import Command, Rebuild, Remedy
 from doctor.rules.remedies.environments import new_venv, uv
 from doctor.rules.remedies.variables import without_entries
 from doctor.rules.views.drift import joined, known_bounds
@@ -37,6 +37,7 @@ def install(
     """Move each `wanted` package into its range, while vLLM stays as it is."""
     if remedy := _uncover(snapshot, wanted):
         return remedy
+    aim = Rebuild(dict(wanted), tuple(reinstall))
     packages = installed(snapshot)
     bounded = _within_known_bounds(snapshot, wanted)
     requirements = [f"{name}{specifier}" for name, specifier in bounded.items()]
@@ -49,7 +50,8 @@ def install(
         bounds = [
             name + bound for name, bound in known_bounds(snapshot).items() if name not in bounded
         ]
-        return new_venv(snapshot, summary, [*options, *whole, *requirements, *bounds])
+        remedy = new_venv(snapshot, summary, [*options, *whole, *requirements, *bounds])
+        return replace(remedy, rebuild=aim)
     commands = [pip(snapshot, "install", *options, *anchor, *requirements)]
     if reinstall and _uses_pip(snapshot):
         again = [name + (wanted.get(name) or f"=={packages[name].version}") for name in reinstall]
@@ -60,7 +62,7 @@ def install(
         commands = [(*commands[0], *(f"--reinstall-package={name}" for name in reinstall))]
     only_adds_or_repairs = reinstall or "vllm" in wanted
     undo = () if only_adds_or_repairs else _undo(snapshot, wanted)
-    return Remedy(summary, tuple(commands), undo=undo)
+    return Remedy(summary, tuple(commands), undo=undo, rebuild=aim)
 
 
 def reinstall(snapshot: Snapshot, name: str, copy: Distribution | None = None) -> Remedy:
@@ -77,7 +79,8 @@ def reinstall(snapshot: Snapshot, name: str, copy: Distribution | None = None) -
     source: Command = (distribution.source or f"{name}{exact}",)
     if not distribution.source and name.startswith("torch"):
         source = (*torch_index(snapshot, distribution.version.partition("+")[2]), *source)
-    return Remedy(summary, (pip(snapshot, "install", "--force-reinstall", "--no-deps", *source),))
+    command = pip(snapshot, "install", "--force-reinstall", "--no-deps", *source)
+    return Remedy(summary, (command,), rebuild=Rebuild(afresh=(name,)))
 
 
 def reinstall_nvidia_wheels(snapshot: Snapshot, wheel: str) -> Remedy:
@@ -92,7 +95,8 @@ def reinstall_nvidia_wheels(snapshot: Snapshot, wheel: str) -> Remedy:
         return reinstall(snapshot, wheel)
     exact = [f"{distribution.name}=={distribution.version}" for distribution in spoilt]
     command = pip(snapshot, "install", "--force-reinstall", "--no-deps", *exact)
-    return Remedy(f"Reinstall the {len(names)} NVIDIA wheels that are affected", (command,))
+    summary = f"Reinstall the {len(names)} NVIDIA wheels that are affected"
+    return Remedy(summary, (command,), rebuild=Rebuild(afresh=tuple(names)))
 
 
 def rebuild(snapshot: Snapshot, distribution: Distribution) -> Remedy:
@@ -108,11 +112,12 @@ def rebuild(snapshot: Snapshot, distribution: Distribution) -> Remedy:
 
 
 def remove(snapshot: Snapshot, name: str, summary: str) -> Remedy:
+    aim = Rebuild(unwanted=(name,))
     if reason := _why_not_in_place(snapshot, [name]):
-        return Remedy(f"{summary}, with the tool that installed it: {reason}")
+        return Remedy(f"{summary}, with the tool that installed it: {reason}", rebuild=aim)
     confirm = ("--yes",) * _uses_pip(snapshot)
     command = pip(snapshot, "uninstall", *confirm, name)
-    return Remedy(summary, (command,), undo=_undo(snapshot, {name: ""}))
+    return Remedy(summary, (command,), undo=_undo(snapshot, {name: ""}), rebuild=aim)
 
 
 def set_aside(remedy: Remedy, paths: Sequence[str]) -> Remedy:

@@ -89,6 +89,11 @@ def demand_of(snapshot: Snapshot, owner: str, name: str) -> Demand | None:
     return next((demand for demand in demands if demand.name == name), None)
 
 
+def demands_of(snapshot: Snapshot, owner: Distribution, extra: str = "") -> tuple[Demand, ...]:
+    """With an `extra`, only what it adds."""
+    return _demands(owner, extra, _markers(snapshot))
+
+
 @view
 def vllm_demands(snapshot: Snapshot) -> tuple[Demand, ...]:
     """Every requirement that can be reached from vLLM, extras included."""

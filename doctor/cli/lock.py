@@ -1,0 +1,115 @@
+"""`vllm-doctor lock`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from doctor.cli.errors import EXIT_OK
+from doctor.cli.subject import examine
+from doctor.cli.workshop import locksmith, refusing, request_of, say
+from doctor.probes.files import read_text
+from doctor.repair.belongings import Belongings
+from doctor.repair.choosing import Chooser, Chosen
+from doctor.repair.errors import Stopped
+from doctor.repair.locks.lock import TITLE, Lock, as_requirements
+from doctor.repair.locks.projects import PROJECT_FILES, PROJECT_NAME, as_project, as_pylock
+from doctor.repair.locks.wheelhouse import fill
+from doctor.repair.named import Locksmith
+from doctor.repair.patient import Patient
+from doctor.repair.venvs.files import replace_file
+from doctor.report import shell
+from doctor.rules.engine import diagnose
+
+_WHEELHOUSE_LOCK = "requirements.txt"
+_PYLOCK = r"pylock\.(?:[^.]+\.)?toml"
+_OURS = re.compile(rf'\A(?:{TITLE}|# Written by vllm-doctor)|^name = "{PROJECT_NAME}"$', re.M)
+
+
+def run(options: Namespace) -> int:
+    with refusing():
+        destinations = _destinations(options)
+        snapshot = examine(options)
+        if options.python is not None and snapshot.target.failed:
+            raise Stopped(snapshot.target.reason)
+        smith = locksmith(options, snapshot, installing=False)
+        patient = Patient(snapshot, diagnose(snapshot))
+        chooser = Chooser(smith, request_of(options), lambda _: False, ("vllm-doctor", "lock"))
+        chosen = chooser.choose(Belongings(patient, in_place=False), patient.report)
+        lock = _whole(chosen, options, smith)
+        for line in (lock.about, *chosen.warnings, *lock.notes):
+            say(line[:1].upper() + line[1:])
+        if options.wheelhouse is not None:
+            _fill(Path(options.wheelhouse), lock, smith)
+            if options.output is None and options.lock_format == "requirements":
+                return EXIT_OK
+        texts = _texts(options.lock_format, lock, smith)
+        if not destinations:
+            sys.stdout.write(texts[0])
+        for path, text in zip(destinations, texts, strict=False):
+            _write(path, text)
+    return EXIT_OK
+
+
+def _whole(chosen: Chosen, options: Namespace, smith: Locksmith) -> Lock:
+    if chosen.kept:
+        names = ", ".join(f"{package.name} {package.version}" for package in chosen.kept)
+        raise Stopped(f"no index has the installed {names}; name a stack with --target or --vllm")
+    if options.wheelhouse is None and options.python_version is None:
+        return chosen.lock
+    return chosen.lock.for_python(chosen.python.version, smith.machine.architecture)
+
+
+def _texts(lock_format: str, lock: Lock, smith: Locksmith) -> list[str]:
+    if lock_format == "requirements":
+        return [as_requirements(lock)]
+    python = next(smith.pythons._replace(must_exist=True).among(lock.pythons, "this lock"))
+    if lock_format == "pylock":
+        return [as_pylock(lock, smith.uv, python.path or python.version)]
+    return list(as_project(lock, smith.uv, python.path or python.version).values())
+
+
+def _fill(folder: Path, lock: Lock, smith: Locksmith) -> None:
+    (python,) = lock.pythons
+    local = fill(folder, lock, smith.resolver(python), say)
+    _write(folder / _WHEELHOUSE_LOCK, as_requirements(local))
+    flags = ("--lock", str(folder / _WHEELHOUSE_LOCK), "--find-links", str(folder), "--offline")
+    say(f"These wheels are for Python {python}. To install them:")
+    say(f"    {shell.line(('vllm-doctor', 'fix', *flags))}")
+
+
+def _destinations(options: Namespace) -> list[Path]:
+    """Judged before any work is done."""
+    if "" in (options.output, options.wheelhouse):
+        raise Stopped("an empty path was given")
+    output = None if options.output in (None, "-") else Path(options.output)
+    if options.lock_format == "uv":
+        if output is None:
+            raise Stopped("a uv project is two files; name its folder with -o")
+        folder = output.parent if output.name in PROJECT_FILES else output
+        paths = [folder / name for name in PROJECT_FILES]
+    elif output and output.is_dir():
+        paths = [
+            output / ("pylock.toml" if options.lock_format == "pylock" else "requirements.txt")
+        ]
+    else:
+        paths = [output] if output else []
+    if options.lock_format == "pylock" and paths and not re.fullmatch(_PYLOCK, paths[0].name):
+        raise Stopped(f"installers take only pylock.toml or pylock.NAME.toml, not {paths[0].name}")
+    house = [Path(options.wheelhouse, _WHEELHOUSE_LOCK)] if options.wheelhouse else []
+    for path in (*paths, *house):
+        text = read_text(str(path))
+        if text.strip() and not (options.overwrite or _OURS.search(text)):
+            raise Stopped(f"{path} exists, and vllm-doctor did not write it; --force replaces it")
+    return paths
+
+
+def _write(path: Path, text: str) -> None:
+    if path.exists() and not path.is_file():
+        path.write_text(text, encoding="utf-8")
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path.resolve(), text.encode())
+    say(f"Wrote {path}")

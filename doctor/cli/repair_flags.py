@@ -1,0 +1,105 @@
+"""The flags of `fix`, `lock` and `targets`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+
+from doctor.cli.flags import FORMATS, add_subject
+from doctor.data.targets import NAMES
+
+
+def _fix(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "With no stack named, it makes the smallest change that clears the findings. Exit status: "
+        "0 done, 1 an error remains that fix cannot mend, 2 refused or failed, with the venv as it "
+        "was."
+    )
+    _add_stack(parser, rollback=True)
+    add_subject(parser, saved=False, live=False)
+    parser.add_argument("--dest", metavar="DIR", help="build a new venv there instead")
+    parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
+    parser.add_argument("-y", "--yes", action="store_true", help="carry out the plan unasked")
+    parser.add_argument(
+        "--yes-if-new", action="store_true", help="ask only before changing a venv that exists"
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="build a stack that this machine cannot run"
+    )
+    _add_sources(parser)
+
+
+def _lock(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "With no stack named, it locks what fix would build."
+    _add_stack(parser, rollback=False)
+    add_subject(parser, live=False)
+    parser.add_argument(
+        "--lock-format", choices=("requirements", "uv", "pylock"), default="requirements"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="PATH", help="for uv, a folder (default: standard output)"
+    )
+    parser.add_argument("--wheelhouse", metavar="DIR", help="fetch the wheels into this folder")
+    parser.add_argument(
+        "--force", dest="overwrite", action="store_true", help="replace a file that is not a lock"
+    )
+    _add_sources(parser)
+
+
+def _targets(parser: argparse.ArgumentParser) -> None:
+    add_subject(parser, live=False)
+    parser.add_argument("--format", choices=FORMATS, default="text")
+    parser.add_argument("--nightly", action="store_true", help="fetch and read the nightly too")
+    _add_vllm_index(parser)
+    parser.set_defaults(find_links=[], offline=False, python_version=None)
+
+
+def _add_stack(parser: argparse.ArgumentParser, *, rollback: bool) -> None:
+    stack = parser.add_mutually_exclusive_group()
+    stack.add_argument("--target", choices=NAMES, help="a class of machine; see `targets`")
+    stack.add_argument(
+        "--vllm", type=_version, metavar="V", help="a release, with the dependencies of its day"
+    )
+    stack.add_argument(
+        "--lock", metavar="FILE", help="pinned requirements, a pylock.toml or a uv.lock"
+    )
+    if rollback:
+        stack.add_argument("--rollback", action="store_true", help="undo the last fix")
+    parser.add_argument(
+        "--python-version",
+        type=_python,
+        metavar="3.N",
+        help="default: the one in use, if the release supports it",
+    )
+
+
+def _add_sources(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--find-links", action="append", default=[], metavar="DIR", help="a folder of wheels"
+    )
+    parser.add_argument("--offline", action="store_true", help="use no network")
+    _add_vllm_index(parser)
+
+
+def _add_vllm_index(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--vllm-index", metavar="URL", help="a mirror of vLLM's own index, for nightlies and builds"
+    )
+
+
+def _version(text: str) -> str:
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return str(Version(text.strip().removeprefix("vllm").removeprefix("==")))
+    except (InvalidVersion, ValueError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a version such as 0.9.2") from None
+
+
+def _python(text: str) -> str:
+    if not (found := re.fullmatch(r"(3\.[0-9]{1,2})(\.[0-9]+)?", text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a Python version such as 3.12")
+    return found[1]
+
+
+FLAGS = {"fix": _fix, "lock": _lock, "targets": _targets}

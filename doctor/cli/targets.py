@@ -1,0 +1,25 @@
+"""`vllm-doctor targets`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from functools import partial
+
+from doctor.cli.errors import EXIT_OK
+from doctor.cli.subject import examine
+from doctor.cli.workshop import locksmith, refusing, show
+from doctor.repair.overview import overview
+from doctor.report.targets import targets_json, targets_markdown, write_targets
+
+
+def run(options: Namespace) -> int:
+    with refusing():
+        smith = locksmith(options, examine(options), installing=False)
+        nightly = smith.vllm_index.nightly(13).release if options.nightly else None
+    found = overview(smith.machine, nightly)
+    if options.format == "text":
+        show(partial(write_targets, found))
+    else:
+        sys.stdout.write((targets_json if options.format == "json" else targets_markdown)(found))
+    return EXIT_OK

@@ -1,0 +1,79 @@
+"""What `fix`, `lock` and `targets` share: the user's index, their answers, and their terminal."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from doctor.cli.errors import Refusal
+from doctor.cli.terminal import screen
+from doctor.repair.errors import Stopped
+from doctor.repair.locks.sources import read_sources
+from doctor.repair.locks.uv import Uv
+from doctor.repair.named import Locksmith
+from doctor.repair.plan import Request
+from doctor.repair.stacks.machine import machine_of
+from doctor.repair.stacks.pythons import Pythons, examined_python
+from doctor.repair.stacks.suiting import without_display_cards
+from doctor.repair.stacks.vllm_index import VllmIndex
+from doctor.report.page import Page
+from doctor.report.repair import write_stop
+from doctor.report.wording import printable
+from doctor.snapshot.model import Snapshot
+
+
+def request_of(options: Namespace) -> Request:
+    request = Request(options.target, options.vllm, options.lock)
+    # A lock that is asked for by name may well be for another machine.
+    return request._replace(force=getattr(options, "force", request.names_a_stack))
+
+
+def locksmith(options: Namespace, snapshot: Snapshot, *, installing: bool) -> Locksmith:
+    target = snapshot.target.value
+    venv = target.environment if target else None
+    sources = read_sources(os.environ, os.getcwd(), venv, options.find_links, options.offline)
+    uv, machine = Uv(sources), without_display_cards(machine_of(snapshot))
+    pythons = Pythons(uv, examined_python(snapshot), options.python_version, installing)
+    address = options.vllm_index or os.environ.get("VLLM_DOCTOR_VLLM_INDEX")
+    return Locksmith(
+        uv, machine, pythons, VllmIndex(address, sources, machine.architecture, say), say
+    )
+
+
+def say(progress: str) -> None:
+    print(printable(progress), file=sys.stderr, flush=True)
+
+
+def agrees(question: str) -> bool:
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def has_terminal() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+def show(write: Callable[[Page], object], out: TextIO | None = None) -> None:
+    out = out or sys.stdout
+    display = screen(out)
+    page = Page(display.width)
+    write(page)
+    display.show(page.spans)
+    out.flush()
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    # These commands run for minutes.
+    gc.enable()
+    try:
+        yield
+    except Stopped as stop:
+        page = Page(screen(sys.stderr).width)
+        write_stop(stop, page)
+        raise Refusal(str(stop), "".join(text for text, _ in page.spans)) from None

@@ -1,0 +1,1 @@
+"""From findings to a working venv: choose a stack, lock it, build beside, verify, swap."""

@@ -1,0 +1,1 @@
+"""Locks: their form, how uv resolves them, and where their files come from."""

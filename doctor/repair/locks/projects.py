@@ -1,0 +1,106 @@
+"""A lock as a uv project, or as a `pylock.toml`. Both name files, so the index is asked."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec import toml
+
+from doctor.repair.errors import Stopped
+from doctor.repair.locks.lock import Lock
+from doctor.repair.locks.sources import Sources
+from doctor.repair.locks.uv import Uv
+from doctor.snapshot.secrets import without_credentials
+
+PROJECT_FILES = ("pyproject.toml", "uv.lock")
+PROJECT_NAME = "vllm-stack"
+
+
+def as_project(lock: Lock, uv: Uv, python: str) -> dict[str, str]:
+    """The files' texts, by name. uv wants an interpreter that the lock is for."""
+    with _locked_project(lock, uv, python) as folder:
+        return {name: (folder / name).read_text(encoding="utf-8") for name in PROJECT_FILES}
+
+
+def as_pylock(lock: Lock, uv: Uv, python: str) -> str:
+    with _locked_project(lock, uv, python) as folder:
+        flags = ("--frozen", "--no-header", f"--project={folder}", f"--python={python}")
+        text = uv.ask("write a pylock.toml", "export", "--format=pylock.toml", *flags)
+    return f"# Written by vllm-doctor lock\n{text}"
+
+
+@contextmanager
+def _locked_project(lock: Lock, uv: Uv, python: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        project, locked = (folder / name for name in PROJECT_FILES)
+        text = toml.encode(_project(lock, uv.sources)).decode()
+        project.write_text(text, encoding="utf-8")
+        uv.ask("lock the project", "lock", f"--project={folder}", f"--python={python}")
+        project.write_text(re.sub(r"(?<=://)[^/\s]*@", "", text), encoding="utf-8")
+        text = _only_locked_files(locked.read_text(encoding="utf-8"), lock)
+        locked.write_text(text, encoding="utf-8")
+        yield folder
+
+
+def _project(lock: Lock, sources: Sources) -> dict[str, Any]:
+    minors = [int(python.partition(".")[2]) for python in lock.pythons]
+    platform = (
+        f"sys_platform == 'linux' and platform_machine == '{lock.machine}' and "
+        "implementation_name == 'cpython' and platform_python_implementation == 'CPython'"
+    )
+    return {
+        "project": {
+            "name": PROJECT_NAME,
+            "version": "0",
+            "description": without_credentials(lock.about),
+            "requires-python": f">=3.{min(minors)},<3.{max(minors) + 1}",
+            "dependencies": [pin.with_marker for pin in lock.pins],
+        },
+        "tool": {"uv": {"package": False, "environments": [platform], **_indexes(sources)}},
+    }
+
+
+def _indexes(sources: Sources) -> dict[str, Any]:
+    """`uv sync --locked` refuses a lock that was made with other indexes than it has itself."""
+    env, settings = sources.env, dict(sources.settings)
+    default = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL")
+    extras = f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}".split()
+    given = [_index(address) for address in extras]
+    given += [{**_index(default), "default": True}] if default else []
+    settings["index"] = given or settings.get("index")
+    settings["index-strategy"] = env.get("UV_INDEX_STRATEGY")
+    settings["find-links"] = [*sources.find_links, *settings.get("find-links", ())]
+    settings["no-index"] = sources.no_index or settings.get("no-index")
+    return {key: value for key, value in settings.items() if value}
+
+
+def _index(address: str) -> dict[str, Any]:
+    named = re.fullmatch(r"([\w.-]+)=(.+)", address)
+    return {"name": named[1], "url": named[2]} if named else {"url": address}
+
+
+def _only_locked_files(text: str, lock: Lock) -> str:
+    """uv lists every file of a version, one to a line. A file uploaded later is not the lock's."""
+    hashes = {digest for pin in lock.pins for digest in pin.hashes}
+    versions = {(pin.name, pin.version) for pin in lock.pins}
+
+    def pruned(block: str) -> str:
+        named = re.match(r'name = "(.+)"\nversion = "(.+)"', block)
+        if not named or (named[1], named[2]) not in versions:
+            return block
+        kept = []
+        for line in block.splitlines(keepends=True):
+            digest = re.search(r'hash = "(.+?)"', line)
+            if not line.startswith("sdist = ") and (not digest or digest[1] in hashes):
+                kept.append(line)
+        if not re.search(r"wheels = \[\n +\{", block := "".join(kept)):
+            raise Stopped(f"the index has no wheel of {named[1]} {named[2]} with the lock's hash")
+        return block
+
+    return "[[package]]\n".join(map(pruned, text.split("[[package]]\n")))

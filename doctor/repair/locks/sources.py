@@ -1,0 +1,187 @@
+"""Where packages come from: uv's own settings, and pip's where uv has none.
+
+Sources: "Configuration" in pip's manual; "Configuration files" and "Environment variables" in uv's.
+"""
+
+from __future__ import annotations
+
+import configparser
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from msgspec import DecodeError, toml
+
+from doctor.repair.errors import Stopped
+from doctor.snapshot.encoding import decode
+
+# These would aim uv at another environment, or change what a lock holds.
+_DROPPED = (
+    *("CONDA_PREFIX", "VIRTUAL_ENV", "PYTHON", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_FROZEN"),
+    *("UV_LOCKED", "UV_NO_BINARY", "UV_NO_VERIFY_HASHES", "UV_OVERRIDE", "UV_PROJECT"),
+    *("UV_REQUIRE_HASHES", "UV_RESOLUTION", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "UV_VENV_"),
+    "UV_WORKING_DIR",
+)
+_INDEX_VARIABLES = (
+    *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
+)
+_INDEX_KEYS = ("index", "index-url", "extra-index-url", "find-links", "no-index")
+_SAME_MEANING = {
+    "cert": ("SSL_CERT_FILE",),
+    "client-cert": ("SSL_CLIENT_CERT",),
+    "trusted-host": ("UV_INSECURE_HOST",),
+    "proxy": ("HTTPS_PROXY", "HTTP_PROXY"),
+}
+
+
+class Sources(NamedTuple):
+    env: dict[str, str]
+    """For uv, with pip's settings under uv's names. Not flags: `ps` would show their passwords."""
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    offline: bool = False
+    settings: Mapping[str, Any] = {}
+    """The index settings in uv's files, the nearest file's first."""
+
+    @property
+    def flags(self) -> list[str]:
+        links = [f"--find-links={link}" for link in self.find_links]
+        return links + ["--no-index"] * self.no_index
+
+    def indexes(self) -> list[str]:
+        """Every address that the user gave, which may hold a password."""
+        given = [word for name in _INDEX_VARIABLES for word in self.env.get(name, "").split()]
+        given += [self.settings.get("index-url", ""), *self.settings.get("extra-index-url", ())]
+        named = [f"{i.get('name', '')}={i.get('url', '')}" for i in self.settings.get("index", ())]
+        return [address for address in (*given, *named, *self.find_links) if address]
+
+
+def read_sources(
+    environ: Mapping[str, str],
+    cwd: str,
+    venv: str | None = None,
+    find_links: Sequence[str] = (),
+    offline: bool = False,
+) -> Sources:
+    env = {k: v for k, v in environ.items() if not k.startswith(_DROPPED) and k != "UV_PYTHON"}
+    if env.get("UV_LINK_MODE") == "symlink":
+        # Cleaning the cache would then break the venv, and the one kept for a rollback.
+        del env["UV_LINK_MODE"]
+    pip, settings = _pip_settings(environ, venv), _uv_settings(environ, cwd)
+    for key, names in _SAME_MEANING.items():
+        for name in names:
+            if pip.get(key) and not (env.get(name) or env.get(name.lower())):
+                env[name] = " ".join(pip[key].split()) if key == "trusted-host" else pip[key]
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        if environ.get(name):
+            env.setdefault("SSL_CERT_FILE", environ[name])
+    links = [link if "://" in link else os.path.join(cwd, link) for link in find_links]
+    for link in links:
+        if not _is_there(link):
+            raise Stopped(f"--find-links {link} does not exist")
+    offline = offline or _is_on(env.get("UV_OFFLINE", ""))
+    no_index = offline and bool(links)
+    if not (no_index or settings or any(map(env.get, _INDEX_VARIABLES))):
+        env |= _index_variables(pip)
+        links += filter(_is_there, map(os.path.expanduser, pip.get("find-links", "").split()))
+        no_index = _is_on(pip.get("no-index", ""))
+    if offline:
+        env["UV_OFFLINE"] = "1"
+    return Sources(env, tuple(links), no_index, offline, settings)
+
+
+def _index_variables(pip: Mapping[str, str]) -> dict[str, str]:
+    env = {"UV_DEFAULT_INDEX": pip["index-url"]} if pip.get("index-url") else {}
+    if extras := list(filter(_is_there, pip.get("extra-index-url", "").split())):
+        # pip takes the best version from any index. uv would stop at the first that has the name.
+        env |= {"UV_INDEX": " ".join(extras), "UV_INDEX_STRATEGY": "unsafe-best-match"}
+    return env
+
+
+def _is_there(address: str) -> bool:
+    """pip passes over a folder that is missing, where uv would stop."""
+    if address.startswith("file:"):
+        return os.path.exists(unquote(urlsplit(address).path))
+    return "://" in address or os.path.exists(address)
+
+
+def _is_on(value: str) -> bool:
+    return value.lower() in ("1", "on", "true", "yes", "y", "t")
+
+
+def _pip_settings(environ: Mapping[str, str], venv: str | None) -> dict[str, str]:
+    parser = configparser.RawConfigParser(strict=False)
+    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    for path in _pip_files(environ, venv):
+        try:
+            parser.clear()
+            parser.read_string(decode(path.read_bytes()), str(path))
+        except OSError:
+            continue
+        except configparser.Error:
+            # Its message would quote the line, password and all.
+            raise Stopped(f"pip's settings in {path} cannot be read as an INI file") from None
+        for name, values in sections.items():
+            items = parser.items(name) if parser.has_section(name) else ()
+            values |= {key.removeprefix("--").replace("_", "-"): value for key, value in items}
+    variables = {
+        name.removeprefix("PIP_").lower().replace("_", "-"): value
+        for name, value in environ.items()
+        if name.startswith("PIP_") and value
+    }
+    return sections["global"] | sections["install"] | variables
+
+
+def _pip_files(environ: Mapping[str, str], venv: str | None) -> Iterator[Path]:
+    """Each outranks those before it."""
+    given = environ.get("PIP_CONFIG_FILE")
+    if given == os.devnull:
+        return
+    yield from (folder / "pip/pip.conf" for folder in _system_folders(environ))
+    yield Path("/etc/pip.conf")
+    if not (given and os.path.exists(given)):
+        yield _home(environ) / ".pip/pip.conf"
+        yield _user_folder(environ) / "pip/pip.conf"
+    yield from (Path(path) for path in (venv and f"{venv}/pip.conf", given) if path)
+
+
+def _uv_settings(environ: Mapping[str, str], cwd: str) -> dict[str, Any]:
+    if given := environ.get("UV_CONFIG_FILE"):
+        tables = [_uv_table(Path(given))]
+    elif _is_on(environ.get("UV_NO_CONFIG", "")):
+        tables = []
+    else:
+        nearby = (
+            _uv_table(folder / name)
+            for folder in (Path(cwd), *Path(cwd).parents)
+            for name in ("uv.toml", "pyproject.toml")
+        )
+        folders = (_user_folder(environ), *_system_folders(environ), Path("/etc"))
+        tables = [next(filter(None, nearby), {}), *(_uv_table(f / "uv/uv.toml") for f in folders)]
+    merged = [{**table, **table.get("pip", {})} for table in reversed(tables)]
+    return {key: table[key] for table in merged for key in _INDEX_KEYS if table.get(key)}
+
+
+def _uv_table(path: Path) -> dict[str, Any]:
+    # uv reports a file that it cannot parse.
+    with suppress(OSError, DecodeError):
+        document: dict[str, Any] = toml.decode(decode(path.read_bytes()))
+        if path.name != "pyproject.toml":
+            return document
+        return dict(document.get("tool", {}).get("uv", {}))
+    return {}
+
+
+def _home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or os.path.expanduser("~"))
+
+
+def _user_folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("XDG_CONFIG_HOME") or _home(environ) / ".config")
+
+
+def _system_folders(environ: Mapping[str, str]) -> list[Path]:
+    return [Path(f) for f in (environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":") if f]

@@ -1,0 +1,84 @@
+"""Run uv."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+
+from uv import find_uv_bin
+
+from doctor.repair.errors import Stopped
+from doctor.repair.locks.sources import Sources
+from doctor.snapshot.secrets import without_credentials
+
+_PR_SET_PDEATHSIG = 1
+_MOST_LINES = 12
+
+
+class UvFailed(Stopped):
+    pass
+
+
+class Unsolvable(UvFailed):
+    """The index answered, and has no versions that go together."""
+
+
+class Uv:
+    """The one installed with the doctor, whose flags are known."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+
+    def ask(self, doing: str, *arguments: str, stdin: str = "") -> str:
+        """Returns its standard output. `doing` completes "uv could not"."""
+        result = self._run(["--color=never", *arguments], stdin, subprocess.PIPE)
+        if result.returncode == 0:
+            return result.stdout
+        said = without_credentials(result.stderr)
+        # Warnings come first, and can be many.
+        start = re.search(r"^(error:|\s*\u00d7)", said, re.M)
+        lines = [line.strip() for line in said[start.start() if start else 0 :].splitlines()]
+        kind = Unsolvable if "No solution found" in said else UvFailed
+        raise kind(f"uv could not {doing}", details=list(filter(None, lines))[:_MOST_LINES])
+
+    def show(self, doing: str, *arguments: str) -> None:
+        """With its progress, and any error, on standard error."""
+        sys.stderr.flush()
+        if self._run(list(arguments), "", None).returncode:
+            raise UvFailed(f"uv could not {doing}; its reason is above")
+
+    def _run(
+        self, arguments: list[str], stdin: str, stderr: int | None
+    ) -> subprocess.CompletedProcess[str]:
+        result = subprocess.run(
+            [find_uv_bin(), *arguments],
+            input=stdin,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            env=self.sources.env,
+            encoding="utf-8",
+            errors="surrogateescape",
+            preexec_fn=_ending_with_us(),
+        )
+        if result.returncode in (-signal.SIGINT, 128 + signal.SIGINT):
+            raise KeyboardInterrupt
+        return result
+
+
+def _ending_with_us() -> Callable[[], None] | None:
+    """A uv that outlived a killed `fix` would go on writing where the next one builds."""
+    if sys.platform != "linux":
+        return None
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def arrange() -> None:
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return arrange

@@ -1,0 +1,62 @@
+"""What each target really holds, and whether it suits a machine."""
+
+from __future__ import annotations
+
+from doctor.data.advisories import ADVISORIES, KNOWN_BUGS, Notice
+from doctor.data.targets import NIGHTLY, TARGETS
+from doctor.repair.locks.lock import Lock
+from doctor.repair.stacks.machine import Machine, class_of
+from doctor.repair.stacks.release import Build, Release
+from doctor.repair.stacks.rows import Overview, TargetRow
+from doctor.repair.stacks.suiting import generations, gpus_of, least_driver, misfits, newest_for
+from doctor.repair.stacks.table import MACHINE, build_of, find_release, shipped_lock, table
+from doctor.rules.views.packages import satisfies
+from doctor.snapshot.cuda import dotted
+
+
+def overview(machine: Machine, nightly: Release | None = None) -> Overview:
+    rows = [_shipped(name, shipped_lock(name), machine) for name in TARGETS]
+    if nightly:
+        build = build_of(nightly)
+        rows.append(_row(NIGHTLY, nightly, build, gpus_of(build), machine))
+    else:
+        rows.append(TargetRow(NIGHTLY, why="its wheel is read when it is locked, or by --nightly"))
+    auto = newest_for(machine) if machine.gpus and machine.driver else None
+    return Overview(table().made, tuple(rows), auto.version if auto else None)
+
+
+def _shipped(name: str, lock: Lock, machine: Machine) -> TargetRow:
+    release = find_release(lock.versions["vllm"])
+    assert release
+    row = _row(name, release, build_of(release), class_of(TARGETS[name]), machine)
+    row = row._replace(pythons=lock.pythons, glibc=dotted(lock.glibc) if lock.glibc else row.glibc)
+    if machine.architecture != MACHINE:
+        return row._replace(suits=False, why=f"it is locked for {MACHINE} only")
+    if lock.glibc and machine.glibc and machine.glibc < lock.glibc:
+        return row._replace(suits=False, why=f"this host has glibc {dotted(machine.glibc)}")
+    return row
+
+
+def _row(name: str, release: Release, build: Build, meant: Machine, machine: Machine) -> TargetRow:
+    torch, found = build.parts.get("torch"), misfits(build, machine)
+    suits = not any(misfit.fatal for misfit in found)
+    judged = bool(machine.gpus and machine.driver) or not suits
+    return TargetRow(
+        name,
+        release.version,
+        release.pins.get("torch"),
+        dotted(torch.cuda) if torch and torch.cuda else None,
+        dotted(release.vllm.cuda) if release.vllm.cuda else None,
+        least_driver(build, meant, flawless=True),
+        tuple(generations(build)),
+        release.pythons,
+        dotted(max(part.glibc for part in build.parts.values())),
+        _hitting(KNOWN_BUGS, release.version),
+        _hitting(ADVISORIES, release.version),
+        suits if judged else None,
+        found[0].words if found else "" if judged else "no GPU is visible",
+    )
+
+
+def _hitting(notices: tuple[Notice, ...], version: str) -> tuple[Notice, ...]:
+    return tuple(notice for notice in notices if satisfies(version, notice.versions))

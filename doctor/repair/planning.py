@@ -1,0 +1,122 @@
+"""From a patient and a request to a plan. Nothing is written."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from doctor.repair.belongings import Belongings, described
+from doctor.repair.carrying import carry_over
+from doctor.repair.choosing import Chooser, Chosen
+from doctor.repair.findings import ABOUT_FIT, calls_for_packages, roots
+from doctor.repair.locks.lock import Lock
+from doctor.repair.locks.reading import file_name
+from doctor.repair.named import Locksmith
+from doctor.repair.patient import Patient
+from doctor.repair.plan import NewVenv, PackageChange, Plan, Request
+from doctor.repair.venvs.loose_files import find_loose_files
+from doctor.repair.venvs.place import Place
+from doctor.rules.finding import Finding
+from doctor.rules.views.packages import parsed
+from doctor.snapshot.packages import Distribution
+
+_UNPACKED_PER_DOWNLOADED = 2.2
+"""The three targets' venvs are 1.9 to 2.2 times the size of their wheels."""
+# The same versions, installed again, can mend these.
+_ABOUT_FILES = ("broken-install", "cuda-runtime-missing", "python-unsupported", "vllm-missing")
+_ABOUT_VLLMS_FILES = ("extension-missing", "torch-abi-mismatch", "torch-cpu-build")
+
+
+def needs_packages(patient: Patient, request: Request, old: Belongings | None) -> bool:
+    if request.names_a_stack or not (old and old.vllm):
+        return True
+    return any(map(calls_for_packages, roots(patient.report)))
+
+
+def make_plan(
+    place: Place,
+    patient: Patient,
+    old: Belongings | None,
+    request: Request,
+    smith: Locksmith,
+    chooser: Chooser,
+) -> Plan:
+    found = roots(patient.report)
+    ours = [finding for finding in found if calls_for_packages(finding)]
+    plan = Plan(str(place.venv), place.in_place, None, patient.variables, beyond=tuple(found))
+    if place.in_place and not needs_packages(patient, request, old):
+        return plan
+    chosen = chooser.choose(old, patient.report)
+    new = _new_venv(place, old, chosen, smith)
+    if place.in_place and not _is_worth_building(new, ours):
+        return plan._replace(notes=chosen.warnings)
+    # With another stack, what was found of the old one's kernels says nothing of the new one.
+    gone = [f for f in found if f in ours or (f.id in ABOUT_FIT and not chosen.is_smallest)]
+    return plan._replace(
+        new=new,
+        clears=tuple(f for f in gone if place.in_place),
+        beyond=tuple(f for f in found if f not in gone and place.in_place),
+        notes=(*chosen.warnings, *chosen.lock.notes),
+    )
+
+
+def _new_venv(place: Place, old: Belongings | None, chosen: Chosen, smith: Locksmith) -> NewVenv:
+    python = chosen.python.version
+    lock = chosen.lock.for_python(python, smith.machine.architecture)
+    nearest = next(folder for folder in place.venv.parents if folder.exists())
+    new = NewVenv(
+        lock,
+        python,
+        chosen.python.path,
+        python_before=old.python if old and place.in_place else None,
+        changes=tuple(PackageChange(pin.name, None, pin.version) for pin in lock.pins),
+        carried=(),
+        left_out=(),
+        loose_files=(),
+        disk_needed=int(lock.download * _UNPACKED_PER_DOWNLOADED),
+        disk_free=shutil.disk_usage(nearest).free,
+    )
+    if old is None:
+        return new
+    resolver = smith.resolver(python)
+    stack = lock.versions | {package.name: package.version for package in chosen.kept}
+    carried, fetched, left_out = carry_over(old, stack, resolver, keep_all=chosen.is_smallest)
+    pins = sorted([*lock.pins, *resolver.lock(fetched, "").pins], key=lambda pin: pin.name)
+    lock, carried = replace(lock, pins=tuple(pins)), (*chosen.kept, *carried)
+    accounted = {package.name for package in (*carried, *(out.package for out in left_out))}
+    gone = lock.versions.keys() | {out.package.name for out in left_out}
+    return new._replace(
+        lock=lock,
+        changes=tuple(sorted(_changes(old, lock, accounted))),
+        carried=carried,
+        left_out=left_out,
+        loose_files=tuple(find_loose_files(place.venv, old.site, gone)) if place.in_place else (),
+    )
+
+
+def _changes(old: Belongings, lock: Lock, accounted: set[str]) -> Iterator[PackageChange]:
+    for pin in lock.pins:
+        before = old.packages.get(pin.name)
+        if before is None:
+            yield PackageChange(pin.name, None, pin.version)
+        elif not _is_the_same(before, pin.version, pin.url):
+            yield PackageChange(pin.name, described(before), pin.version)
+    for name in old.packages.keys() - lock.versions.keys() - accounted:
+        if old.is_own(old.packages[name]):
+            yield PackageChange(name, described(old.packages[name]), None)
+
+
+def _is_the_same(package: Distribution, version: str, url: str) -> bool:
+    same_file = file_name(url) == file_name(package.source or "")
+    return parsed(package.version) == Version(version) and (package.origin == "index" or same_file)
+
+
+def _is_worth_building(new: NewVenv, findings: Sequence[Finding]) -> bool:
+    if new.changes or new.left_out or new.python != new.python_before:
+        return True
+    afresh = {n for f in findings if f.remedy.rebuild for n in f.remedy.rebuild.afresh}
+    ids = _ABOUT_FILES + _ABOUT_VLLMS_FILES * ("vllm" in new.lock.versions)
+    return any(finding.id in ids for finding in findings) or bool(afresh & new.lock.versions.keys())

@@ -1,0 +1,73 @@
+"""Environments that `fix` does not replace, and what to do for each instead."""
+
+from __future__ import annotations
+
+import os
+
+from doctor.data.targets import TARGETS
+from doctor.probes.target import ACTIVE_CONDA, LAST_RESORT
+from doctor.repair.errors import Stopped
+from doctor.repair.patient import Patient
+from doctor.repair.plan import Request
+from doctor.repair.stacks.table import shipped_lock
+from doctor.repair.venvs.place import Place, why_not_replaced, why_not_written
+from doctor.rules.finding import Remedy
+from doctor.rules.remedies.environments import uv
+from doctor.rules.views.packages import installed_if_known
+from doctor.snapshot.model import Snapshot
+
+_LOCK = "vllm-lock.txt"
+
+
+def refuse_unless_ours(
+    place: Place, patient: Patient, request: Request, *, rebuilding: bool
+) -> None:
+    source, snapshot = place.source, patient.snapshot
+    # Without vLLM, these are only what is left when no environment has been made yet.
+    base = snapshot.interpreter.value and snapshot.interpreter.value.is_conda_base
+    stands_in = source and source.chosen_because in (LAST_RESORT, *[ACTIVE_CONDA] * bool(base))
+    if source and place.by_default and (not stands_in or "vllm" in installed_if_known(snapshot)):
+        kind = "a conda environment" if source.kind == "conda" else "a system Python"
+        reason = f"{source.environment or source.python} is {kind}"
+    elif place.by_default and os.path.lexists(place.venv):
+        raise Stopped(f"{place.venv} exists and is no venv; name a new folder with --dest")
+    elif not (why := why_not_replaced(place.venv) if rebuilding else why_not_written(place.venv)):
+        return
+    elif not place.in_place:
+        raise Stopped(f"{why}; name another folder with --dest")
+    else:
+        reason = why
+    ways = [change.finding.remedy for change in patient.variables]
+    ways += _ways_round(snapshot, request) if rebuilding else ()
+    raise Stopped(f"{reason}, so fix changes nothing there", ways=ways)
+
+
+def _ways_round(snapshot: Snapshot, request: Request) -> list[Remedy]:
+    target, interpreter = snapshot.target.require(), snapshot.interpreter.value
+    python = target.python
+    subject = ("--python", python, *request.flags)
+    ways = [
+        Remedy(
+            "Build a new venv elsewhere, and leave this as it is",
+            (("vllm-doctor", "fix", *subject, "--dest", "~/vllm-env"),),
+        )
+    ]
+    if interpreter and not interpreter.externally_managed:
+        packages = installed_if_known(snapshot)
+        install = (
+            (python, "-m", "pip", "install")
+            if "pip" in packages and not target.made_by_uv
+            else (uv(snapshot), "pip", "install", "--python", python)
+        )
+        commands = (
+            ("vllm-doctor", "lock", *subject, "-o", _LOCK),
+            (*install, "--no-deps", "--require-hashes", "-r", _LOCK),
+        )
+        version = request.vllm
+        if request.target in TARGETS:
+            version = shipped_lock(str(request.target)).versions["vllm"]
+        elif not request.names_a_stack and "vllm" in packages:
+            version = packages["vllm"].version
+        stack = f"vllm=={version} and its pinned dependencies" if version else "the pinned stack"
+        ways.append(Remedy(f"Or install {stack} into it yourself, with no rollback", commands))
+    return ways

@@ -1,0 +1,1 @@
+"""What the published releases hold, and which of them suits a machine."""

@@ -1,0 +1,54 @@
+"""The facts about a machine that decide which builds it can run."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from doctor.data.kernels import DRIVER_BRANCH_OF_CUDA
+from doctor.data.targets import Target
+from doctor.rules.fit import Capability
+from doctor.rules.views.driver import branch_of, require_the_drivers_own_libcuda
+from doctor.rules.views.gpus import visible_gpus
+from doctor.snapshot.cuda import DriverCuda, dotted, major_minor
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.model import Snapshot
+
+DRIVER_BRANCHES = dict(sorted({**DRIVER_BRANCH_OF_CUDA, (11, 0): 450, (12, 0): 525}.items()))
+
+
+class Machine(NamedTuple):
+    driver: DriverCuda | None = None
+    gpus: dict[Capability, str] = {}
+    """The name of one of each kind, in the order that a launch takes them."""
+    architecture: str = "x86_64"
+    glibc: tuple[int, int] | None = None
+
+
+def machine_of(snapshot: Snapshot) -> Machine:
+    try:
+        gpus = visible_gpus(snapshot) or snapshot.gpus.require()
+    except NotKnown:
+        gpus = snapshot.gpus.value or ()
+    kinds: dict[Capability, str] = {}
+    for gpu in gpus:
+        if gpu.capability:
+            kinds.setdefault(gpu.capability, gpu.name)
+    host = snapshot.host.value
+    glibc = major_minor(host.glibc or "") if host else None
+    return Machine(_driver(snapshot), kinds, (host and host.machine) or "x86_64", glibc)
+
+
+def class_of(target: Target) -> Machine:
+    gpus = {capability: f"sm {dotted(capability)}" for capability in target.capabilities}
+    return Machine(DriverCuda(target.driver_cuda), gpus)
+
+
+def _driver(snapshot: Snapshot) -> DriverCuda | None:
+    try:
+        driver = snapshot.driver.require()
+        require_the_drivers_own_libcuda(snapshot)
+    except NotKnown:
+        return None
+    branch = branch_of(driver.version) or 0
+    reached = [DriverCuda(cuda) for cuda, least in DRIVER_BRANCHES.items() if least <= branch]
+    return driver.cuda or max(reached, default=None)

@@ -1,0 +1,105 @@
+"""Which Python a new venv gets."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from glob import escape, glob
+from typing import NamedTuple
+
+from msgspec import DecodeError, Struct, json
+
+from doctor.data.cuda import RECOMMENDED_PYTHON
+from doctor.probes.files import read_text
+from doctor.repair.errors import Stopped
+from doctor.repair.locks.uv import Uv, UvFailed
+from doctor.snapshot.model import Snapshot
+
+
+class Python(NamedTuple):
+    version: str
+    """Major and minor."""
+    path: str | None = None
+    """None if uv is to fetch it."""
+
+
+class _Listed(Struct):
+    version: str
+    path: str | None
+    implementation: str
+    variant: str
+
+
+def minor_of(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def examined_python(snapshot: Snapshot) -> Python | None:
+    """For a venv, the interpreter that it was made from, which runs none of the venv's hooks."""
+    interpreter = snapshot.interpreter.value
+    if interpreter is None:
+        return None
+    version, path = minor_of(interpreter.version), interpreter.executable
+    if interpreter.kind == "venv":
+        home = re.search(r"^home *= *(.+)", read_text(f"{interpreter.prefix}/pyvenv.cfg"), re.M)
+        base = f"{home[1].strip()}/python{version}" if home else ""
+        path = base if os.access(base, os.X_OK) else os.path.realpath(path)
+    return Python(version, path if os.access(path, os.X_OK) else None)
+
+
+class Pythons(NamedTuple):
+    uv: Uv
+    examined: Python | None
+    asked_for: str | None = None
+    must_exist: bool = True
+    """A lock can be made for any."""
+
+    def among(self, supported: Sequence[str], what: str) -> Iterator[Python]:
+        """Best first: the one in use, others on this machine, and one to fetch."""
+        if self.asked_for and self.asked_for not in supported:
+            raise Stopped(f"{what} is for Python {', '.join(supported)}, not {self.asked_for}")
+        left = [self.asked_for] if self.asked_for else sorted(supported, key=self._rank)
+        if not left:
+            raise Stopped(f"{what} supports no Python that vllm-doctor knows")
+        if not self.must_exist:
+            yield from map(Python, left)
+            return
+        for find in (self._at_hand, self._installed):
+            found = find()
+            for version in [version for version in left if version in found]:
+                left.remove(version)
+                yield Python(version, found[version])
+        yield from map(Python, left[:1])
+
+    def _rank(self, version: str) -> tuple[bool, bool, int]:
+        in_use = self.examined and version == self.examined.version
+        return not in_use, version != RECOMMENDED_PYTHON, -int(version.partition(".")[2])
+
+    def _at_hand(self) -> dict[str, str]:
+        """Known without a search, which takes a second where pyenv's shims are on PATH."""
+        own = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        found = {"{}.{}".format(*sys.version_info): own}
+        if self.examined and self.examined.path:
+            found[self.examined.version] = self.examined.path
+        return found
+
+    def _installed(self) -> dict[str, str]:
+        env = self.uv.sources.env
+        # uv sees only those of pyenv's that are switched on.
+        root = env.get("PYENV_ROOT") or f"{env.get('HOME', '')}/.pyenv"
+        found = {
+            name[1]: path
+            for path in sorted(glob(f"{escape(root)}/versions/3.*/bin/python3.*"))
+            if (name := re.search(r"/3\.[\d.]+/bin/python(3\.\d+)$", path))
+        }
+        with suppress(UvFailed, DecodeError):
+            flags = ("--only-installed", "--output-format=json")
+            listing = self.uv.ask("list the Pythons", "python", "list", *flags)
+            for python in reversed(json.decode(listing, type=list[_Listed])):
+                usual = (python.implementation, python.variant) == ("cpython", "default")
+                if python.path and usual and re.fullmatch(r"[\d.]+", python.version):
+                    found[minor_of(python.version)] = python.path
+        return found

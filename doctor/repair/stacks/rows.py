@@ -1,0 +1,33 @@
+"""What `targets` shows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from doctor.data.advisories import Notice
+
+
+class TargetRow(NamedTuple):
+    """None stands for what is not known."""
+
+    name: str
+    vllm: str | None = None
+    torch: str | None = None
+    runtime_cuda: str | None = None
+    kernel_cuda: str | None = None
+    """The compiler of vLLM's own kernels."""
+    least_driver: str | None = None
+    generations: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = ()
+    glibc: str | None = None
+    known_bugs: tuple[Notice, ...] = ()
+    advisories: tuple[Notice, ...] = ()
+    suits: bool | None = None
+    why: str = ""
+
+
+class Overview(NamedTuple):
+    table_date: str
+    targets: tuple[TargetRow, ...]
+    auto: str | None
+    """The release that `auto` would take here."""

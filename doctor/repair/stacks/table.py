@@ -1,0 +1,51 @@
+"""The release table, and the locks that are shipped."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+
+from msgspec import json
+from packaging.version import Version
+
+import doctor
+from doctor.repair.locks.lock import Lock
+from doctor.repair.locks.reading import parse_requirements
+from doctor.repair.stacks.release import Build, Part, Release, Table
+from doctor.rules.views.packages import parsed
+
+_PACKAGE = Path(doctor.__file__).parent
+MACHINE = "x86_64"
+"""The table and the shipped locks know no other."""
+
+
+@cache
+def table() -> Table:
+    return json.decode((_PACKAGE / "data/releases.json").read_bytes(), type=Table)
+
+
+def find_release(version: str) -> Release | None:
+    return next((r for r in table().releases if Version(r.version) == parsed(version)), None)
+
+
+def pythons_of(version: str) -> tuple[str, ...]:
+    """For a version that the table lacks, those of the release before it."""
+    wanted, releases = parsed(version.partition("+")[0]), table().releases
+    earlier = [release for release in releases if not wanted or Version(release.version) <= wanted]
+    return (earlier[-1] if earlier else releases[0]).pythons
+
+
+def build_of(release: Release) -> Build:
+    """With those of its companions that the table has."""
+    companions: dict[str, Part] = {
+        name: part
+        for name, version in release.pins.items()
+        if (part := table().companions.get(f"{name}=={version}"))
+    }
+    return Build(release.version, {"vllm": release.vllm, **companions})
+
+
+def shipped_lock(target: str) -> Lock:
+    # A wheel has them inside the package, and a checkout beside it.
+    folder = next(f for f in (_PACKAGE / "lockfiles", _PACKAGE.parent / "lockfiles") if f.is_dir())
+    return parse_requirements((folder / f"{target}.txt").read_text(), folder)

@@ -1,0 +1,32 @@
+"""PyTorch's own index, for a vLLM that was built for another CUDA than the default torch."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+
+from doctor.repair.errors import Stopped
+from doctor.repair.locks.sources import Sources
+from doctor.repair.locks.web import NotThere, Web
+from doctor.repair.stacks.table import table
+
+DEFAULT_INDEX = "https://download.pytorch.org/whl"
+_FAMILY = ("torch", "torchaudio", "torchcodec", "torchvision")
+
+
+def torch_pages(vllm: str, torch: str | None, sources: Sources) -> tuple[str, ...]:
+    """Only the family's pages: the index also has old copies of many other packages."""
+    build = re.search(r"[+.](cu(\d+)\d)$", vllm)
+    newest = table().releases[-1].pins["torch"]
+    default = table().companions.get(f"torch=={torch}") or table().companions[f"torch=={newest}"]
+    if not build or int(build[2]) == default.cuda_major:
+        return ()
+    index = sources.env.get("VLLM_DOCTOR_TORCH_INDEX") or DEFAULT_INDEX
+    web, pages = Web(sources), []
+    for name in _FAMILY:
+        with suppress(NotThere):
+            web.page(page := f"{index.rstrip('/')}/{build[1]}/{name}/")
+            pages.append(page)
+    if not pages:
+        raise Stopped(f"PyTorch's index has no {build[1]} build, which vLLM {vllm} needs")
+    return tuple(pages)

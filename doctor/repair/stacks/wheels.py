@@ -1,0 +1,54 @@
+"""Read what a wheel needs of a machine, from its shared objects."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from doctor.binaries.elf import Elf, ElfError
+from doctor.data.kernels import CUDA_OF_PTX
+from doctor.probes.kernels import read_kernel_file
+from doctor.repair.errors import Stopped
+from doctor.repair.stacks.release import Part
+
+
+def read_part(package: str, root: Path, files: Iterable[Path], tags: str) -> Part:
+    """`tags` is text that holds the wheel's platform tags, such as its file name."""
+    kernels, needs, glibc = [], set(), [(2, 5)]
+    for path in sorted(files):
+        file = read_kernel_file(package, str(path))
+        if file.unreadable:
+            raise ElfError(str(path), file.unreadable)
+        if file.sets:
+            kernels.append(replace(file, path=str(path.relative_to(root))))
+        elf = Elf(str(path))
+        needs |= {*elf.needed, *(need.version for need in elf.version_needs.values())}
+    # The tag decides whether an installer takes it; `manylinux1` understates what the code needs.
+    glibc += sorted((2, int(minor)) for minor in re.findall(r"manylinux_2_(\d+)", tags))[:1]
+    glibc += [(2, int(minor)) for minor in re.findall(r"\bGLIBC_2\.(\d+)", " ".join(needs))]
+    runtimes = map(int, re.findall(r"libcudart\.so\.(\d+)", " ".join(needs)))
+    ptx = max((p.version for f in kernels for s in f.sets for p in s.ptx), default=(0, 0))
+    return Part(max(runtimes, default=0), max(glibc), tuple(kernels), CUDA_OF_PTX.get(ptx))
+
+
+def read_vllm_wheel(wheel: Path) -> tuple[Part, str]:
+    """With the text of its METADATA."""
+    try:
+        with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory(dir=wheel.parent) as to:
+            root, names = Path(to), archive.namelist()
+            for name in (n for n in names if n.startswith("vllm/") and n.endswith(".so")):
+                # Flat, so that no name in the archive chooses where it lands.
+                with archive.open(name) as source, open(root / Path(name).name, "wb") as copy:
+                    shutil.copyfileobj(source, copy)
+            (metadata,) = (n for n in names if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
+            part = read_part("vllm", root, root.iterdir(), wheel.name)
+            return part, archive.read(metadata).decode(errors="replace")
+    except (zipfile.BadZipFile, ValueError, ElfError) as error:
+        reason = error.reason if isinstance(error, ElfError) else "it is damaged, or no wheel"
+        raise Stopped(f"{wheel.name} cannot be read: {reason}") from None

@@ -1,0 +1,60 @@
+"""Turn a remedy's variables into mends that are safe to apply at every start."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from doctor.probes.variables_script import entries, holds_indices
+from doctor.probes.venv_variables import Mend
+from doctor.repair.plan import VariableChange
+from doctor.rules.finding import Finding
+from doctor.snapshot.model import Snapshot
+
+_LISTS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "PYTHONPATH")
+_ORDER, _VISIBLE = "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"
+# True of this moment, and not of the venv.
+_PASSING = ("gpu-busy", "gpu-unhealthy")
+
+
+def change_for(
+    finding: Finding, env: Mapping[str, str], snapshot: Snapshot, ask: Callable[[str], bool]
+) -> VariableChange | None:
+    wanted = finding.remedy.env
+    values = {name: value for name, value in wanted.items() if (value or None) != env.get(name)}
+    if not values or finding.id in _PASSING:
+        return None
+    # The snapshot holds no secret, so a remedy made from it would lose one.
+    if any(env.get(name) != snapshot.env.require().get(name) for name in values):
+        return None
+    if _VISIBLE in values and not _only_narrows(env.get(_VISIBLE), values[_VISIBLE]):
+        return None
+    renumbers = _ORDER in values and holds_indices(env)
+    if renumbers and not ask(
+        f"{_VISIBLE} is {env[_VISIBLE]}. Set {_ORDER}={values[_ORDER]}, although those numbers "
+        "may then name other cards?"
+    ):
+        return None
+    mends = [_mend(name, env.get(name), value) for name, value in values.items()]
+    for mend in mends:
+        mend["for"] = finding.id
+        if mend["name"] == _ORDER and not renumbers:
+            mend["unless_indices"] = True
+    return VariableChange(finding, values, mends)
+
+
+def _only_narrows(before: str | None, after: str) -> bool:
+    """Whoever hid a GPU, a scheduler perhaps, meant it."""
+    listed = {entry.strip() for entry in (before or "").split(",")}
+    return bool(after) and (before is None or set(after.split(",")) <= listed)
+
+
+def _mend(name: str, before: str | None, after: str) -> Mend:
+    if name not in _LISTS:
+        return {"name": name, "was": before, "value": after or None}
+    old, new = entries(name, before), entries(name, after)
+    drop = [entry for entry in old if entry not in new]
+    rest = [entry for entry in old if entry in new]
+    # The shortest head after which the others are in their old order.
+    heads = (new[:count] for count in range(len(new) + 1))
+    first = next(h for h in heads if new[len(h) :] == [e for e in rest if e not in h])
+    return {"name": name, "drop": drop, "first": first}

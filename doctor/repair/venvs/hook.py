@@ -1,0 +1,36 @@
+"""The two files through which a venv mends variables for itself."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+from doctor.probes import variables_script
+from doctor.probes.files import read_text
+from doctor.probes.venv_variables import MODULE, Mend
+from doctor.repair.venvs.files import replace_file
+
+
+def hook_text(mends: list[Mend]) -> str | None:
+    rows = "".join(f"    {mend!a},\n" for mend in mends)
+    script = Path(variables_script.__file__).read_text()
+    return script.replace('" = []\n', f'" = [\n{rows}]\n', 1) if mends else None
+
+
+def read_hook(site: Path) -> str | None:
+    return read_text(f"{site}/{MODULE}.py") if (site / f"{MODULE}.pth").exists() else None
+
+
+def write_hook(site: Path, text: str | None) -> None:
+    """The `.pth` file comes last and goes first, so that it never names a missing module."""
+    module, trigger, cache = site / f"{MODULE}.py", site / f"{MODULE}.pth", site / "__pycache__"
+    if text is None:
+        trigger.unlink(missing_ok=True)
+        module.unlink(missing_ok=True)
+    else:
+        replace_file(module, text.encode(errors="surrogateescape"))
+        replace_file(trigger, f"import {MODULE}\n".encode())
+    for compiled in cache.glob(f"{MODULE}.*.pyc"):
+        compiled.unlink()
+        with suppress(OSError):
+            cache.rmdir()

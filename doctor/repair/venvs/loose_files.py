@@ -1,0 +1,75 @@
+"""What people put into a venv by hand: a `.pth` file, `pip.conf`, a script, a checkout."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from doctor.probes.files import read_text
+from doctor.probes.venv_variables import MODULE
+from doctor.repair.venvs.files import duplicate
+from doctor.snapshot.packages import normalized
+
+SAVED_LOCK = "vllm-doctor-lock.txt"
+_STANDARD = re.compile(
+    rf"pyvenv\.cfg|CACHEDIR\.TAG|\.gitignore|\.lock|{SAVED_LOCK}|lib64|lib/python[\d.]+t?"
+    r"|include/python[\d.]+|bin/(?:python[\d.]*|\U0001d70bthon|(?:de)?[aA]ctivate.*|pydoc\.bat)"
+    r"|(?:.*/)?__pycache__"
+)
+_STANDARD_IN_SITE = re.compile(
+    rf"__pycache__|_virtualenv\..*|{MODULE}\..*|~.*|.*\.(?:dist-info|set-aside|partial)"
+)
+
+
+def find_loose_files(venv: Path, site: Path | None, replaced: Collection[str]) -> list[str]:
+    """Those that no RECORD lists, relative to `venv`. `replaced` names packages that are locked."""
+    inside: set[str] = set()
+    outside: set[str] = set()
+    for record in site.glob("*.dist-info/RECORD") if site else ():
+        text = read_text(str(record))
+        inside.update(re.findall(r'(?m)^"?([^/,\n]+)', text))
+        above = re.findall(r"(?m)^\.\./[^,\n]+", text) if "../" in text else ()
+        outside.update(os.path.normpath(record.resolve().parents[1] / path) for path in above)
+    in_site = [
+        str(path.relative_to(venv))
+        for path in (sorted(site.resolve().iterdir()) if site else ())
+        if path.name not in inside and not _STANDARD_IN_SITE.fullmatch(path.name)
+        if normalized(re.split(r"-\d|\.egg-", path.name)[0]) not in replaced
+        if path.is_relative_to(venv) and not _is_hollow(path)
+    ]
+    return [*_unlisted(venv, venv, outside), *in_site]
+
+
+def _is_hollow(path: Path) -> bool:
+    """Wheels bring empty folders that no RECORD lists, and uninstalling leaves bytecode."""
+    files = (name for _, _, names in os.walk(path) for name in names)
+    return path.is_dir() and all(name.endswith(".pyc") for name in files)
+
+
+def _unlisted(venv: Path, folder: Path, listed: set[str]) -> Iterator[str]:
+    for path in sorted(folder.iterdir()):
+        name = str(path.relative_to(venv))
+        if _STANDARD.fullmatch(name) or str(path) in listed:
+            continue
+        shared = name in ("bin", "include", "lib") or any(p.startswith(f"{path}/") for p in listed)
+        if path.is_dir() and not path.is_symlink() and (shared or _is_hollow(path)):
+            yield from _unlisted(venv, path, listed)
+        else:
+            yield name
+
+
+def copy_loose_files(venv: Path, names: Collection[str], site: Path) -> None:
+    """What the new venv has already, stays."""
+    for name in names:
+        in_site = re.fullmatch(r"lib/python[^/]+/site-packages/(.+)", name)
+        _merge(venv / name, site / in_site[1] if in_site else site.parents[2] / name, not in_site)
+
+
+def _merge(source: Path, destination: Path, inside_too: bool) -> None:
+    if not os.path.lexists(destination):
+        duplicate(source, destination)
+    elif inside_too and source.is_dir() and destination.is_dir():
+        for child in source.iterdir():
+            _merge(child, destination / child.name, True)

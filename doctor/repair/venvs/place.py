@@ -1,0 +1,102 @@
+"""Which folder `fix` works on, and which it leaves alone."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from doctor.probes.context import Context
+from doctor.probes.files import list_folder, on_path
+from doctor.probes.target import Choice, NoTarget, choose_target
+from doctor.repair.errors import Stopped
+from doctor.repair.venvs.store import Store, identity
+from doctor.rules.finding import Remedy
+
+_PROJECT_FILES = (".git", "pyproject.toml", "setup.py")
+
+
+class Place(NamedTuple):
+    venv: Path
+    """Where the result goes, behind any links."""
+    source: Choice | None
+    """The environment to examine, if there is one."""
+    by_default: bool = False
+    """`source` is no venv, and `venv` is only where one would go."""
+
+    @property
+    def in_place(self) -> bool:
+        source = self.source and self.source.environment
+        return bool(source and Path(source).resolve() == self.venv)
+
+
+def locate(given: str | None, dest: str | None, context: Context) -> Place:
+    if dest is not None:
+        return _elsewhere(given, dest, context)
+    if folder := _yet_to_be(given, context):
+        return Place(folder, None)
+    source = _chosen(given, context)
+    if source and source.kind == "venv" and source.environment:
+        return Place(Path(source.environment).resolve(), source)
+    return Place(Path(context.cwd, ".venv").resolve(), source, by_default=True)
+
+
+def why_not_replaced(venv: Path) -> str | None:
+    mounts = re.findall(rb"^(?:\S+ ){4}(\S+)", Path("/proc/self/mountinfo").read_bytes(), re.M)
+    for escaped in mounts:
+        mount = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), escaped))
+        if Path(mount).is_relative_to(venv):
+            return f"{mount} is a mount point, which cannot be moved"
+    for name in _PROJECT_FILES:
+        if os.path.lexists(venv / name):
+            return f"{venv} holds {name}, so it is a project's folder as well as a venv"
+    parent = next(folder for folder in venv.parents if folder.exists())
+    return why_not_written(venv) or why_not_written(parent, anyones=True)
+
+
+def why_not_written(folder: Path, *, anyones: bool = False) -> str | None:
+    if not folder.exists():
+        return None
+    if not os.access(folder, os.W_OK | os.X_OK):
+        return f"{folder} may not be written by this user"
+    if not anyones and os.geteuid() == 0 and (owner := folder.stat().st_uid):
+        return f"{folder} belongs to user {owner}, who could not change what root builds there"
+    return None
+
+
+def _elsewhere(given: str | None, dest: str, context: Context) -> Place:
+    if not dest:
+        raise Stopped("--dest was given an empty path")
+    folder = Path(dest).expanduser().resolve()
+    if identity(folder):
+        # An earlier run got this far.
+        return Place(folder, _chosen(str(folder), context))
+    if folder.exists() and (not folder.is_dir() or list_folder(str(folder))):
+        raise Stopped(f"--dest {folder} exists already; name a new or empty folder")
+    return Place(folder, _chosen(given, context))
+
+
+def _yet_to_be(given: str | None, context: Context) -> Path | None:
+    """A venv that was named and is not there: new, deleted, or in the middle of a swap."""
+    named = given if given is not None else context.env.get("VIRTUAL_ENV")
+    if named is None and not context.env.get("CONDA_PREFIX"):
+        local = Path(context.cwd, ".venv").resolve()
+        named = str(local) if Store(local).folder.exists() else None
+    if not named or re.fullmatch(r"python[\d.]*", named):
+        return None
+    if "/" not in named and any(on_path(named, context.env, context.cwd)):
+        return None
+    folder = Path(re.sub(r"/bin/python[\d.]*$", "", named) or "/").expanduser().resolve()
+    return None if folder.exists() else folder
+
+
+def _chosen(given: str | None, context: Context) -> Choice | None:
+    try:
+        return choose_target(given, context)
+    except NoTarget as error:
+        if given is None and not context.env.get("VIRTUAL_ENV"):
+            return None
+        command = ("vllm-doctor", "fix", "--dest", "~/vllm-env")
+        way = Remedy("Build a new venv elsewhere", (command,))
+        raise Stopped(f"{error}; it was left alone", ways=[way]) from None

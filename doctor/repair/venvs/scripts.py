@@ -1,0 +1,75 @@
+"""Make the scripts of a venv that is built beside its place work at that place."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import re
+import shlex
+from pathlib import Path
+
+from doctor.repair.venvs.files import duplicate, replace_file
+
+_LONGEST_SHEBANG = 127
+_FIRST_LINES = re.compile(
+    rb"#!/bin/sh\n'''exec' [^\n]*python[^\n]*\"\$0\"[^\n]*\n' '''\n"
+    rb"|#!(?!/usr/bin/env )[^\n]*python[\d.]*\n"
+)
+
+
+def relocate(built: Path, venv: Path, site: Path) -> None:
+    """`built` is `venv` with a plain suffix, so dropping that is right however a script quotes.
+
+    uv's relocatable venvs would not do: their `activate` cannot find itself in a POSIX shell.
+    """
+    suffix = bytes(built).removeprefix(bytes(venv))
+    rewritten = {}
+    for script in (built / "bin").iterdir():
+        if script.is_symlink() or not script.is_file():
+            continue
+        with open(script, "rb") as file:
+            start = file.read(1024)
+            data = b"" if b"\0" in start else start + file.read()
+        if suffix in data:
+            rewritten[script.name] = data.replace(suffix, b"")
+            replace_file(script, rewritten[script.name])
+    for record in site.glob("*.dist-info/RECORD"):
+        update_record(record, rewritten)
+
+
+def update_record(record: Path, scripts: dict[str, bytes]) -> None:
+    def row(found: re.Match[bytes]) -> bytes:
+        data = scripts.get(os.fsdecode(found[1]))
+        if data is None:
+            return found[0]
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
+        return b"../../../bin/%s,sha256=%s,%d" % (found[1], digest, len(data))
+
+    before = record.read_bytes()
+    if b"bin/" in before:
+        after = re.sub(rb"(?m)^(?:\.\./)+bin/([^,/\n]+),[^\r\n]*", row, before)
+        if after != before:
+            replace_file(record, after)
+
+
+def for_venv(script: bytes, venv: Path) -> bytes:
+    """A Python script from any environment, as an installer would write it for `venv`."""
+    start = _FIRST_LINES.match(script)
+    if not start:
+        return script
+    python = os.fsencode(venv / "bin/python")
+    if len(python) + 3 > _LONGEST_SHEBANG or re.search(rb"\s", python):
+        word = os.fsencode(shlex.quote(os.fsdecode(python)))
+        return b"#!/bin/sh\n'''exec' %s \"$0\" \"$@\"\n' '''\n%s" % (word, script[start.end() :])
+    return b"#!%s\n%s" % (python, script[start.end() :])
+
+
+def keep_activation(venv: Path, built: Path) -> None:
+    """People add their own lines to `activate`. One that names another folder is of no use."""
+    naming = re.compile(rb"""VIRTUAL_ENV[= ]+['"]?([^'"\n]+)""")
+    for script in (venv / "bin").glob("activate*"):
+        named = map(os.fsdecode, naming.findall(script.read_bytes()) if script.is_file() else [])
+        if any(path.startswith("/") and Path(path).resolve() == venv for path in named):
+            (built / "bin" / script.name).unlink(missing_ok=True)
+            duplicate(script, built / "bin" / script.name)

@@ -1,0 +1,200 @@
+"""The folder beside a venv where its successor is built, and its predecessors are kept.
+
+VENV.vllm-doctor/journal.json   what was changed, and any move that is under way
+                 building/      never the user's, and so the only one that is deleted freely
+                 ready/         verified, and about to be swapped in
+                 previous-1/    a venv that was replaced
+                 undone-1/      a venv that was rolled back
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import DecodeError, Meta, Struct, json
+
+from doctor.probes.files import read_text
+from doctor.repair.errors import Stopped
+from doctor.repair.venvs import swap
+from doctor.repair.venvs.files import remove_tree, replace_file
+
+SCHEMA = 1
+SUFFIX = ".vllm-doctor"
+ID_KEY = "vllm-doctor"
+_READY = "ready"
+Folder = Annotated[str, Meta(pattern=r"^(ready|(previous|undone)-[0-9]+)$")]
+
+
+class Change(Struct, frozen=True):
+    at: str
+    summary: str
+    venv: str
+    """The identity of the venv that it built or changed."""
+    rebuilt: bool
+    kept: Folder | None = None
+    """The venv that it replaced, if there was one."""
+    hook_before: str | None = None
+    """Where only variables were mended: the text of the hook before, if there was one."""
+
+
+class Move(Struct, frozen=True):
+    incoming: Folder | None
+    outgoing: Folder | None
+    arrival: str | None
+    """The identity of `incoming`. Once the venv has it, the move has happened."""
+    then: tuple[Change, ...]
+
+
+class Journal(Struct, frozen=True):
+    schema: int
+    changes: tuple[Change, ...] = ()
+    pending: Move | None = None
+
+
+class _Version(Struct):
+    schema: int
+
+
+def identity(venv: Path) -> str | None:
+    """What `fix` wrote into `pyvenv.cfg`: empty for any other folder, None for no folder."""
+    found = re.search(rf"^{ID_KEY} = (\w+)", read_text(f"{venv}/pyvenv.cfg"), re.M)
+    return found[1] if found else "" if os.path.lexists(venv) else None
+
+
+class Store:
+    def __init__(self, venv: Path) -> None:
+        self.venv = venv
+        self.folder = Path(f"{venv}{SUFFIX}")
+        self.building = self.folder / "building"
+        self._journal = self.folder / "journal.json"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The kernel lets go when the process ends, however it ends."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with open(self.folder / "held", "a") as guard:
+            self._take(guard.fileno())
+            try:
+                with suppress(OSError):
+                    (self.folder / ".gitignore").write_text("*\n")
+                yield
+            finally:
+                with suppress(OSError):
+                    self._tidy()
+
+    def refuse_if_held(self) -> None:
+        with suppress(FileNotFoundError, PermissionError), open(self.folder / "held", "r+") as file:
+            self._take(file.fileno())
+
+    def journal(self) -> Journal:
+        try:
+            data = self._journal.read_bytes()
+            if (schema := json.decode(data, type=_Version).schema) > SCHEMA:
+                raise Stopped(f"{self._journal} has format {schema}: use a newer vllm-doctor")
+            return json.decode(data, type=Journal)
+        except FileNotFoundError:
+            return Journal(SCHEMA)
+        except (DecodeError, UnicodeError) as error:
+            raise Stopped(
+                f"{self._journal} is damaged ({error}). Nothing was touched; rename that file to "
+                "go on without its rollbacks"
+            ) from None
+
+    def record(self, changes: tuple[Change, ...], pending: Move | None = None) -> None:
+        text = json.format(json.encode(Journal(SCHEMA, changes, pending))) + b"\n"
+        replace_file(self._journal, text, durable=True)
+
+    def free_name(self, kind: str) -> str:
+        taken = {change.kept for change in self.journal().changes}
+        names = (f"{kind}-{number}" for number in count(1))
+        return next(n for n in names if n not in taken and not os.path.lexists(self.folder / n))
+
+    def swap_in(self, change: Change) -> None:
+        """`building` becomes the venv."""
+        if os.path.lexists(self.folder / _READY):
+            (self.folder / _READY).rename(self.folder / self.free_name("undone"))
+        then = (*self.journal().changes, change)
+        self._move(Move(_READY, change.kept, change.venv, then))
+
+    def swap_back(self) -> Path | None:
+        """Undoes the last change, a rebuild. Returns where the venv that it built now lies."""
+        *earlier, last = self.journal().changes
+        outgoing = self.free_name("undone") if os.path.lexists(self.venv) else None
+        arrival = identity(self.folder / last.kept) if last.kept else None
+        self._move(Move(last.kept, outgoing, arrival, tuple(earlier)))
+        return self.folder / outgoing if outgoing else None
+
+    def recover(self) -> Move | None:
+        """Settles a move that was cut short. Returns it if it has now happened."""
+        remove_tree(self.building)
+        journal = self.journal()
+        move = journal.pending
+        if move is None:
+            return None
+        incoming = self.folder / move.incoming if move.incoming else None
+        if incoming and incoming.exists() and not os.path.lexists(self.venv):
+            incoming.rename(self.venv)
+        done = identity(self.venv) == move.arrival
+        if incoming and incoming.exists() and (done or move.incoming == _READY):
+            if not done and identity(incoming) == move.arrival:
+                incoming.rename(self.building)
+                remove_tree(self.building)
+            else:
+                incoming.rename(self.folder / (move.outgoing or self.free_name("undone")))
+        self.record(move.then if done else journal.changes)
+        return move if done else None
+
+    def _move(self, move: Move) -> None:
+        held_back = signal.pthread_sigmask(
+            signal.SIG_BLOCK, {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+        )
+        try:
+            self.record(self.journal().changes, move)
+            try:
+                self._rename(move)
+            finally:
+                self.recover()
+        except OSError as error:
+            if error.errno not in (errno.EXDEV, errno.EBUSY):
+                raise
+            raise Stopped(
+                f"{self.venv} cannot be moved ({error.strerror}), as when it is part of a "
+                "container's image. It is unchanged; --dest builds a new venv elsewhere"
+            ) from None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, held_back)
+
+    def _rename(self, move: Move) -> None:
+        """Only clears the way, or exchanges. `recover` does the rest, as it would after a kill."""
+        if move.incoming == _READY:
+            self.building.rename(self.folder / _READY)
+        if not move.outgoing:
+            return
+        if not (move.incoming and swap.exchange(self.folder / move.incoming, self.venv)):
+            self.venv.rename(self.folder / move.outgoing)
+
+    def _take(self, guard: int) -> None:
+        try:
+            fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder may have removed it since it was opened.
+            if os.path.samestat(os.fstat(guard), os.stat(self.folder / "held")):
+                return
+        except (BlockingIOError, FileNotFoundError):
+            pass
+        raise Stopped(f"another vllm-doctor fix is working on {self.venv}")
+
+    def _tidy(self) -> None:
+        remove_tree(self.building)
+        ours = {"held", ".gitignore", self._journal.name}
+        with suppress(Stopped):
+            if set(os.listdir(self.folder)) <= ours and self.journal() == Journal(SCHEMA):
+                remove_tree(self.folder)

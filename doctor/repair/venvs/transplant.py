@@ -1,0 +1,66 @@
+"""Copy an installed package into another venv as it is: nothing is fetched, built or run."""
+
+from __future__ import annotations
+
+import csv
+import filecmp
+import os
+import re
+from pathlib import Path
+
+from doctor.probes.files import read_text
+from doctor.repair.venvs.files import duplicate, replace_file
+from doctor.repair.venvs.scripts import for_venv, update_record
+from doctor.snapshot.packages import Distribution
+
+_STRAY_FILES = 3
+"""Careless wheels share a few, such as `tests/__init__.py`, and work all the same."""
+
+
+def can_move(distribution: Distribution, from_python: str | None, to_python: str) -> bool:
+    path = distribution.metadata_path
+    if distribution.installer in ("conda", "debian", "rpm") or distribution.unreadable:
+        return False
+    if not os.path.isfile(f"{path}/RECORD"):
+        return False
+    tags = re.findall(r"^Tag: *(\w+?)(\d*)-(\w+)-", read_text(f"{path}/WHEEL"), re.M)
+    return from_python == to_python or any(
+        abi in ("abi3", "none") and (kind == "py" or int(number or 0) <= _number(to_python))
+        for kind, number, abi in tags
+    )
+
+
+def _number(python: str) -> int:
+    return int(python.replace(".", ""))
+
+
+def transplant(distribution: Distribution, site: Path, venv: Path) -> str | None:
+    """`venv` is where the one that holds `site` will end up. Returns why it was not done."""
+    built = site.parents[2]
+    pairs = _placed(distribution, site)
+    taken = [(old, new) for old, new in pairs if os.path.lexists(new)]
+    clashes = [new for old, new in taken if not (new.is_file() and filecmp.cmp(old, new, False))]
+    if len(clashes) > _STRAY_FILES or any(".so" in new.suffixes for new in clashes):
+        return f"it would overwrite another package's {clashes[0].relative_to(site.parent)}"
+    scripts = {}
+    for old, new in pairs:
+        if not os.path.lexists(new):
+            duplicate(old, new)
+            if new.parent == built / "bin" and not new.is_symlink():
+                scripts[new.name] = for_venv(new.read_bytes(), venv)
+                replace_file(new, scripts[new.name])
+    update_record(site / Path(distribution.metadata_path).name / "RECORD", scripts)
+    return None
+
+
+def _placed(distribution: Distribution, site: Path) -> list[tuple[Path, Path]]:
+    """Each of its files, with where it goes."""
+    built, pairs = site.parents[2], {}
+    text = read_text(f"{distribution.metadata_path}/RECORD")
+    own = f"{Path(distribution.metadata_path).name}/RECORD"
+    for name in [own, *(row[0] for row in csv.reader(text.splitlines()) if row)]:
+        old = Path(os.path.normpath(os.path.join(distribution.location, name)))
+        new = Path(os.path.normpath(site / os.path.relpath(old, distribution.location)))
+        if new.is_relative_to(built) and old.is_file() and "__pycache__" not in old.parts[-2:]:
+            pairs[old] = new
+    return list(pairs.items())

@@ -1,0 +1,56 @@
+"""Paragraphs, labelled rows and commands, laid out for a terminal or a pipe."""
+
+from __future__ import annotations
+
+import textwrap
+
+from doctor.report import shell
+from doctor.report.screen import Span
+from doctor.report.wording import printable
+from doctor.rules.finding import Remedy
+
+BOLD, DIM, COMMAND = "bold", "dim", "cyan"
+_LABEL_WIDTH = 14
+
+
+class Page:
+    """Its own wording is ASCII, and a path or a symbol is never broken across lines."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self.spans: list[Span] = []
+
+    def blank(self) -> None:
+        self.spans.append(("\n", None))
+
+    def paragraph(
+        self, text: str, style: str | None = None, lead: str = "", lead_style: str | None = None
+    ) -> None:
+        width = self._width - len(lead)
+        lines = textwrap.wrap(
+            printable(text), width, break_long_words=False, break_on_hyphens=False
+        )
+        for position, line in enumerate(lines):
+            start = (" " * len(lead), None) if position else (lead, lead_style)
+            self.spans += [start, (line, style), ("\n", None)]
+
+    def row(self, label: str, value: str) -> None:
+        self.paragraph(value, lead=label.ljust(_LABEL_WIDTH), lead_style=DIM)
+
+    def verbatim(self, line: str, style: str = COMMAND) -> None:
+        self.spans += [("    ", None), (printable(line), style), ("\n", None)]
+
+    def command(self, words: list[str], style: str = COMMAND) -> None:
+        for line in shell.folded(words, self._width - 5):
+            self.verbatim(line, style)
+
+    def remedy(self, remedy: Remedy, lead: str = "  Fix: ") -> None:
+        self.paragraph(remedy.summary, lead=lead, lead_style=BOLD)
+        for step in shell.steps(remedy):
+            self.command(step)
+        if remedy.flags:
+            self.paragraph(f"add {shell.line(remedy.flags)} to the launch", COMMAND, lead="    ")
+        if remedy.undo:
+            self.paragraph("To undo:", DIM, lead="  ")
+        for command in remedy.undo:
+            self.command(shell.words(command), DIM)

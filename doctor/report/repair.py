@@ -1,0 +1,135 @@
+"""The plan of `fix`, and its result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from doctor.repair.errors import Stopped
+from doctor.repair.plan import LeftOut, NewVenv, Plan, Result, VariableChange
+from doctor.report import shell
+from doctor.report.page import BOLD, DIM, Page
+from doctor.rules.finding import Finding
+from doctor.rules.views.sizes import amount
+
+_MOST_LOOSE_FILES = 8
+
+
+def write_plan(plan: Plan, page: Page) -> None:
+    if plan.new:
+        page.paragraph(f"Plan: {'rebuild' if plan.exists else 'create'} {plan.venv}", BOLD)
+        page.blank()
+        _new_venv(plan, plan.new, page)
+    elif plan.variables:
+        page.paragraph(f"Plan: mend variables for {plan.venv}; its packages stay", BOLD)
+        page.blank()
+    else:
+        page.paragraph(
+            f"Nothing {'that fix can' if plan.beyond else 'to'} change in {plan.venv}", BOLD
+        )
+    for change in plan.variables:
+        values = ", ".join(f"{n}={v}" if v else f"unset {n}" for n, v in change.values.items())
+        page.row("Variables", f"{values}, for {change.finding.id}: {change.finding.title}")
+    for note in plan.notes:
+        page.row("Note", note)
+    _findings("What fix cannot mend", plan.beyond, page)
+
+
+def _new_venv(plan: Plan, new: NewVenv, page: Page) -> None:
+    page.row("Lock", f"{new.lock.about}; {len(new.lock.pins)} packages, with hashes")
+    was = f", in place of {new.python_before}" * (new.python_before not in (None, new.python))
+    page.row("Python", f"{new.python} ({new.interpreter or 'uv will fetch it'}){was}")
+    for finding in plan.clears:
+        page.row("Mends", f"{finding.id}: {finding.title}")
+    changed = [change for change in new.changes if change.before and change.after]
+    for position, (name, before, after) in enumerate(changed):
+        page.row("" if position else f"Change {len(changed)}", f"{name} {before} -> {after}")
+    _listed("Add", [f"{c.name}=={c.after}" for c in new.changes if not c.before], page)
+    _listed("Remove", [f"{c.name}=={c.before}" for c in new.changes if not c.after], page)
+    if not new.changes:
+        page.row("Change", "no version; all are installed afresh")
+    kinds = {"editable": " (editable)", "local": " (local)"}
+    _listed("Carry", [f"{d.name}=={d.version}{kinds.get(d.origin, '')}" for d in new.carried], page)
+    if loose := new.loose_files:
+        more = [f"and {len(loose) - _MOST_LOOSE_FILES} more"] * (len(loose) > _MOST_LOOSE_FILES)
+        page.row("Own files", ", ".join([*loose[:_MOST_LOOSE_FILES], *more]) + " are copied")
+    _left_out(new.left_out, page)
+    needed = f"up to {amount(new.disk_needed)}" if new.disk_needed else "typically 7 to 12 GiB"
+    disk = f"{needed}, less what uv's cache on that disk holds; {amount(new.disk_free)} is free"
+    page.row("Disk", disk + ", which may be too little" * (new.disk_needed > new.disk_free))
+
+
+def write_result(plan: Plan, result: Result, page: Page) -> None:
+    page.blank()
+    page.paragraph(f"Done: {plan.venv} is {'mended' if plan.exists else 'ready'}", "bold green")
+    if result.verified:
+        page.row("Verified", result.verified)
+    if result.saved_lock:
+        page.row("Lock", result.saved_lock)
+    _left_out(result.left_out, page)
+    if result.variables:
+        _variables(result.variables, page)
+    if not plan.exists:
+        page.paragraph("To use it:")
+        page.command(shell.words(("source", f"{plan.venv}/bin/activate")))
+    page.paragraph("To undo this:")
+    page.command(shell.words(("vllm-doctor", "fix", "--rollback", "--python", plan.venv)))
+    if result.kept:
+        write_kept("The old venv", result.kept, page)
+    _findings("What remains", result.remaining, page)
+
+
+def write_kept(what: str, folder: str, page: Page) -> None:
+    page.paragraph(f"{what} is kept at {folder}. To free its space, for good:")
+    page.command(shell.words(("rm", "-rf", folder)))
+    page.paragraph("Files that it shares with uv's cache are freed by `uv cache clean`.", DIM)
+
+
+def write_stop(stop: Stopped, page: Page) -> None:
+    for line in stop.details:
+        page.paragraph(line, lead="  ")
+    for way in stop.ways:
+        page.remedy(way, lead="  - ")
+
+
+def systemd_line(name: str, value: str) -> str:
+    """Source: "Quoting" in systemd.syntax(7), and "Specifiers" in systemd.unit(5)."""
+    if not value:
+        return f"UnsetEnvironment={name}"
+    text = value.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    data = (c.encode(errors="surrogateescape") for c in text)
+    escaped = (
+        c if c.isprintable() else "".join(f"\\x{byte:02x}" for byte in encoded)
+        for c, encoded in zip(text, data, strict=True)
+    )
+    return f'Environment="{name}={"".join(escaped)}"'
+
+
+def _variables(changes: Sequence[VariableChange], page: Page) -> None:
+    values = {name: value for change in changes for name, value in change.values.items()}
+    page.row(
+        "Variables",
+        f"the venv's Python now mends {', '.join(values)} whenever it starts, through "
+        "vllm_doctor_variables.py in its site-packages",
+    )
+    page.paragraph("The same for a systemd unit, under [Service]:")
+    for name, value in values.items():
+        page.verbatim(systemd_line(name, value))
+
+
+def _listed(label: str, items: Sequence[str], page: Page) -> None:
+    if items:
+        page.row(f"{label} {len(items)}", ", ".join(items))
+
+
+def _left_out(packages: Sequence[LeftOut], page: Page) -> None:
+    for package, reason in packages:
+        page.row("Leave out", f"{package.name} {package.version} does not fit: {reason}")
+
+
+def _findings(heading: str, findings: Sequence[Finding], page: Page) -> None:
+    if findings:
+        page.blank()
+        page.paragraph(f"{heading}:", BOLD)
+    for finding in findings:
+        page.paragraph(f"{finding.severity.value}: {finding.id}: {finding.title}", lead="  ")
+        page.remedy(finding.remedy)

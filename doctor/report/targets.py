@@ -1,0 +1,66 @@
+"""The list of targets."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from doctor.data.advisories import ADVISORIES_URL
+from doctor.repair.stacks.rows import Overview, TargetRow
+from doctor.report.page import BOLD, DIM, Page
+
+SCHEMA = 1
+_PARTIAL = f"These are some of the gravest advisories, not all: see {ADVISORIES_URL}"
+
+
+def targets_json(overview: Overview) -> str:
+    targets = [
+        {
+            **row._asdict(),
+            "known_bugs": [notice._asdict() for notice in row.known_bugs],
+            "advisories": [notice._asdict() for notice in row.advisories],
+        }
+        for row in overview.targets
+    ]
+    return json.dumps({"schema": SCHEMA, **overview._asdict(), "targets": targets}, indent=2) + "\n"
+
+
+def write_targets(overview: Overview, page: Page) -> None:
+    for row in overview.targets:
+        page.paragraph(row.name, BOLD)
+        for label, value in _rows(row):
+            page.row(f"  {label}", value)
+        page.blank()
+    for line in _closing(overview):
+        page.paragraph(line, DIM)
+
+
+def targets_markdown(overview: Overview) -> str:
+    lines = []
+    for row in overview.targets:
+        lines += [f"## `{row.name}`", "", *(f"- **{k}**: {v}" for k, v in _rows(row)), ""]
+    return "\n".join(lines) + "\n" + "\n\n".join(_closing(overview)) + "\n"
+
+
+def _rows(row: TargetRow) -> Iterator[tuple[str, str]]:
+    verdict = {True: "yes", False: "no", None: "not known"}[row.suits]
+    yield "Suits here", verdict + f"{', but' if row.suits else ':'} {row.why}" * bool(row.why)
+    if row.vllm is None:
+        yield "vLLM", "vLLM's latest CUDA 13 nightly, frozen to one commit"
+        return
+    yield "vLLM", f"{row.vllm}, torch {row.torch or 'not pinned'}"
+    kernels = f"; vLLM's kernels were compiled by {row.kernel_cuda}" * bool(row.kernel_cuda)
+    yield "CUDA", f"runtime {row.runtime_cuda or 'not known'}{kernels}"
+    yield "Driver", f"{row.least_driver} or newer" if row.least_driver else "not known"
+    yield "GPUs", ", ".join(row.generations) or "none that vllm-doctor knows"
+    yield "Host", f"Python {', '.join(row.pythons)}; glibc {row.glibc} or newer"
+    for label, notices in (("Known bug", row.known_bugs), ("Advisory", row.advisories)):
+        yield from ((label, f"{notice.summary} ({notice.id})") for notice in notices)
+        if not notices:
+            yield label, "none on vllm-doctor's list"
+
+
+def _closing(overview: Overview) -> Iterator[str]:
+    if overview.auto:
+        yield f"Here, auto takes vLLM {overview.auto}."
+    yield f"Read from the published wheels on {overview.table_date}. {_PARTIAL}"
