@@ -156,3 +156,17 @@ def test_unreadable_gpu_code_is_not_a_pass(stack):
 def test_arm_is_judged_like_x86():
     facts = {"kernel_files": (CORE, FA2), "gpus": gpus((12, 1)), "driver": R580}
     assert found(machine(host=host(machine="aarch64"), **facts)) == ["error ptx-too-new"]
+
+
+def test_one_general_fat_binary_counts_if_a_sibling_has_the_same_gpus():
+    whole_list = "75 80 86 90 100 120"
+    nearly_empty = file("_C", kernels(20, "80 90 120f"), kernels(1, whole_list))
+    stable = file("_C_stable_libtorch", kernels(30, whole_list))
+    assert verdict([nearly_empty, stable], (7, 5)) == []
+    assert verdict([nearly_empty], (7, 5)) == [("gpu-arch-unsupported", True)]
+
+
+@pytest.mark.parametrize(("by_default", "fatal"), [(True, [True]), (False, [])])
+def test_xformers_is_vital_only_where_it_is_the_default(by_default, fatal):
+    stack = Stack(12, [file("_C", kernels(9, "75 80"), package="xformers")], True, by_default)
+    assert [obstacle.fatal for obstacle in obstacles(stack, (12, 8), (7, 0))] == fatal

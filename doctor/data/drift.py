@@ -114,7 +114,7 @@ KNOWN_DRIFT = (
     ),
     Drift(
         "opencv-python-headless",
-        broken="<4.13.0.92",
+        broken="<=4.13.0.90",
         bound=">=4.13.0.92,<4.14",
         effect="a video can exploit CVE-2026-22778, or cv2 needs libxcb",
         error_text="libxcb.so.1: cannot open shared object file",

@@ -64,3 +64,7 @@ PURPOSES = {
 }
 """By package and module. From the choice of attention in `vllm/platforms/cuda.py` and
 `get_flash_attn_version`, in 0.8.5.post1 and 0.35.0."""
+
+XFORMERS_BY_DEFAULT = "<0.10.2.dev0"
+"""The releases that take xFormers attention on a GPU before Ampere. From `vllm/platforms/cuda.py`
+in 0.10.2, 0.11.0 and 0.11.2, which take FlexAttention or Triton there."""

@@ -37,7 +37,7 @@ def changes(mends: "list[dict[str, Any]]", env: "Mapping[str, str]") -> "dict[st
             continue
         if "drop" in mend:
             before = entries(name, value)
-            first = [entry for entry in mend["first"] if entry not in before[: len(mend["first"])]]
+            first = mend["first"]
             after = first + [entry for entry in before if entry not in mend["drop"] + first]
             changed[name] = value if after == before else ":".join(after) or None
         elif value == mend["was"]:

@@ -13,6 +13,7 @@ from doctor.repair.findings import roots
 from doctor.repair.locks.uv import Uv
 from doctor.repair.patient import Examiner, Patient
 from doctor.repair.plan import LeftOut, NewVenv, Plan, Result, VariableChange
+from doctor.repair.variables import moved, moved_mend
 from doctor.repair.venvs.building import build
 from doctor.repair.venvs.hook import hook_text, read_hook, write_hook
 from doctor.repair.venvs.loose_files import SAVED_LOCK
@@ -52,10 +53,15 @@ class Repair:
         self._say(f"Building the new venv in {store.building}")
         patient, site, left_out = self._built(plan.new, old)
         self._say("Verifying it")
-        late = [v for v in patient.variables if v.finding.severity is Severity.ERROR]
-        write_hook(site, self._hook([*plan.variables, *late]))
+        late = [
+            moved(change, store.building, store.venv)
+            for change in patient.variables
+            if change.finding.severity is Severity.ERROR
+        ]
         refuse_if_unsound(patient, before, force=force)
+        write_hook(site, self._hook([*plan.variables, *late], at=store.building))
         verified = import_for_real(patient.snapshot, self._examiner.context, self._say)
+        write_hook(site, self._hook([*plan.variables, *late]))
         refuse_if_in_use(store.venv)
         kept = store.free_name("previous") if store.venv.exists() else None
         summary = plan.new.lock.about
@@ -98,13 +104,14 @@ class Repair:
     def _attempt(self, new: NewVenv, old: Belongings | None) -> tuple[Patient, Path, list[LeftOut]]:
         copied = {d.name for d in new.carried if old and old.is_copied(d, new.python)}
         site, clashing = build(new, self._store, self._uv, copied, in_place=self._plan.exists)
-        write_hook(site, self._hook(self._plan.variables))
+        write_hook(site, self._hook(self._plan.variables, at=self._store.building))
         building = str(self._store.building)
         return self._examiner.with_variables_mended(building, lambda _: False), site, clashing
 
-    def _hook(self, changes: Sequence[VariableChange]) -> str | None:
-        earlier = read_mends(str(self._store.venv))
-        return hook_text([*earlier, *(mend for change in changes for mend in change.mends)])
+    def _hook(self, changes: Sequence[VariableChange], at: Path | None = None) -> str | None:
+        venv = self._store.venv
+        mends = [*read_mends(str(venv)), *(mend for change in changes for mend in change.mends)]
+        return hook_text([moved_mend(mend, venv, at or venv) for mend in mends])
 
     def _with_what_remains(self, result: Result) -> Result:
         patient = self._examiner.examine(str(self._store.venv))

@@ -52,7 +52,10 @@ def carry_over(
     return Carrying(
         tuple(d for name, d in sorted(chosen.items()) if name not in reasons and name not in stuck),
         {name: package for name, package in fetched.items() if name not in reasons},
-        tuple(LeftOut(chosen[name], reason) for name, reason in sorted(reasons.items())),
+        # One that only the old stack required is simply removed.
+        tuple(
+            LeftOut(chosen[n], why) for n, why in sorted(reasons.items()) if n not in old.of_vllm
+        ),
     )
 
 

@@ -172,7 +172,7 @@ class Locksmith(NamedTuple):
 
     def _hashed(self, lock: Lock, python: Python) -> Lock:
         """As for the output of `pip freeze`."""
-        bare = [pin.requirement for pin in lock.pins if not pin.hashes]
+        bare = [pin.strict for pin in lock.pins if not pin.hashes]
         if not bare:
             return lock
         resolver = self.resolver(python.version)

@@ -15,7 +15,7 @@ from packaging.version import Version
 from doctor.repair.belongings import Belongings, is_special_build
 from doctor.repair.errors import Stopped
 from doctor.repair.locks.bounds import Bound, Versions, within_bounds
-from doctor.repair.locks.lock import Lock
+from doctor.repair.locks.lock import Lock, Pin
 from doctor.repair.locks.resolver import Resolver
 from doctor.repair.stacks.torch_index import torch_pages
 from doctor.rules.finding import Remedy
@@ -70,7 +70,7 @@ def smallest_change(old: Belongings, resolver: Resolver, *, new_torch: bool = Fa
         for name, package in staying.items()
         if name in versions and Version(versions[name]) == Version(package.version)
     }
-    pins = {name: f"{name}=={version}" for name, version in versions.items()} | {"vllm": vllm}
+    pins = {name: Pin(name, version).strict for name, version in versions.items()} | {"vllm": vllm}
     found = resolver.exactly([pin for name, pin in pins.items() if name not in same])
     found |= resolver.those_on_index([pins[n] for n, d in same.items() if not is_special_build(d)])
     # `==1.0` also matches 1.0+other.

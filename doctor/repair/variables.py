@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from doctor.probes.variables_script import entries, holds_indices
 from doctor.probes.venv_variables import Mend
@@ -34,7 +35,7 @@ def change_for(
         "may then name other cards?"
     ):
         return None
-    mends = [_mend(name, env.get(name), value) for name, value in values.items()]
+    mends = [mend_of(name, env.get(name), value) for name, value in values.items()]
     for mend in mends:
         mend["for"] = finding.id
         if mend["name"] == _ORDER and not renumbers:
@@ -48,7 +49,7 @@ def _only_narrows(before: str | None, after: str) -> bool:
     return bool(after) and (before is None or set(after.split(",")) <= listed)
 
 
-def _mend(name: str, before: str | None, after: str) -> Mend:
+def mend_of(name: str, before: str | None, after: str) -> Mend:
     if name not in _LISTS:
         return {"name": name, "was": before, "value": after or None}
     old, new = entries(name, before), entries(name, after)
@@ -58,3 +59,19 @@ def _mend(name: str, before: str | None, after: str) -> Mend:
     heads = (new[:count] for count in range(len(new) + 1))
     first = next(h for h in heads if new[len(h) :] == [e for e in rest if e not in h])
     return {"name": name, "drop": drop, "first": first}
+
+
+def moved(change: VariableChange, source: Path, destination: Path) -> VariableChange:
+    """A remedy may name a folder in the venv, which is verified beside where it is used."""
+    values = {n: v.replace(f"{source}/", f"{destination}/") for n, v in change.values.items()}
+    mends = [moved_mend(mend, source, destination) for mend in change.mends]
+    return change._replace(values=values, mends=mends)
+
+
+def moved_mend(mend: Mend, source: Path, destination: Path) -> Mend:
+    def there(text: str) -> str:
+        return text.replace(f"{source}/", f"{destination}/")
+
+    if "first" in mend:
+        return {**mend, "first": list(map(there, mend["first"]))}
+    return {**mend, "value": there(mend["value"])} if mend.get("value") else mend

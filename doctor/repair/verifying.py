@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 from doctor.probes.context import Context
@@ -56,7 +57,9 @@ def import_for_real(snapshot: Snapshot, context: Context, say: Callable[[str], o
     vllm = snapshot.vllm.value
     python = snapshot.interpreter.require().executable
     trials = Trials(python, context, IMPORT_TIMEOUT, lambda _: None, record)
+    began = time.monotonic()
     trials.imports(vllm, installed(snapshot).get("vllm"))
+    say(f"The imports took {time.monotonic() - began:.2f} s")
     main = [t for t in trials.done if t.kind == "extension" and _module(t) in main_extensions(vllm)]
     needed = [t for t in trials.done if t.kind == "import" and t.subject in installed(snapshot)]
     driverless = any("libcuda.so.1" in " ".join(trial.detail) for trial in main)

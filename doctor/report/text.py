@@ -31,6 +31,9 @@ def write_text(
     page.blank()
     for label, value in stack_rows(snapshot):
         page.row(label, value)
+    target = snapshot.target.value
+    if target and target.kind == "venv" and any(f.remedy.rebuild for f in report.findings):
+        page.row("Repair", "the fix command can rebuild this venv, with a rollback")
     for finding, consequences in with_consequences(report):
         page.finding(finding, consequences)
     page.not_checked(report)

@@ -23,6 +23,7 @@ class Stack(NamedTuple):
     """The newest runtime that torch or vLLM links."""
     files: Sequence[KernelFile]
     default_attention: bool = True
+    xformers_by_default: bool = True
 
 
 class Obstacle(NamedTuple):
@@ -46,6 +47,7 @@ def obstacles(stack: Stack, driver: DriverCuda | None, gpu: Capability) -> list[
         if file.sets and (purpose.used_on is None or gpu[0] in purpose.used_on):
             vital = purpose.vital_on is None or gpu[0] in purpose.vital_on
             vital &= stack.default_attention or not purpose.is_attention
+            vital &= stack.xformers_by_default or file.package != "xformers"
             found += _in_file(file, _general_beside(file, stack.files), vital, driver, gpu)
     return sorted(found, key=lambda obstacle: not obstacle.fatal)
 

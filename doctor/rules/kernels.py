@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from doctor.data.kernels import CUDA_OF_PTX, DRIVER_BRANCH_OF_CUDA
+from doctor.data.kernels import CUDA_OF_PTX, DRIVER_BRANCH_OF_CUDA, XFORMERS_BY_DEFAULT
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.fit import Cause, Obstacle, Stack, obstacles, purpose_of
 from doctor.rules.remedies.environments import new_venv, recommended
@@ -111,7 +111,9 @@ def _obstacles(snapshot: Snapshot) -> dict[Gpu, list[Obstacle]]:
         for file in snapshot.kernel_files.require()
         if file.package != "xformers" or demand_of(snapshot, "vllm", "xformers")
     ]
-    stack = Stack(cuda_major_needed(snapshot), files, not _attention_was_chosen(snapshot))
+    vllm = installed(snapshot).get("vllm")
+    xformers = bool(vllm and satisfies(vllm.version, XFORMERS_BY_DEFAULT))
+    stack = Stack(cuda_major_needed(snapshot), files, not _attention_was_chosen(snapshot), xformers)
     driver = snapshot.driver.require().cuda
     by_capability = {}
     for gpu in gpus:

@@ -25,8 +25,14 @@ class Pin(Struct, frozen=True):
         return f"{self.name} @ {self.url}" if self.url else f"{self.name}=={self.version}"
 
     @property
-    def with_marker(self) -> str:
-        return self.requirement + f" ; {self.marker}" * bool(self.marker)
+    def strict(self) -> str:
+        """`torch==2.6.0` would take a 2.6.0+cpu from any folder or index that has one."""
+        has_builds = self.name.startswith("torch") and not self.url
+        return f"{self.name}==={self.version}" if has_builds else self.requirement
+
+    def line(self, *, strictly: bool = False) -> str:
+        requirement = self.strict if strictly else self.requirement
+        return requirement + f" ; {self.marker}" * bool(self.marker)
 
 
 class Lock(Struct, frozen=True):
@@ -104,7 +110,7 @@ def _any_of(pythons: Iterable[str]) -> str:
     return " or ".join(f'python_version == "{python}"' for python in pythons)
 
 
-def as_requirements(lock: Lock) -> str:
+def as_requirements(lock: Lock, *, strictly: bool = False) -> str:
     fields = [
         ("about", lock.about),
         ("python", " ".join(lock.pythons)),
@@ -116,7 +122,9 @@ def as_requirements(lock: Lock) -> str:
     lines = [f"{TITLE}{FORMAT}", *(f"# {key}: {_comment(text)}" for key, text in fields if text)]
     lines += lock.options
     for pin in lock.pins:
-        lines.append(" \\\n    ".join([pin.with_marker, *(f"--hash={h}" for h in pin.hashes)]))
+        lines.append(
+            " \\\n    ".join([pin.line(strictly=strictly), *(f"--hash={h}" for h in pin.hashes)])
+        )
     return "\n".join(lines) + "\n"
 
 

@@ -60,7 +60,7 @@ def _project(lock: Lock, sources: Sources) -> dict[str, Any]:
             "version": "0",
             "description": without_credentials(lock.about),
             "requires-python": f">=3.{min(minors)},<3.{max(minors) + 1}",
-            "dependencies": [pin.with_marker for pin in lock.pins],
+            "dependencies": [pin.line(strictly=True) for pin in lock.pins],
         },
         "tool": {"uv": {"package": False, "environments": [platform], **_indexes(sources)}},
     }

@@ -163,7 +163,9 @@ def _pin(line: str) -> Pin:
         hashes = hashes or tuple(_DIGEST.findall(fragment.replace("=", ":")))
         return Pin(name, _version_in(url), hashes, marker, url)
     exact = [
-        s.version for s in requirement.specifier if s.operator == "==" and "*" not in s.version
+        s.version
+        for s in requirement.specifier
+        if s.operator in ("==", "===") and "*" not in s.version
     ]
     if not exact:
         raise Unreadable(f"{shown} is not pinned with ==")

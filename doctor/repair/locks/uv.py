@@ -46,10 +46,10 @@ class Uv:
         kind = Unsolvable if "No solution found" in said else UvFailed
         raise kind(f"uv could not {doing}", details=list(filter(None, lines))[:_MOST_LINES])
 
-    def show(self, doing: str, *arguments: str) -> None:
+    def show(self, doing: str, *arguments: str, stdin: str = "") -> None:
         """With its progress, and any error, on standard error."""
         sys.stderr.flush()
-        if self._run(list(arguments), "", None).returncode:
+        if self._run(list(arguments), stdin, None).returncode:
             raise UvFailed(f"uv could not {doing}; its reason is above")
 
     def _run(

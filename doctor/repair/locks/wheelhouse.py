@@ -19,7 +19,7 @@ _AT_ONCE = 4
 
 def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], object]) -> Lock:
     """Returns the lock with no addresses left in it. A rerun fetches only what is missing."""
-    by_name = [pin.requirement for pin in lock.pins if not pin.url]
+    by_name = [pin.strict for pin in lock.pins if not pin.url]
     listed = resolver.exactly([*lock.options, *by_name] if by_name else [])
     urls = {pin: pin.url or _widest(pin, listed[pin.name].files) for pin in lock.pins}
     folder.mkdir(parents=True, exist_ok=True)

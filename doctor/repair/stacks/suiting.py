@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from doctor.data.cuda import LEAST_TOOLKIT, OLDEST_CAPABILITY
-from doctor.data.kernels import CUDA_OF_PTX
+from doctor.data.kernels import CUDA_OF_PTX, XFORMERS_BY_DEFAULT
 from doctor.data.targets import GENERATIONS
 from doctor.repair.stacks.machine import DRIVER_BRANCHES, Machine
 from doctor.repair.stacks.release import Build, Part, Release
 from doctor.repair.stacks.table import MACHINE, build_of, table
 from doctor.rules.fit import Obstacle, Stack, obstacles
-from doctor.rules.views.packages import parsed
+from doctor.rules.views.packages import parsed, satisfies
 from doctor.snapshot.cuda import DriverCuda, dotted
 
 
@@ -122,7 +122,8 @@ def _misfits(build: Build, machine: Machine) -> Iterator[Misfit]:
         words = f"it needs CUDA {build.cuda_major}, and the driver stops at CUDA {dotted(driver)}"
         yield Misfit("driver-too-old", True, words)
         driver = None
-    stack = Stack(0, [file for part in build.parts.values() for file in part.kernels])
+    files = [file for part in build.parts.values() for file in part.kernels]
+    stack = Stack(0, files, xformers_by_default=bool(satisfies(build.version, XFORMERS_BY_DEFAULT)))
     for capability, name in machine.gpus.items():
         for obstacle in obstacles(stack, driver, capability):
             yield Misfit(obstacle.cause, obstacle.fatal, _words(obstacle, name, driver))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -33,12 +32,11 @@ def build(
     built, venv = store.building, store.venv
     remove_tree(built)
     _create(new, store, uv, in_place)
-    with tempfile.NamedTemporaryFile("w", suffix=".txt", dir=store.folder) as requirements:
-        requirements.write(as_requirements(new.lock))
-        requirements.flush()
-        flags = ("--require-hashes", "--allow-empty-requirements", *uv.sources.flags)
-        target = (f"--python={built}/bin/python", requirements.name)
-        uv.show("install the lock", "pip", "sync", *flags, *target)
+    flags = ("--require-hashes", "--allow-empty-requirements", *uv.sources.flags)
+    text = as_requirements(new.lock, strictly=True)
+    uv.show(
+        "install the lock", "pip", "sync", "-", f"--python={built}/bin/python", *flags, stdin=text
+    )
     site = Path(site_folders(str(built))[0])
     relocate(built, venv, site)
     left_out = [

@@ -1,0 +1,100 @@
+"""`fix` on real vLLM installs, with the real index."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from tests.support.clinic import fingerprint
+from tests.support.real import built
+from tests.support.running import ROOT, check, doctor, run
+
+# The index, its certificates and uv's cache are the developer's own.
+OWN = {
+    **{k: v for k, v in os.environ.items() if k.startswith(("UV_", "PIP_", "SSL_", "HOME"))},
+    **{k: v for k, v in os.environ.items() if k.upper().endswith("_PROXY")},
+    "UV_CACHE_DIR": subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip(),
+    "VLLM_NO_USAGE_STATS": "1",
+}
+CLASSES = {
+    "cu121": ["3090-r530", "a100-r535", "v100", "t4", "2xa10", "4xh20", "8xh100"],
+    "cu128": ["rtx5090-r570", "rtx5090", "8xh100"],
+    "cu130": ["rtx5090", "8xh100"],
+}
+TOKENIZER = """
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerFast
+from vllm.transformers_utils.tokenizer import get_tokenizer
+words = Tokenizer(models.WordLevel({"hello": 0, "?": 1}, "?"))
+PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained("words")
+print(get_tokenizer("words").encode("hello"))
+"""
+
+
+@pytest.fixture
+def beside():
+    """On the disk of the built environments, where hard links cost nothing."""
+    with tempfile.TemporaryDirectory(dir=os.environ["VLLM_DOCTOR_ENVS"]) as folder:
+        yield Path(folder).absolute()
+
+
+def copy_of(name, folder):
+    return Path(shutil.copytree(built(name), folder / name, symlinks=True, copy_function=os.link))
+
+
+def fix(venv, *arguments, **how):
+    result = doctor("fix", "--python", venv, "--yes", *arguments, env=OWN, **how)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def python(venv, program, **how):
+    return run([venv / "bin/python", "-B", "-c", program], env=OWN, **how)
+
+
+def test_wrong_torch(beside):
+    venv = copy_of("wrong-torch", beside)
+    subprocess.run([find_uv_bin(), "pip", "install", "-q", "--python", venv, "cowsay"], check=True)
+    before = fingerprint(venv, contents=False)
+    assert check("--python", venv).roots == ["torch-abi-mismatch"]
+    fix(venv)
+    assert check("--python", venv).verdict == "healthy"
+    assert python(venv, "import cowsay, torch, vllm._C").returncode == 0
+    fix(venv, "--rollback")
+    assert fingerprint(venv, contents=False) == before
+
+
+def test_drifted(beside):
+    venv = copy_of("drifted", beside)
+    (torch,) = venv.glob("lib/*/site-packages/torch-*.dist-info/RECORD")
+    files = sorted(row for row in torch.read_text().splitlines() if row.startswith("torch/"))
+    assert "all_special_tokens_extended" in python(venv, TOKENIZER, cwd=beside).stderr
+    fix(venv)
+    assert python(venv, TOKENIZER, cwd=beside).stdout.endswith("[0]\n")
+    assert sorted(r for r in torch.read_text().splitlines() if r.startswith("torch/")) == files
+
+
+@pytest.mark.skipif(not os.environ.get("VLLM_DOCTOR_TARGETS"), reason="each is 10 GB")
+@pytest.mark.parametrize("target", CLASSES)
+def test_a_target_runs_on_its_class(beside, target):
+    venv, rigs = beside / target, CLASSES[target]
+    fix(venv, "--target", target, rig=rigs[0])
+    for rig in rigs:
+        found = check("--python", venv, "--ignore=toolkit-mismatch", rig=rig)
+        assert (found.verdict, found.roots) == ("healthy", []), rig
+    extension = "_C_stable_libtorch" if target == "cu130" else "_C"
+    assert python(venv, f"import torch, vllm.{extension}", rig=rigs[0]).returncode == 0
+    usage = run([venv / "bin/vllm", "serve", "--help"], env=OWN, rig=rigs[0])
+    assert usage.returncode == 0, usage.stderr
+
+
+def test_install_sh_ends_in_a_working_venv(beside):
+    built("healthy")
+    env = {**OWN, "VLLM_DOCTOR_HOME": beside / "home", "VLLM_DOCTOR_BIN": beside / "bin"}
+    env["PATH"] = os.environ["PATH"]
+    result = run([ROOT / "install.sh", "--target", "cu121"], env=env, cwd=beside, stdin="")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert python(beside / ".venv", "import torch, vllm._C").returncode == 0

@@ -1,0 +1,209 @@
+"""However a run ends, the old venv is whole or the new one is, and a rerun finishes the job."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from itertools import count
+
+import pytest
+
+from tests.support.clinic import fingerprint
+from tests.support.running import DOCTOR, ROOT, still_running
+from tests.support.wheels import ANY_PYTHON, wheel
+
+# Every step that changes the disk renames a file, removes a folder or starts a program.
+KILLED = """
+import os, sys
+from doctor.cli.main import run
+from doctor.repair.venvs import swap
+
+left, atomic, events = int(sys.argv.pop(1)), sys.argv.pop(1) == "True", sys.argv.pop(1).split()
+ours, exchange = os.getpid(), swap.exchange
+
+def step(event, _):
+    global left
+    if event in events and os.getpid() == ours and (left := left - 1) < 0:
+        os.kill(ours, 9)
+
+swap.exchange = lambda *paths: step("os.rename", ()) or (atomic and exchange(*paths))
+sys.addaudithook(step)
+run()
+"""
+EVERY_STEP = "os.rename shutil.rmtree subprocess.Popen"
+
+
+def killed_at(clinic, step, *arguments, atomic=True, events=EVERY_STEP):
+    command = [sys.executable, "-c", KILLED, str(step), str(atomic), events]
+    result = clinic.run(*command, "fix", "--python", clinic.venv, *arguments)
+    assert result.returncode in (0, -signal.SIGKILL), result.stderr
+    return result.returncode != 0
+
+
+def restorer(clinic):
+    saved = clinic.folder / "saved"
+    saved.mkdir()
+    subprocess.run(["cp", "-a", *clinic.folder.glob("venv*"), saved], check=True)
+
+    def restore():
+        for folder in clinic.folder.glob("venv*"):
+            shutil.rmtree(folder)
+        subprocess.run(["cp", "-a", *saved.iterdir(), clinic.folder], check=True)
+
+    return restore
+
+
+@pytest.mark.parametrize(
+    ("atomic", "events", "first", "stride"),
+    [(True, EVERY_STEP, 0, 2), (True, EVERY_STEP, 1, 2), (False, "os.rename", 0, 1)],
+)
+def test_sigkill_at_every_step(clinic, atomic, events, first, stride):
+    clinic.wrong_torch()
+    clinic.doctor("lock", "--vllm", "0.8.5", "--python", clinic.venv, "-o", "lock.txt")
+    old, restore, states = fingerprint(clinic.venv), restorer(clinic), set()
+    for step in count(first, stride):
+        if not killed_at(clinic, step, "--lock", "lock.txt", "--yes", atomic=atomic, events=events):
+            break
+        if not clinic.venv.exists():
+            states.add("between two renames")
+        elif fingerprint(clinic.venv) == old:
+            states.add("old")
+        else:
+            assert clinic.loads()
+            states.add("new")
+        clinic.fix("--lock", "lock.txt", "--yes")
+        assert clinic.loads()
+        assert fingerprint(clinic.store / "previous-1") == old
+        assert [path.name for path in clinic.store.iterdir() if path.is_dir()] == ["previous-1"]
+        restore()
+    assert states == {"old", "new", *["between two renames"] * (not atomic)}
+
+
+@pytest.mark.parametrize("atomic", [True, False])
+def test_sigkill_at_every_step_of_a_rollback(clinic, atomic):
+    clinic.wrong_torch()
+    old = fingerprint(clinic.venv)
+    clinic.fix("--yes")
+    new, restore = fingerprint(clinic.venv), restorer(clinic)
+    for step in count():
+        if not killed_at(clinic, step, "--rollback", atomic=atomic, events="os.rename"):
+            break
+        assert fingerprint(clinic.venv) in (old, new, *[{}] * (not atomic))
+        clinic.fix("--rollback")
+        assert fingerprint(clinic.venv) == old
+        assert fingerprint(clinic.store / "undone-1") == new
+        restore()
+    assert step >= 4
+
+
+@pytest.mark.parametrize(
+    ("send", "status"),
+    [
+        (lambda pid: os.killpg(pid, signal.SIGINT), 130),
+        (lambda pid: os.kill(pid, signal.SIGKILL), -signal.SIGKILL),
+    ],
+)
+def test_a_signal_during_a_download(clinic, send, status):
+    clinic.wrong_torch()
+    clinic.doctor("lock", "--vllm", "0.8.5", "--python", clinic.venv, "-o", "lock.txt")
+    shutil.rmtree(clinic.folder / "cache")
+    old, mark, arguments = fingerprint(clinic.venv), str(clinic.folder), ("--lock=lock.txt", "-y")
+    clinic.index.stall = "torch"
+    with clinic.started(*arguments, env={"MARK": mark}) as process:
+        assert clinic.index.stalled.wait(60)
+        assert "another vllm-doctor fix" in clinic.fix(*arguments, expect=2).words
+        send(process.pid)
+        assert "Traceback" not in process.communicate(timeout=60)[0]
+    assert process.returncode == status
+    deadline = time.monotonic() + 30
+    while still_running(mark):
+        assert time.monotonic() < deadline
+    assert fingerprint(clinic.venv) == old
+    clinic.index.stall = None
+    clinic.fix(*arguments)
+    assert clinic.loads()
+
+
+@pytest.mark.parametrize("dates", [True, False])
+@pytest.mark.parametrize("fault", ["dead index", "wrong hash"])
+def test_an_index_that_fails(clinic, fault, dates):
+    clinic.index.dates = dates
+    clinic.wrong_torch()
+    clinic.doctor("lock", "--vllm", "0.8.5", "--python", clinic.venv, "-o", "lock.txt")
+    shutil.rmtree(clinic.folder / "cache")
+    old = fingerprint(clinic.venv)
+    if fault == "wrong hash":
+        other = wheel(clinic.folder, "nvidia-cusparse-cu12", "12.4", tag=ANY_PYTHON)
+        clinic.index.add(other)
+        assert "ash mismatch" in clinic.fix("--lock=lock.txt", "-y", expect=2).words
+    else:
+        clinic.index.close()
+        for arguments in ([], ["--lock=lock.txt"]):
+            assert "onnection refused" in clinic.fix(*arguments, "-y", expect=2).words
+        clinic.index.open()
+    assert fingerprint(clinic.venv) == old
+    assert not clinic.store.exists()
+    clinic.index.add(*clinic.bench.cuda())
+    clinic.fix("--lock=lock.txt", "-y")
+    assert clinic.loads()
+
+
+FULL_DISK = """
+set -e
+mount -t tmpfs -o size=8m none disk
+cp -a venv disk/venv
+for room in 0 8 60 150 4000; do
+    rm -f disk/ballast
+    head -c $(($(stat -f -c '%a * %S' disk) - room * 1024)) /dev/zero >disk/ballast
+    if "$0" fix --python disk/venv --yes; then echo "room $room: built"; break; fi
+    diff -r --no-dereference venv disk/venv
+    test "$(ls disk)" = "$(printf 'ballast\\nvenv')"
+    echo "room $room: whole"
+done
+disk/venv/bin/vllm
+"""
+
+
+def test_a_full_disk(clinic):
+    if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
+        pytest.skip("user namespaces are not allowed")
+    clinic.wrong_torch()
+    (clinic.folder / "disk").mkdir()
+    result = clinic.run("unshare", "-rm", "sh", "-c", FULL_DISK, DOCTOR)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count(": whole") == 4
+    assert result.stdout.endswith(f"room 4000: built\n{clinic.folder}/disk/venv\n")
+    assert "No space left" in result.stderr
+    assert "internal error" not in result.stderr
+
+
+def test_a_stored_journal_still_rolls_back(clinic):
+    clinic.wrong_torch()
+    old = fingerprint(clinic.venv)
+    clinic.store.mkdir()
+    clinic.venv.rename(clinic.store / "previous-1")
+    clinic.healthy()
+    with open(clinic.venv / "pyvenv.cfg", "a") as settings:
+        settings.write("vllm-doctor = 0123456789abcdef\n")
+    shutil.copy(ROOT / "tests/stored/repair/journal.schema-1.json", clinic.store / "journal.json")
+    clinic.fix("--rollback")
+    assert fingerprint(clinic.venv) == old
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("{", "is damaged"),
+        ('{"schema": 2}', "newer vllm-doctor"),
+        ('{"schema": 1, "pending": {"incoming": "../venv"}}', "is damaged"),
+    ],
+)
+def test_a_journal_that_cannot_be_read_costs_nothing(clinic, text, said):
+    clinic.wrong_torch()
+    clinic.fix("--yes")
+    (clinic.store / "journal.json").write_text(text)
+    before = fingerprint(clinic.store)
+    assert said in clinic.fix("--rollback", expect=2).words
+    assert fingerprint(clinic.store) == before
