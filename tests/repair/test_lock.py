@@ -49,6 +49,15 @@ def test_a_date_is_not_enough(clinic):
     assert "opencv-python-headless==4.13.0.92 " in text
 
 
+def test_every_wheel_that_an_installer_may_pick_has_its_hash(clinic):
+    for glibc, date in ((17, "2025-04-20"), (28, "2026-01-01"), (40, "2025-04-20")):
+        tag = f"cp38-abi3-manylinux_2_{glibc}_x86_64"
+        clinic.index.add(clinic.bench.pure("transformers", "4.51.4", tag=tag), date=date)
+    text = lock(clinic, "--vllm=0.8.5").stdout
+    assert text.partition("transformers==4.51.4")[2].partition("vllm==")[0].count("--hash") == 3
+    clinic.fix("--vllm=0.8.5", "--yes")
+
+
 def test_a_release_that_does_not_exist(clinic):
     assert "no version of vllm==0.9.9" in lock(clinic, "--vllm=0.9.9", expect=2).words
 

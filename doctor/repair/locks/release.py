@@ -49,4 +49,5 @@ def _lock(
         return {name: package.version for name, package in packages.items()}
 
     outcome = within_bounds(solve, hits_release(version))
-    return resolver.lock(solved[tuple(outcome.held)], about).noting(*outcome.notes)
+    packages = resolver.with_every_wheel(solved[tuple(outcome.held)])
+    return resolver.lock(packages, about).noting(*outcome.notes)

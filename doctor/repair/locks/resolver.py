@@ -18,6 +18,7 @@ from doctor.repair.locks.reading import (
     parse_requirements,
 )
 from doctor.repair.locks.uv import Unsolvable, Uv
+from doctor.snapshot.cuda import dotted
 from doctor.snapshot.packages import normalized
 from doctor.snapshot.secrets import without_credentials
 
@@ -65,7 +66,18 @@ class Resolver(NamedTuple):
         return parse_requirements(self._compile(requirements, constraints, flags), folder).versions
 
     def exactly(self, requirements: Sequence[str]) -> Packages:
-        return self.packages(requirements, flags=["--no-deps"]) if requirements else {}
+        """With the wheels for later glibcs too: uv picks a wheel first, and then wants its hash."""
+        anywhere = self._replace(platform=self.platform._replace(glibc=(2, _GLIBCS_OF_UV[-1])))
+        found = anywhere.packages(requirements, flags=["--no-deps"]) if requirements else {}
+        for name, package in found.items():
+            if (least := least_glibc(package.files)) > self.platform.glibc:
+                raise Unsolvable(f"{name} {package.version} needs glibc {dotted(least)} or newer")
+        return found
+
+    def with_every_wheel(self, packages: Packages) -> Packages:
+        """Also those that were uploaded after a resolution's date."""
+        pins = [Pin(name, p.version).strict for name, p in packages.items() if not p.archive]
+        return packages | self.exactly(pins)
 
     def those_on_index(self, requirements: Sequence[str]) -> Packages:
         found: Packages = {}
@@ -85,7 +97,8 @@ class Resolver(NamedTuple):
 
     def _pin(self, name: str, package: PylockPackage) -> Pin:
         by_address = package.archive or (self.torch_pages and "+" in package.version)
-        files = package.files[:1] if by_address else package.files
+        files = package.files
+        files = [min(files, key=lambda file: least_glibc([file]))] if by_address else files
         hashes = tuple(sorted({digest for file in files for digest in file.digests}))
         url = (files[0].url or Path(files[0].path).absolute().as_uri()) if by_address else ""
         return Pin(name, package.version, hashes, url=without_credentials(url))
