@@ -31,7 +31,7 @@ from doctor.rules.finding import Finding, Severity
 
 def run(options: Namespace) -> int:
     if sys.platform != "linux":
-        raise Refusal("fix works only on Linux and WSL; lock works anywhere")
+        raise Refusal("fix works only on Linux and WSL")
     context = context_of(options)
     with refusing(), ExitStack() as holding:
         store = Store(locate(options.python, options.dest, context).venv)
@@ -43,6 +43,8 @@ def run(options: Namespace) -> int:
             changes = store.journal().changes
             if move := store.recover():
                 say("An earlier run was cut short as it swapped the venvs; that is now finished")
+                if move.outgoing:
+                    show(partial(write_kept, "The other venv", str(store.folder / move.outgoing)))
                 undone = len(move.then) < len(changes)
         else:
             store.refuse_if_held()
@@ -74,7 +76,7 @@ def _fix(options: Namespace, place: Place, examiner: Examiner, store: Store, hel
     smith = locksmith(options, patient.snapshot, installing=True)
     chooser = Chooser(smith, request, ask, _this_command(options))
     plan = make_plan(place, patient, old, request, smith, chooser)
-    if plan.does_something:
+    if plan.does_something and not options.dry_run:
         refuse_if_in_use(place.venv)
     show(partial(write_plan, plan))
     if not plan.does_something:

@@ -39,8 +39,8 @@ def run(options: Namespace) -> int:
         chooser = Chooser(smith, request_of(options), lambda _: False, ("vllm-doctor", "lock"))
         chosen = chooser.choose(Belongings(patient, in_place=False), patient.report)
         lock = _whole(chosen, options, smith)
-        for line in (lock.about, *chosen.warnings, *lock.notes):
-            say(line[:1].upper() + line[1:])
+        for line in (f"Locked {lock.about}", *chosen.warnings, *lock.notes):
+            say(line)
         if options.wheelhouse is not None:
             _fill(Path(options.wheelhouse), lock, smith)
             if options.output is None and options.lock_format == "requirements":

@@ -28,7 +28,7 @@ from doctor.snapshot.model import Snapshot
 
 
 def request_of(options: Namespace) -> Request:
-    request = Request(options.target, options.vllm, options.lock)
+    request = Request(options.target, options.vllm, options.lock, options.python_version)
     # A lock that is asked for by name may well be for another machine.
     return request._replace(force=getattr(options, "force", request.names_a_stack))
 

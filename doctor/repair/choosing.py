@@ -135,8 +135,8 @@ class Chooser:
         if not (major := vllm_cuda_major(old.snapshot)):
             return known
         parts = dict(known.parts) if known else {}
-        torch = old.packages.get("torch")
-        if torch and is_special_build(torch) and old.snapshot.torch.require().cuda:
+        torch, built = old.packages.get("torch"), old.snapshot.torch.value
+        if torch and is_special_build(torch) and built and built.cuda:
             parts = {}
         glibc = known.parts["vllm"].glibc if known else (2, 5)
         return Build(vllm.version, {**parts, "vllm": Part(major, glibc, files)})

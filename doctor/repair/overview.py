@@ -39,6 +39,7 @@ def _shipped(name: str, lock: Lock, machine: Machine) -> TargetRow:
 
 def _row(name: str, release: Release, build: Build, meant: Machine, machine: Machine) -> TargetRow:
     torch, found = build.parts.get("torch"), misfits(build, machine)
+    driver = least_driver(build, meant, flawless=True)
     suits = not any(misfit.fatal for misfit in found)
     judged = bool(machine.gpus and machine.driver) or not suits
     return TargetRow(
@@ -47,7 +48,8 @@ def _row(name: str, release: Release, build: Build, meant: Machine, machine: Mac
         release.pins.get("torch"),
         dotted(torch.cuda) if torch and torch.cuda else None,
         dotted(release.vllm.cuda) if release.vllm.cuda else None,
-        least_driver(build, meant, flawless=True),
+        driver.branch if driver else None,
+        driver.cuda if driver else None,
         tuple(generations(build)),
         release.pythons,
         dotted(max(part.glibc for part in build.parts.values())),

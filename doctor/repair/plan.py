@@ -15,6 +15,7 @@ class Request(NamedTuple):
     target: str | None = None
     vllm: str | None = None
     lock: str | None = None
+    python: str | None = None
     force: bool = False
 
     @property
@@ -23,7 +24,7 @@ class Request(NamedTuple):
 
     @property
     def flags(self) -> tuple[str, ...]:
-        pairs = zip(("--target", "--vllm", "--lock"), self, strict=False)
+        pairs = zip(("--target", "--vllm", "--lock", "--python-version"), self, strict=False)
         return tuple(word for flag, value in pairs if value for word in (flag, str(value)))
 
 

@@ -16,7 +16,7 @@ from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.reading import file_name
 from doctor.repair.named import Locksmith
 from doctor.repair.patient import Patient
-from doctor.repair.plan import NewVenv, PackageChange, Plan, Request
+from doctor.repair.plan import NewVenv, PackageChange, Plan, Request, VariableChange
 from doctor.repair.venvs.loose_files import find_loose_files
 from doctor.repair.venvs.place import Place
 from doctor.rules.finding import Finding
@@ -24,14 +24,14 @@ from doctor.rules.views.packages import parsed
 from doctor.snapshot.packages import Distribution
 
 _UNPACKED_PER_DOWNLOADED = 2.2
-"""The three targets' venvs are 1.9 to 2.2 times the size of their wheels."""
+"""The venvs of cu121 and cu130 are 2.06 and 2.17 times the size of their wheels."""
 # The same versions, installed again, can mend these.
 _ABOUT_FILES = ("broken-install", "cuda-runtime-missing", "python-unsupported", "vllm-missing")
 _ABOUT_VLLMS_FILES = ("extension-missing", "torch-abi-mismatch", "torch-cpu-build")
 
 
 def needs_packages(patient: Patient, request: Request, old: Belongings | None) -> bool:
-    if request.names_a_stack or not (old and old.vllm):
+    if request.names_a_stack or not (old and old.vllm) or request.python not in (None, old.python):
         return True
     return any(map(calls_for_packages, roots(patient.report)))
 
@@ -46,7 +46,9 @@ def make_plan(
 ) -> Plan:
     found = roots(patient.report)
     ours = [finding for finding in found if calls_for_packages(finding)]
-    plan = Plan(str(place.venv), place.in_place, None, patient.variables, beyond=tuple(found))
+    plan = Plan(
+        str(place.venv), place.in_place, None, _variables(place, patient), beyond=tuple(found)
+    )
     if place.in_place and not needs_packages(patient, request, old):
         return plan
     chosen = chooser.choose(old, patient.report)
@@ -60,6 +62,16 @@ def make_plan(
         clears=tuple(f for f in gone if place.in_place),
         beyond=tuple(f for f in found if f not in gone and place.in_place),
         notes=(*chosen.warnings, *chosen.lock.notes),
+    )
+
+
+def _variables(place: Place, patient: Patient) -> tuple[VariableChange, ...]:
+    """A venv elsewhere must not be pointed at the libraries of the one that it came from."""
+    source = place.source.environment if place.source and not place.in_place else None
+    return tuple(
+        change
+        for change in patient.variables
+        if not (source and any(f"{source}/" in value for value in change.values.values()))
     )
 
 

@@ -51,7 +51,8 @@ def _rows(row: TargetRow) -> Iterator[tuple[str, str]]:
     yield "vLLM", f"{row.vllm}, torch {row.torch or 'not pinned'}"
     kernels = f"; vLLM's kernels were compiled by {row.kernel_cuda}" * bool(row.kernel_cuda)
     yield "CUDA", f"runtime {row.runtime_cuda or 'not known'}{kernels}"
-    yield "Driver", f"{row.least_driver} or newer" if row.least_driver else "not known"
+    driver = f"{row.least_driver} (CUDA {row.least_driver_cuda}) or newer"
+    yield "Driver", driver if row.least_driver else "not known"
     yield "GPUs", ", ".join(row.generations) or "none that vllm-doctor knows"
     yield "Host", f"Python {', '.join(row.pythons)}; glibc {row.glibc} or newer"
     for label, notices in (("Known bug", row.known_bugs), ("Advisory", row.advisories)):

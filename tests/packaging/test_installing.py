@@ -20,6 +20,7 @@ def call(*command, **how):
 def source(tmp_path):
     copy = tmp_path / "source"
     shutil.copytree(ROOT / "doctor", copy / "doctor", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "lockfiles", copy / "lockfiles")
     for name in ("pyproject.toml", "README.md", "install.sh"):
         shutil.copy(ROOT / name, copy)
     return copy
@@ -41,6 +42,8 @@ def test_it_works_outside_the_checkout(stack, source, tmp_path, form):
     shutil.rmtree(source)
     command = [own / "bin/vllm-doctor", "--python", stack.root, "--format", "json"]
     assert Checked(run(command, rig="4xa10")).roots == ["pcie-custom-allreduce"]
+    shipped = run([own / "bin/vllm-doctor", "lock", "--target", "cu121"]).stdout
+    assert shipped == (ROOT / "lockfiles/cu121.txt").read_text()
 
 
 def test_install_sh_brings_uv_and_can_be_rerun(stack, source, tmp_path):

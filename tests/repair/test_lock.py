@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.running import ROOT
+from tests.support.wheels import wheel
 
 PYTHON = "--python-version={}.{}".format(*sys.version_info)
 FIRST, SECOND = "1" * 40, "2" * 40
@@ -162,7 +163,7 @@ def test_a_nightly_is_judged_by_its_wheel(clinic):
     assert "only as PTX for CUDA 13.2" in words
     listing = clinic.doctor("targets", "--nightly", "--format=json", rig="8xh100").stdout
     row = json.loads(listing)["targets"][-1]
-    assert (row["least_driver"], row["suits"]) == ("595 (CUDA 13.2)", False)
+    assert (row["least_driver"], row["suits"]) == (595, False)
 
 
 def test_a_nightlys_wheelhouse_needs_no_index(clinic):
@@ -207,3 +208,17 @@ def test_arm_gets_a_refusal_or_a_lock_of_its_own(clinic):
     arm = "cp38-abi3-manylinux_2_28_aarch64"
     clinic.index.add(clinic.bench.pure("vllm", "0.11.2", tag=arm))
     assert "# machine: aarch64" in lock(clinic, "--from=arm.json", "--vllm=0.11.2").stdout
+
+
+def test_a_projects_own_settings_for_uv_do_no_harm(clinic):
+    (clinic.folder / "uv.toml").write_text('[pip]\noutput-file = "mine.txt"\nuniversal = true\n')
+    (clinic.folder / "mine.txt").write_text("mine")
+    assert "vllm==0.8.5 " in lock(clinic, "--vllm=0.8.5", env={"UV_QUIET": "1"}).stdout
+    assert (clinic.folder / "mine.txt").read_text() == "mine"
+
+
+def test_pips_extra_folder_stays_out_of_a_project_that_does_not_need_it(clinic):
+    wheel(clinic.folder / "extra", "transformers", "4.51.3")
+    env = {"PIP_INDEX_URL": clinic.env.pop("UV_DEFAULT_INDEX"), "PIP_FIND_LINKS": "extra"}
+    text = lock(clinic, "--vllm=0.8.5", "--lock-format=pylock", env=env).stdout
+    assert f"{clinic.index.root}/files/transformers-4.51.3" in text

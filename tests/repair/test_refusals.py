@@ -83,6 +83,7 @@ def test_a_venv_that_a_process_runs_from(clinic, start):
     with subprocess.Popen(["sh", "-c", script], cwd=clinic.folder, **pipes) as process:
         process.stdout.readline()
         assert f"process {process.pid}" in clinic.fix("--yes", expect=2).words
+        assert "torch 2.7.0 -> 2.6.0" in clinic.fix("--dry-run").words
         process.communicate(b"\n")
     with subprocess.Popen(["cat", "venv/bin/activate", "-"], cwd=clinic.folder, **pipes):
         clinic.fix("--yes")

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,29 +22,28 @@ PROJECT_NAME = "vllm-stack"
 
 def as_project(lock: Lock, uv: Uv, python: str) -> dict[str, str]:
     """The files' texts, by name. uv wants an interpreter that the lock is for."""
-    with _locked_project(lock, uv, python) as folder:
-        return {name: (folder / name).read_text(encoding="utf-8") for name in PROJECT_FILES}
-
-
-def as_pylock(lock: Lock, uv: Uv, python: str) -> str:
-    with _locked_project(lock, uv, python) as folder:
-        flags = ("--frozen", "--no-header", f"--project={folder}", f"--python={python}")
-        text = uv.ask("write a pylock.toml", "export", "--format=pylock.toml", *flags)
-    return f"# Written by vllm-doctor lock\n{text}"
-
-
-@contextmanager
-def _locked_project(lock: Lock, uv: Uv, python: str) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        project, locked = (folder / name for name in PROJECT_FILES)
+    # uv takes all files of a version from one index, and an extra one often has only a few.
+    if plain := uv.sources.without_extras:
+        with suppress(Stopped):
+            return as_project(lock, Uv(plain), python)
+    with tempfile.TemporaryDirectory() as folder:
+        project, locked = (Path(folder, name) for name in PROJECT_FILES)
         text = toml.encode(_project(lock, uv.sources)).decode()
         project.write_text(text, encoding="utf-8")
         uv.ask("lock the project", "lock", f"--project={folder}", f"--python={python}")
-        project.write_text(re.sub(r"(?<=://)[^/\s]*@", "", text), encoding="utf-8")
-        text = _only_locked_files(locked.read_text(encoding="utf-8"), lock)
-        locked.write_text(text, encoding="utf-8")
-        yield folder
+        return {
+            project.name: re.sub(r"(?<=://)[^/\s]*@", "", text),
+            locked.name: _only_locked_files(locked.read_text(encoding="utf-8"), lock),
+        }
+
+
+def as_pylock(lock: Lock, uv: Uv, python: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in as_project(lock, uv, python).items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        flags = ("--frozen", "--no-header", f"--project={folder}", f"--python={python}")
+        text = uv.ask("write a pylock.toml", "export", "--format=pylock.toml", *flags)
+    return f"# Written by vllm-doctor lock\n{text}"
 
 
 def _project(lock: Lock, sources: Sources) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from doctor.repair.locks.lock import Lock, Pin
 from doctor.repair.locks.reading import (
     PylockFile,
@@ -49,7 +51,8 @@ class Resolver(NamedTuple):
         constraints: Iterable[str] = (),
         flags: Sequence[str] = (),
     ) -> Packages:
-        text = self._compile(requirements, constraints, ["--format=pylock.toml", *flags])
+        with tempfile.TemporaryDirectory() as scratch:
+            text = self._compile(requirements, constraints, flags, Path(scratch, "pylock.toml"))
         return {normalized(package.name): package for package in parse_pylock(text)}
 
     def versions(
@@ -62,8 +65,8 @@ class Resolver(NamedTuple):
         """Keeps each `preferred` version that can stay. `folder` holds further wheels."""
         earlier = folder / "preferred.txt"
         earlier.write_text("".join(f"{name}=={version}\n" for name, version in preferred.items()))
-        flags = [f"--output-file={earlier}", f"--find-links={folder}", "--no-annotate"]
-        return parse_requirements(self._compile(requirements, constraints, flags), folder).versions
+        text = self._compile(requirements, constraints, [f"--find-links={folder}"], earlier)
+        return parse_requirements(text, folder).versions
 
     def exactly(self, requirements: Sequence[str]) -> Packages:
         """With the wheels for later glibcs too: uv picks a wheel first, and then wants its hash."""
@@ -77,7 +80,10 @@ class Resolver(NamedTuple):
     def with_every_wheel(self, packages: Packages) -> Packages:
         """Also those that were uploaded after a resolution's date."""
         pins = [Pin(name, p.version).strict for name, p in packages.items() if not p.archive]
-        return packages | self.exactly(pins)
+        return packages | {
+            name: replace(package, wheels=[*packages[name].wheels, *package.wheels])
+            for name, package in self.exactly(pins).items()
+        }
 
     def those_on_index(self, requirements: Sequence[str]) -> Packages:
         found: Packages = {}
@@ -103,24 +109,26 @@ class Resolver(NamedTuple):
         url = (files[0].url or Path(files[0].path).absolute().as_uri()) if by_address else ""
         return Pin(name, package.version, hashes, url=without_credentials(url))
 
-    def _compile(self, wanted: Iterable[str], bounds: Iterable[str], flags: Sequence[str]) -> str:
+    def _compile(
+        self, wanted: Iterable[str], bounds: Iterable[str], flags: Sequence[str], output: Path
+    ) -> str:
+        """The name of `output` chooses the format. Naming it overrides one in uv's settings."""
         python, machine, glibc = self.platform
         level = max((minor for minor in _GLIBCS_OF_UV if (2, minor) <= glibc), default=17)
-        with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
-            constraints.write("".join(f"{bound}\n" for bound in bounds))
-            constraints.flush()
-            return self.uv.ask(
-                f"find wheels that go together on Python {python} and glibc 2.{level}",
-                *("pip", "compile", "-", "--no-header", "--only-binary=:all:"),
-                # Given an interpreter, it does not download one of that version just to resolve.
-                *(f"--python={sys.executable}", f"--python-version={python}"),
-                f"--python-platform={machine}-manylinux_2_{level}",
-                f"--constraints={Path(constraints.name).as_uri()}",
-                *(f"--find-links={page}" for page in self.torch_pages),
-                *self.uv.sources.flags,
-                *flags,
-                stdin="".join(f"{requirement}\n" for requirement in wanted),
-            )
+        constraints = output.with_name("constraints.txt")
+        constraints.write_text("".join(f"{bound}\n" for bound in bounds))
+        return self.uv.ask(
+            f"find wheels that go together on Python {python}",
+            *("pip", "compile", "-", "--no-header", "--only-binary=:all:", "--no-universal"),
+            # Given an interpreter, it does not download one of that version just to resolve.
+            *(f"--python={sys.executable}", f"--python-version={python}"),
+            f"--python-platform={machine}-manylinux_2_{level}",
+            *(f"--constraints={constraints.as_uri()}", f"--output-file={output}"),
+            *(f"--find-links={page}" for page in self.torch_pages),
+            *self.uv.sources.flags,
+            *flags,
+            stdin="".join(f"{requirement}\n" for requirement in wanted),
+        )
 
 
 def admitted(

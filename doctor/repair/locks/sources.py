@@ -23,7 +23,7 @@ _DROPPED = (
     *("CONDA_PREFIX", "VIRTUAL_ENV", "PYTHON", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_FROZEN"),
     *("UV_LOCKED", "UV_NO_BINARY", "UV_NO_VERIFY_HASHES", "UV_OVERRIDE", "UV_PROJECT"),
     *("UV_REQUIRE_HASHES", "UV_RESOLUTION", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "UV_VENV_"),
-    "UV_WORKING_DIR",
+    *("UV_QUIET", "UV_WORKING_DIR"),
 )
 _INDEX_VARIABLES = (
     *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
@@ -45,6 +45,8 @@ class Sources(NamedTuple):
     offline: bool = False
     settings: Mapping[str, Any] = {}
     """The index settings in uv's files, the nearest file's first."""
+    without_extras: Sources | None = None
+    """The same without pip's extra indexes and folders, if it has any."""
 
     @property
     def flags(self) -> list[str]:
@@ -84,21 +86,22 @@ def read_sources(
             raise Stopped(f"--find-links {link} does not exist")
     offline = offline or _is_on(env.get("UV_OFFLINE", ""))
     no_index = offline and bool(links)
-    if not (no_index or settings or any(map(env.get, _INDEX_VARIABLES))):
-        env |= _index_variables(pip)
-        links += filter(_is_there, map(os.path.expanduser, pip.get("find-links", "").split()))
-        no_index = _is_on(pip.get("no-index", ""))
     if offline:
         env["UV_OFFLINE"] = "1"
-    return Sources(env, tuple(links), no_index, offline, settings)
+    own = Sources(env, tuple(links), no_index, offline, settings)
+    has_index = no_index or settings or any(map(env.get, _INDEX_VARIABLES))
+    return own if has_index else _with_pips_indexes(own, pip)
 
 
-def _index_variables(pip: Mapping[str, str]) -> dict[str, str]:
-    env = {"UV_DEFAULT_INDEX": pip["index-url"]} if pip.get("index-url") else {}
+def _with_pips_indexes(own: Sources, pip: Mapping[str, str]) -> Sources:
+    env = own.env | ({"UV_DEFAULT_INDEX": pip["index-url"]} if pip.get("index-url") else {})
+    plain = own._replace(env=dict(env), no_index=_is_on(pip.get("no-index", "")))
+    links = filter(_is_there, map(os.path.expanduser, pip.get("find-links", "").split()))
     if extras := list(filter(_is_there, pip.get("extra-index-url", "").split())):
         # pip takes the best version from any index. uv would stop at the first that has the name.
         env |= {"UV_INDEX": " ".join(extras), "UV_INDEX_STRATEGY": "unsafe-best-match"}
-    return env
+    whole = plain._replace(env=env, find_links=(*own.find_links, *links))
+    return plain if whole == plain else whole._replace(without_extras=plain)
 
 
 def _is_there(address: str) -> bool:

@@ -16,7 +16,9 @@ class TargetRow(NamedTuple):
     runtime_cuda: str | None = None
     kernel_cuda: str | None = None
     """The compiler of vLLM's own kernels."""
-    least_driver: str | None = None
+    least_driver: int | None = None
+    """Its branch."""
+    least_driver_cuda: str | None = None
     generations: tuple[str, ...] = ()
     pythons: tuple[str, ...] = ()
     glibc: str | None = None

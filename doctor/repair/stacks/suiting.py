@@ -25,6 +25,14 @@ class Misfit(NamedTuple):
     words: str
 
 
+class LeastDriver(NamedTuple):
+    branch: int
+    cuda: str
+
+    def __str__(self) -> str:
+        return f"{self.branch} (CUDA {self.cuda})"
+
+
 def misfits(build: Build, machine: Machine) -> list[Misfit]:
     """The fatal first. What is not known of the machine is not held against the build."""
     return sorted(dict.fromkeys(_misfits(build, machine)), key=lambda misfit: not misfit.fatal)
@@ -66,12 +74,12 @@ def without_display_cards(machine: Machine) -> Machine:
     return machine._replace(gpus=usable or machine.gpus)
 
 
-def least_driver(build: Build, machine: Machine, *, flawless: bool = False) -> str | None:
+def least_driver(build: Build, machine: Machine, *, flawless: bool = False) -> LeastDriver | None:
     """None if no driver would help."""
     for cuda, branch in DRIVER_BRANCHES.items():
         with_it = machine._replace(driver=DriverCuda(cuda))
         if suits(build, with_it) if flawless else not stoppers(build, with_it):
-            return f"{branch} (CUDA {dotted(cuda)})"
+            return LeastDriver(branch, dotted(cuda))
     return None
 
 
