@@ -17,7 +17,7 @@ def run(options: Namespace) -> int:
     with refusing():
         smith = locksmith(options, examine(options), installing=False)
         nightly = smith.vllm_index.nightly(13).release if options.nightly else None
-    found = overview(smith.machine, nightly)
+        found = overview(smith.machine, nightly)
     if options.format == "text":
         show(partial(write_targets, found))
     else:

@@ -1,14 +1,18 @@
 """The smallest change, and what the new venv is like."""
 
 import csv
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from doctor.repair.locks.sources import read_sources
+from doctor.repair.locks.uv import Uv
+from doctor.repair.stacks.pythons import Pythons
 from tests.support.clinic import fingerprint
-from tests.support.wheels import digest, wheel
+from tests.support.wheels import THIS_PYTHON, digest, wheel
 
 
 def test_wrong_torch_is_mended_and_rolled_back(clinic):
@@ -236,3 +240,22 @@ def test_a_rollback_needs_the_old_venv_and_the_one_that_fix_built(clinic):
     shutil.rmtree(clinic.store / "previous-1")
     assert "no longer at" in clinic.fix("--rollback", expect=2).words
     assert clinic.loads()
+
+
+def test_on_another_python_pure_packages_are_copied_and_compiled_ones_fetched(clinic):
+    own = "{}.{}".format(*sys.version_info)
+    others = [f"3.{minor}" for minor in range(9, 15) if f"3.{minor}" != own]
+    other = next(Pythons(Uv(read_sources(os.environ, "/")), None).among(others, ""))
+    if other.path is None:
+        pytest.skip("there is no second Python")
+    pure, old_tag = (
+        clinic.bench.pure,
+        "cp{0}-cp{0}-linux_x86_64".format(other.version.replace(".", "")),
+    )
+    clinic.index.add(pure("speedy", "1", tag=old_tag), pure("speedy", "1", tag=THIS_PYTHON))
+    clinic.uv("venv", "--python", other.path, clinic.venv)
+    clinic.install("cowsay==1.0", "speedy", pure("homemade", "1", tag=old_tag))
+    words = clinic.fix("--vllm=0.8.5", f"--python-version={own}", "--yes").words
+    assert f"homemade 1 does not fit: it cannot be copied to Python {own}" in words
+    assert THIS_PYTHON in next(clinic.site.glob("speedy-*/WHEEL")).read_text()
+    assert clinic.run(clinic.venv / "bin/cowsay").stdout == f"{clinic.venv}\n"

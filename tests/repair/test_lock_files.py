@@ -34,6 +34,7 @@ def test_a_stored_lock_opens_whole(tmp_path):
         STORED.replace("\n", "\r\n").encode("utf-8-sig"),
         STORED.replace("\n", "\r").encode(),
         STORED.encode("utf-16"),
+        STORED.replace(" ", "\u00a0").replace("numpy", "\x1b[1mnumpy\x1b[0m").encode(),
         STORED.replace("\n", " \n").encode(),
         ("\n\n" + STORED.replace("    ", "\t").rstrip()).encode(),
     ],

@@ -31,7 +31,13 @@ class Clinic:
             "PYTHONDONTWRITEBYTECODE": "1",
             "VLLM_DOCTOR_VLLM_INDEX": f"{index.root}/vllm",
             "VLLM_DOCTOR_TORCH_INDEX": f"{index.root}/torch",
+            "VLLM_DOCTOR_RELEASES": folder / "releases.json",
         }
+        # The miniature wheels are for the Python that runs the tests, whatever their version.
+        table = json.loads((running.ROOT / "doctor/data/releases.json").read_text())
+        for release in table["releases"]:
+            release["pythons"] = sorted({*release["pythons"], "{}.{}".format(*sys.version_info)})
+        (folder / "releases.json").write_text(json.dumps(table))
 
     @property
     def store(self):

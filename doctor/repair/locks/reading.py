@@ -74,7 +74,7 @@ def read_lock(path: str, uv: Uv) -> Lock:
             data = source.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise Unreadable(f"it is larger than {MAX_BYTES >> 20} MiB")
-        lock = _whichever(re.sub(r"\r\n?", "\n", decode(data)), file.absolute(), uv)
+        lock = _whichever(_plain(decode(data)), file.absolute(), uv)
         if "vllm" not in lock.versions:
             raise Unreadable("it pins no vLLM" if lock.pins else "it holds no pins")
     except OSError as error:
@@ -82,6 +82,11 @@ def read_lock(path: str, uv: Uv) -> Lock:
     except Unreadable as error:
         raise Stopped(without_credentials(f"cannot use {file} as a lock: {error}")) from None
     return lock if lock.about else replace(lock, about=f"the pins in {file.name}")
+
+
+def _plain(text: str) -> str:
+    """As it was before an editor, a web page or a terminal had it."""
+    return re.sub(r"\x1b\[[\d;]*m", "", re.sub(r"\r\n?", "\n", text)).replace("\u00a0", " ")
 
 
 def _whichever(text: str, file: Path, uv: Uv) -> Lock:
@@ -136,7 +141,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     first = 0
     for number, raw in enumerate([*text.split("\n"), ""], 1):
-        line = re.sub(r"(?:^|\s)#.*", "", raw.replace("\u00a0", " ")).strip(" \t\x1a\ufeff")
+        line = re.sub(r"(?:^|\s)#.*", "", raw).strip(" \t\x1a\ufeff")
         first = first or number
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):

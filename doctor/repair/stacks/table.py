@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from functools import cache
 from pathlib import Path
 
-from msgspec import json
+from msgspec import DecodeError, json
 from packaging.version import Version
 
 import doctor
+from doctor.repair.errors import Stopped
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.reading import parse_requirements
 from doctor.repair.stacks.release import Build, Part, Release, Table
 from doctor.rules.views.packages import parsed
+from doctor.snapshot.encoding import decode
 
 _PACKAGE = Path(doctor.__file__).parent
 MACHINE = "x86_64"
@@ -21,7 +24,11 @@ MACHINE = "x86_64"
 
 @cache
 def table() -> Table:
-    return json.decode((_PACKAGE / "data/releases.json").read_bytes(), type=Table)
+    path = Path(os.environ.get("VLLM_DOCTOR_RELEASES") or _PACKAGE / "data/releases.json")
+    try:
+        return json.decode(decode(path.read_bytes()), type=Table)
+    except DecodeError as error:
+        raise Stopped(f"{path} is not a release table: {error}") from None
 
 
 def find_release(version: str) -> Release | None:
