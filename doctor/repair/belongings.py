@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -69,9 +70,8 @@ def is_special_build(package: Distribution) -> bool:
 
 def is_local_build(package: Distribution) -> bool:
     """Someone's own work, as against a published wheel for another CUDA."""
-    if package.origin == "index":
-        return "dev" in package.version and "+" in package.version
-    return not (package.origin == "url" and (package.source or "").endswith(".whl"))
+    is_a_variant = re.search(r"\+(cu|cpu|rocm|xpu)", package.version)
+    return is_special_build(package) and not (is_a_variant and package.origin in ("index", "url"))
 
 
 def described(package: Distribution) -> str:
