@@ -31,8 +31,11 @@ _ABOUT_VLLMS_FILES = ("extension-missing", "torch-abi-mismatch", "torch-cpu-buil
 
 
 def needs_packages(patient: Patient, request: Request, old: Belongings | None) -> bool:
-    if request.names_a_stack or not (old and old.vllm) or request.python not in (None, old.python):
+    if request.names_a_stack or not old or request.python not in (None, old.python):
         return True
+    if not old.vllm:
+        # One that is imported with no metadata, as a checkout on PYTHONPATH, is a local build.
+        return not (patient.snapshot.vllm.value and patient.snapshot.vllm.value.extensions)
     return any(map(calls_for_packages, roots(patient.report)))
 
 

@@ -8,7 +8,7 @@ from doctor.repair.errors import Stopped
 from doctor.repair.plan import LeftOut, NewVenv, Plan, Result, VariableChange
 from doctor.report import shell
 from doctor.report.page import BOLD, DIM, Page
-from doctor.rules.finding import Finding
+from doctor.rules.finding import Finding, Severity
 from doctor.rules.views.sizes import amount
 
 _MOST_LOOSE_FILES = 8
@@ -60,7 +60,11 @@ def _new_venv(plan: Plan, new: NewVenv, page: Page) -> None:
 
 def write_result(plan: Plan, result: Result, page: Page) -> None:
     page.blank()
-    page.paragraph(f"Done: {plan.venv} is {'mended' if plan.exists else 'ready'}", "bold green")
+    done = "Changed" if plan.exists else "Created"
+    if any(finding.severity is Severity.ERROR for finding in result.remaining):
+        page.paragraph(f"{done} {plan.venv}, but an error remains", "bold yellow")
+    else:
+        page.paragraph(f"Done: {plan.venv} is {'mended' if plan.exists else 'ready'}", "bold green")
     if result.verified:
         page.row("Verified", result.verified)
     if result.saved_lock:

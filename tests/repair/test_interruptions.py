@@ -179,6 +179,14 @@ def test_a_full_disk(clinic):
     assert "internal error" not in result.stderr
 
 
+def test_a_wrong_hash_in_the_lock_is_caught_with_a_warm_cache(clinic):
+    clinic.wrong_torch()
+    text = clinic.doctor("lock", "--python", clinic.venv).stdout
+    (clinic.folder / "lock.txt").write_text(text[:-65] + "0" * 64)
+    assert "ash mismatch" in clinic.fix("--lock=lock.txt", "-y", expect=2).words
+    assert clinic.versions()["torch"] == "2.7.0"
+
+
 def test_a_stored_journal_still_rolls_back(clinic):
     clinic.wrong_torch()
     old = fingerprint(clinic.venv)

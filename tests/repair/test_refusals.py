@@ -115,3 +115,30 @@ def test_a_healthy_venv_needs_no_index(clinic):
 def test_bad_usage(clinic, arguments):
     clinic.doctor("fix", "--yes", *arguments, expect=2)
     assert not list(clinic.folder.glob("*venv*"))
+
+
+def test_a_build_on_pythonpath_is_not_replaced_by_a_release(clinic):
+    clinic.healthy()
+    shutil.copytree(clinic.site / "vllm", clinic.folder / "checkout/vllm")
+    clinic.uv("pip", "uninstall", "--python=venv", "vllm")
+    words = clinic.fix("--yes", env={"PYTHONPATH": clinic.folder / "checkout"}).words
+    assert words.startswith("Nothing")
+
+
+IN_AN_IMAGE = """
+mkdir upper merged && mount -t tmpfs none upper && mkdir upper/u upper/w
+mount -t overlay -o lowerdir=image,upperdir=upper/u,workdir=upper/w,redirect_dir=off none merged ||
+    exit 77
+"$0" fix --python merged/venv --yes
+echo "status $?" && diff -r --no-dereference image merged
+"""
+
+
+def test_a_venv_in_a_lower_layer_of_an_image(clinic):
+    clinic.venv = clinic.folder / "image/venv"
+    clinic.wrong_torch()
+    result = clinic.run("unshare", "-rm", "sh", "-c", IN_AN_IMAGE, DOCTOR)
+    if "status" not in result.stdout:
+        pytest.skip("overlays cannot be mounted here")
+    assert "cannot be moved" in result.stderr
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "status 2")
