@@ -223,7 +223,7 @@ class Chooser:
                 what = f"{pin.name} {described(package)}"
                 if not self._ask(f"{what} cannot stay. Drop it for the published {pin.version}?"):
                     assert old.vllm
-                    command = (*self._again, "--vllm", old.vllm.version)
+                    command = (*self._again, "--vllm", public(old.vllm.version))
                     raise Stopped(
                         f"{what} would have to give way to {pin.version}, and fix drops no local "
                         "build unasked",
