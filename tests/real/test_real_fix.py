@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -94,7 +95,10 @@ def test_a_target_runs_on_its_class(beside, target):
 def test_install_sh_ends_in_a_working_venv(beside):
     built("healthy")
     env = {**OWN, "VLLM_DOCTOR_HOME": beside / "home", "VLLM_DOCTOR_BIN": beside / "bin"}
-    env["PATH"] = os.environ["PATH"]
+    (tools := beside / "tools").mkdir()
+    (tools / "python3").symlink_to(Path(sys._base_executable).resolve())
+    (tools / "uv").symlink_to(find_uv_bin())
+    env["PATH"] = f"{tools}:/usr/bin:/bin"
     result = run([ROOT / "install.sh", "--target", "cu121"], env=env, cwd=beside, stdin="")
     assert result.returncode == 0, result.stdout + result.stderr
     assert python(beside / ".venv", "import torch, vllm._C").returncode == 0
