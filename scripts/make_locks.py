@@ -5,7 +5,6 @@ usage: .venv/bin/python scripts/make_locks.py [TARGET...]
 
 from __future__ import annotations
 
-import os
 import sys
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from doctor.data.targets import TARGETS
 from doctor.repair.locks.lock import as_requirements, merged
 from doctor.repair.locks.release import lock_release
 from doctor.repair.locks.resolver import Platform, Resolver
-from doctor.repair.locks.sources import read_sources
+from doctor.repair.locks.sources import sources_to_publish_from
 from doctor.repair.locks.uv import Unsolvable, Uv
 from doctor.repair.stacks.machine import class_of
 from doctor.repair.stacks.suiting import newest_for
@@ -22,8 +21,7 @@ from doctor.repair.stacks.table import MACHINE
 FOLDER = Path(__file__).parents[1] / "lockfiles"
 GLIBCS = [(2, minor) for minor in (28, 31, 34, 35)]
 """The first that resolves is taken, so that the lock installs on as many hosts as it can."""
-# Not pip's settings: a folder of local wheels must not get into a lock.
-UV = Uv(read_sources({**os.environ, "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}, "/"))
+UV = Uv(sources_to_publish_from())
 
 
 def make(name: str) -> str:
@@ -41,7 +39,9 @@ def make(name: str) -> str:
         except Unsolvable as error:
             print(error, *error.details, sep="\n", file=sys.stderr)
             continue
-        if {lock.about for lock in locks.values()} == {locks[release.pythons[0]].about} - {about}:
+        # A lock's `about` gains its date, if it has one.
+        dated = {lock.about for lock in locks.values()}
+        if len(dated) == 1 and about not in dated:
             return as_requirements(merged(locks))
     sys.exit(f"{wanted} does not resolve as of one date for all of {', '.join(release.pythons)}")
 

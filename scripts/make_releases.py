@@ -9,7 +9,6 @@ on disk at a time.
 from __future__ import annotations
 
 import datetime
-import os
 import re
 import sys
 import tempfile
@@ -25,18 +24,16 @@ from packaging.requirements import Requirement
 from doctor.data.targets import TARGETS
 from doctor.repair.locks.reading import PylockPackage, file_name
 from doctor.repair.locks.resolver import Platform, Resolver
-from doctor.repair.locks.sources import read_sources
+from doctor.repair.locks.sources import sources_to_publish_from
 from doctor.repair.locks.uv import Unsolvable, Uv
 from doctor.repair.stacks.release import Part, Release, Table
-from doctor.repair.stacks.wheels import read_part
+from doctor.repair.stacks.wheels import companion_pins, exact_pins, read_part
 from doctor.snapshot.cuda import major_minor
 
 TABLE = Path(__file__).parents[1] / "doctor/data/releases.json"
 FIRST = "0.7.3"
 PYTHONS = [f"3.{minor}" for minor in range(9, 16)]
-LINUX = {"platform_machine": "x86_64", "platform_system": "Linux", "sys_platform": "linux"}
-# Not pip's settings: a folder of local wheels must not get into the table.
-UV = Uv(read_sources({**os.environ, "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}, "/"))
+UV = Uv(sources_to_publish_from())
 
 
 def platform(python: str = "3.12") -> list[str]:
@@ -77,17 +74,6 @@ def unpacked(name: str, version: str) -> Iterator[tuple[Path, PathDistribution]]
         yield Path(folder), PathDistribution(next(Path(folder).glob("*.dist-info")))
 
 
-def exact_pins(distribution: PathDistribution, python: str) -> dict[str, str]:
-    markers = {**LINUX, "extra": "", "python_version": python, "python_full_version": f"{python}.0"}
-    return {
-        requirement.name.lower(): clause.version
-        for requirement in map(Requirement, distribution.requires or ())
-        if not requirement.marker or requirement.marker.evaluate(markers)
-        for clause in requirement.specifier
-        if clause.operator == "=="
-    }
-
-
 def has_wheels(pins: dict[str, str], python: str) -> bool:
     lines = "\n".join(f"{name}=={version}" for name, version in pins.items())
     try:
@@ -101,7 +87,8 @@ def read_release(version: str, date: str) -> Release:
     with unpacked("vllm", version) as (root, wheel):
         part = read_part("vllm", root, root.glob("vllm/**/*.so"), tags("vllm", version))
         registry = (root / "vllm/model_executor/models/registry.py").read_text()
-        pins = {python: exact_pins(wheel, python) for python in PYTHONS}
+        requirements = list(map(Requirement, wheel.requires or ()))
+        pins = {python: exact_pins(requirements, python, "x86_64") for python in PYTHONS}
         allowed = Requirement(f"python{wheel.metadata['Requires-Python']}").specifier
     # A pin that comes only as source says nothing of any one Python.
     as_wheels = {name for name, pin in pins["3.12"].items() if has_wheels({name: pin}, "3.12")}
@@ -118,7 +105,7 @@ def read_release(version: str, date: str) -> Release:
         part,
         date,
         tuple(pythons),
-        {name: pins["3.12"][name] for name in ("torch", "xformers") if name in pins["3.12"]},
+        companion_pins(pins["3.12"]),
         tuple(t.model for t in TARGETS.values() if t.model and f'"{t.model}"' in registry),
     )
 

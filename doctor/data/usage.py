@@ -32,3 +32,6 @@ OTHER_HARDWARE = frozenset({
 })  # fmt: skip
 """Distributions that put vLLM on another accelerator, at times on top of its CUDA wheel. From
 `tpu_platform_plugin` in `vllm/platforms/__init__.py`, and the vllm-project's plugins."""
+
+TORCH_FAMILY = ("torch", "torchaudio", "torchcodec", "torchvision")
+"""Built together for each CUDA, and published together on PyTorch's index."""

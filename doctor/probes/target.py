@@ -65,6 +65,11 @@ def owner_of_vllm_command(context: Context) -> str | None:
     return _interpreter_of(script, context) if script else None
 
 
+def venv_settings(folder: str) -> dict[str, str]:
+    lines = (line.partition("=") for line in read_text(f"{folder}/pyvenv.cfg").splitlines())
+    return {key.strip().lower(): value.strip() for key, _, value in lines}
+
+
 def _given(given: str, context: Context) -> Choice:
     if not given:
         raise NoTarget("--python was given an empty path")
@@ -89,8 +94,7 @@ def _at(path: str, reason: str) -> Choice:
         raise refuse("is not a Python interpreter")
     folder = os.path.dirname(os.path.dirname(python))
     if os.path.isfile(f"{folder}/pyvenv.cfg"):
-        lines = (line.partition("=") for line in read_text(f"{folder}/pyvenv.cfg").splitlines())
-        config = {key.strip().lower(): value.strip() for key, _, value in lines}
+        config = venv_settings(folder)
         if python == path and not os.path.lexists(path) and _python_in(folder) != path:
             raise refuse("does not exist")
         version = config.get("version_info") or config.get("version")

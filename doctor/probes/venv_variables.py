@@ -19,14 +19,18 @@ def site_folders(venv: str) -> list[str]:
     return [site for name in names if os.path.isdir(site := f"{venv}/lib/{name}/site-packages")]
 
 
+def read_hook(site: str | os.PathLike[str]) -> str | None:
+    return read_text(f"{site}/{MODULE}.py") if os.path.isfile(f"{site}/{MODULE}.pth") else None
+
+
 def read_mends(venv: str) -> list[Mend]:
     for site in site_folders(venv):
-        if os.path.isfile(f"{site}/{MODULE}.pth"):
-            return parse_mends(read_text(f"{site}/{MODULE}.py"))
+        if (hook := read_hook(site)) is not None:
+            return _parse_mends(hook)
     return []
 
 
-def parse_mends(hook: str) -> list[Mend]:
+def _parse_mends(hook: str) -> list[Mend]:
     import ast
 
     found = re.search(r"^MENDS\b[^=\n]*= *(\[.*?^\])", hook, re.M | re.S)

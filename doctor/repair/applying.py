@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from doctor.probes.venv_variables import read_mends, site_folders
+from doctor.probes.venv_variables import read_hook, read_mends, site_folders
 from doctor.repair.belongings import Belongings
 from doctor.repair.errors import Stopped
 from doctor.repair.findings import roots
@@ -15,7 +15,7 @@ from doctor.repair.patient import Examiner, Patient
 from doctor.repair.plan import LeftOut, NewVenv, Plan, Result, VariableChange
 from doctor.repair.variables import moved, moved_mend
 from doctor.repair.venvs.building import build
-from doctor.repair.venvs.hook import hook_text, read_hook, write_hook
+from doctor.repair.venvs.hook import hook_text, write_hook
 from doctor.repair.venvs.loose_files import SAVED_LOCK
 from doctor.repair.venvs.store import Change, Store, identity
 from doctor.repair.venvs.users import refuse_if_in_use

@@ -29,6 +29,7 @@ from doctor.repair.stacks.suiting import (
 from doctor.repair.stacks.table import pythons_of
 from doctor.repair.stacks.vllm_index import Wheel
 from doctor.rules.finding import Remedy, Report
+from doctor.rules.views.gpus import launch_size
 from doctor.rules.views.packages import parsed, public, satisfies
 from doctor.rules.views.stack import require_nvidia, vllm_cuda_major
 from doctor.snapshot.cuda import dotted
@@ -114,7 +115,7 @@ class Chooser:
         if not parsed(vllm.version):
             raise Stopped("the installed vLLM's version cannot be read; name one with --vllm")
         # A launch takes the first GPUs, so only those can force a change.
-        first = dict(list(self._machine.gpus.items())[: old.snapshot.expected_gpus or 1])
+        first = dict(list(self._machine.gpus.items())[: launch_size(old.snapshot)])
         build = self._installed_build(old, vllm)
         reasons = stoppers(build, self._machine._replace(gpus=first)) if build else []
         unfit = [finding for finding in errors(report) if finding.id in ABOUT_FIT]

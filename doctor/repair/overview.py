@@ -52,7 +52,7 @@ def _row(name: str, release: Release, build: Build, meant: Machine, machine: Mac
         driver.cuda if driver else None,
         tuple(generations(build)),
         release.pythons,
-        dotted(max(part.glibc for part in build.parts.values())),
+        dotted(build.glibc),
         _hitting(KNOWN_BUGS, release.version),
         _hitting(ADVISORIES, release.version),
         suits if judged else None,

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from doctor.data.usage import TORCH_FAMILY
 from doctor.repair.belongings import Belongings, is_special_build
 from doctor.repair.errors import Stopped
 from doctor.repair.locks.bounds import Bound, Versions, within_bounds
@@ -23,8 +24,6 @@ from doctor.rules.remedies.torch import pinned_torch
 from doctor.rules.views.drift import concerns_this_vllm
 from doctor.rules.views.packages import demands_of, parsed, public, satisfies
 from doctor.snapshot.packages import Distribution
-
-_TORCH_FAMILY = ("torch", "torchaudio", "torchcodec", "torchvision")
 
 
 class Smallest(NamedTuple):
@@ -49,7 +48,7 @@ def smallest_change(old: Belongings, resolver: Resolver, *, new_torch: bool = Fa
     preferred = {
         name: package.version if name in staying else public(package.version)
         for name, package in old.packages.items()
-        if parsed(package.version) and (name in staying or name not in _TORCH_FAMILY)
+        if parsed(package.version) and (name in staying or name not in TORCH_FAMILY)
     }
     with tempfile.TemporaryDirectory() as scratch:
         for package in staying.values():
@@ -94,7 +93,7 @@ def _able_to_stay(old: Belongings, python: str, new_torch: bool) -> dict[str, Di
         or (pin and torch and not satisfies(torch.version, f"=={pin}"))
     ):
         afresh |= {
-            n for n in _TORCH_FAMILY if n in old.packages and _goes_with_torch(old.packages[n])
+            n for n in TORCH_FAMILY if n in old.packages and _goes_with_torch(old.packages[n])
         }
     return {
         name: package

@@ -60,7 +60,7 @@ def import_for_real(snapshot: Snapshot, context: Context, say: Callable[[str], o
     began = time.monotonic()
     trials.imports(vllm, installed(snapshot).get("vllm"))
     say(f"The imports took {time.monotonic() - began:.2f} s")
-    main = [t for t in trials.done if t.kind == "extension" and _module(t) in main_extensions(vllm)]
+    main = [t for t in trials.done if t.kind == "extension" and t.module in main_extensions(vllm)]
     needed = [t for t in trials.done if t.kind == "import" and t.subject in installed(snapshot)]
     driverless = any("libcuda.so.1" in " ".join(trial.detail) for trial in main)
     driverless |= any(trial.outcome == "skipped" for trial in main)
@@ -70,7 +70,3 @@ def import_for_real(snapshot: Snapshot, context: Context, say: Callable[[str], o
     if driverless:
         return "statically, and by importing torch: with no driver, vLLM's extension cannot load"
     return "by the check, and by importing vLLM" + " and loading its extension" * bool(main)
-
-
-def _module(trial: Trial) -> str:
-    return trial.subject.rpartition("/")[2].partition(".")[0]

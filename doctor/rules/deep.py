@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.packages import reinstall
 from doctor.rules.rule import rule
-from doctor.rules.views.link_faults import file_name
 from doctor.rules.views.packages import installed
 from doctor.rules.views.stack import describe_vllm, require_nvidia, runs_a_stranger
 from doctor.snapshot.fact import NotKnown
@@ -179,7 +178,7 @@ def _was_predicted(snapshot: Snapshot, trial: Trial) -> bool:
 
 def _finding(snapshot: Snapshot, trial: Trial, remedy: str) -> Finding:
     required = main_extensions(snapshot.vllm.value)
-    optional = trial.kind == "extension" and file_name(trial.subject).split(".")[0] not in required
+    optional = trial.kind == "extension" and trial.module not in required
     return Finding(
         Severity.error_if(not optional and trial.kind != "operators"),
         _title(trial),

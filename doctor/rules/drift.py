@@ -8,7 +8,7 @@ from doctor.data.drift import KNOWN_DRIFT, Drift
 from doctor.rules.finding import Finding, Severity
 from doctor.rules.remedies.packages import install, within_vllm_range
 from doctor.rules.rule import rule
-from doctor.rules.views.drift import concerns_this_vllm
+from doctor.rules.views.drift import concerns_this_vllm, is_met
 from doctor.rules.views.packages import (
     demand_of,
     installed,
@@ -71,11 +71,12 @@ def dependency_drift(snapshot: Snapshot) -> Iterator[Finding]:
 def _drift_that_applies(snapshot: Snapshot) -> Iterator[Drift]:
     vllm_distribution(snapshot)
     packages, ours = installed(snapshot), our_business(snapshot)
-    for drift in (drift for drift in KNOWN_DRIFT if not drift.only_in_locks):
-        conditions = filter(None, [(drift.package, drift.broken), drift.only_with])
-        if concerns_this_vllm(snapshot, drift) and all(
-            name in ours and name in packages and satisfies(packages[name].version, versions)
-            for name, versions in conditions
+    versions = {name: packages[name].version for name in ours & packages.keys()}
+    for drift in KNOWN_DRIFT:
+        if (
+            not drift.only_in_locks
+            and concerns_this_vllm(snapshot, drift)
+            and is_met(drift, versions)
         ):
             yield drift
 

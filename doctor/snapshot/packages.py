@@ -29,6 +29,11 @@ class Distribution(Record, frozen=True):
         return self.metadata_path.rpartition("/")[0]
 
     @property
+    def is_the_systems(self) -> bool:
+        """Installed by a package manager whose files pip must leave alone."""
+        return self.installer in ("conda", "debian", "rpm")
+
+    @property
     def is_leftover(self) -> bool:
         """pip renames what it is removing to start with `~`, and may not get to delete it."""
         return self.metadata_path.rpartition("/")[2].startswith("~")

@@ -28,6 +28,11 @@ class Trial(Record, frozen=True):
         return self.detail[0] if self.detail else self.outcome
 
     @property
+    def module(self) -> str:
+        """Of an extension."""
+        return self.subject.rpartition("/")[2].partition(".")[0]
+
+    @property
     def name(self) -> str:
         gpus = f"GPU{'s' * (len(self.gpus) > 1)} {', '.join(map(str, self.gpus))}"
         return {

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from doctor.data.drift import IN_STEP, KNOWN_DRIFT, Drift
 from doctor.repair.locks.resolver import admitted
+from doctor.rules.views.drift import is_met
 from doctor.rules.views.packages import public, satisfies
 
 Versions = Mapping[str, str]
@@ -72,12 +73,8 @@ def broken_bounds(
 ) -> Iterator[Bound]:
     chosen = {name for name, version in versions.items() if staying.get(name) != version}
     for drift in KNOWN_DRIFT:
-        conditions = filter(None, [(drift.package, drift.broken), drift.only_with])
-        if (
-            (drift.package in chosen or not drift.only_in_locks)
-            and concerns(drift)
-            and all(name in versions and satisfies(versions[name], hit) for name, hit in conditions)
-        ):
+        may_move = drift.package in chosen or not drift.only_in_locks
+        if may_move and concerns(drift) and is_met(drift, versions):
             is_floor = drift.bound.startswith(">")
             yield Bound(drift.package, drift.bound, drift.effect, drift.certain, is_floor)
     for name, (leader, parts, effect) in IN_STEP.items():

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from doctor.snapshot.cuda import dotted
+
 FORMAT = 1
 TITLE = "# vllm-doctor lock, format "
 
@@ -115,7 +117,7 @@ def as_requirements(lock: Lock, *, strictly: bool = False) -> str:
         ("about", lock.about),
         ("python", " ".join(lock.pythons)),
         ("machine", lock.machine),
-        ("glibc", "{}.{}".format(*lock.glibc) if lock.glibc else ""),
+        ("glibc", dotted(lock.glibc) if lock.glibc else ""),
         ("download", str(lock.download or "")),
         *(("note", note) for note in lock.notes),
     ]

@@ -14,7 +14,7 @@ from doctor.repair.errors import Stopped
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.uv import Uv
-from doctor.snapshot.secrets import without_credentials
+from doctor.snapshot.secrets import without_credentials, without_logins
 
 PROJECT_FILES = ("pyproject.toml", "uv.lock")
 PROJECT_NAME = "vllm-stack"
@@ -32,7 +32,7 @@ def as_project(lock: Lock, uv: Uv, python: str) -> dict[str, str]:
         project.write_text(text, encoding="utf-8")
         uv.ask("lock the project", "lock", f"--project={folder}", f"--python={python}")
         return {
-            project.name: re.sub(r"(?<=://)[^/\s]*@", "", text),
+            project.name: without_logins(text),
             locked.name: _only_locked_files(locked.read_text(encoding="utf-8"), lock),
         }
 

@@ -73,7 +73,7 @@ class Resolver(NamedTuple):
         anywhere = self._replace(platform=self.platform._replace(glibc=(2, _GLIBCS_OF_UV[-1])))
         found = anywhere.packages(requirements, flags=["--no-deps"]) if requirements else {}
         for name, package in found.items():
-            if (least := least_glibc(package.files)) > self.platform.glibc:
+            if (least := _least_glibc(package.files)) > self.platform.glibc:
                 raise Unsolvable(f"{name} {package.version} needs glibc {dotted(least)} or newer")
         return found
 
@@ -91,7 +91,7 @@ class Resolver(NamedTuple):
         return found
 
     def lock(self, packages: Packages, about: str) -> Lock:
-        tags = [least_glibc(package.files) for package in packages.values()]
+        tags = [_least_glibc(package.files) for package in packages.values()]
         return Lock(
             tuple(self._pin(name, package) for name, package in sorted(packages.items())),
             about,
@@ -103,10 +103,9 @@ class Resolver(NamedTuple):
 
     def _pin(self, name: str, package: PylockPackage) -> Pin:
         by_address = package.archive or (self.torch_pages and "+" in package.version)
-        files = package.files
-        files = [min(files, key=lambda file: least_glibc([file]))] if by_address else files
+        files = [widest(package.files)] if by_address else package.files
         hashes = tuple(sorted({digest for file in files for digest in file.digests}))
-        url = (files[0].url or Path(files[0].path).absolute().as_uri()) if by_address else ""
+        url = address_of(files[0]) if by_address else ""
         return Pin(name, package.version, hashes, url=without_credentials(url))
 
     def _compile(
@@ -155,7 +154,16 @@ def admitted(
     return first + admitted(items[half:], attempt, alone=alone, beside=beside)
 
 
-def least_glibc(files: Iterable[PylockFile]) -> tuple[int, int]:
+def widest(files: Iterable[PylockFile]) -> PylockFile:
+    """The wheel for the oldest glibc."""
+    return min(files, key=lambda file: _least_glibc([file]))
+
+
+def address_of(file: PylockFile) -> str:
+    return file.url or Path(file.path).absolute().as_uri()
+
+
+def _least_glibc(files: Iterable[PylockFile]) -> tuple[int, int]:
     def of(name: str) -> int:
         tags = re.findall(r"manylinux_2_(\d+)", name.replace("manylinux2014", "manylinux_2_17"))
         return min(map(int, tags), default=5)

@@ -93,6 +93,11 @@ def read_sources(
     return own if has_index else _with_pips_indexes(own, pip)
 
 
+def sources_to_publish_from() -> Sources:
+    """Not pip's settings: a folder of local wheels must not get into what is shipped."""
+    return read_sources({**os.environ, "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}, "/")
+
+
 def _with_pips_indexes(own: Sources, pip: Mapping[str, str]) -> Sources:
     env = own.env | ({"UV_DEFAULT_INDEX": pip["index-url"]} if pip.get("index-url") else {})
     plain = own._replace(env=dict(env), no_index=_is_on(pip.get("no-index", "")))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from doctor.repair.errors import Stopped
 from doctor.repair.locks.lock import Lock, Pin
 from doctor.repair.locks.reading import PylockFile, file_name
-from doctor.repair.locks.resolver import Resolver, least_glibc
+from doctor.repair.locks.resolver import Resolver, address_of, widest
 from doctor.repair.locks.web import Web, has_hash
 
 _AT_ONCE = 4
@@ -21,7 +21,7 @@ def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], obje
     """Returns the lock with no addresses left in it. A rerun fetches only what is missing."""
     by_name = [pin.strict for pin in lock.pins if not pin.url]
     listed = resolver.exactly([*lock.options, *by_name] if by_name else [])
-    urls = {pin: pin.url or _widest(pin, listed[pin.name].files) for pin in lock.pins}
+    urls = {pin: pin.url or _locked_wheel(pin, listed[pin.name].files) for pin in lock.pins}
     folder.mkdir(parents=True, exist_ok=True)
     web = Web(resolver.uv.sources)
 
@@ -40,13 +40,8 @@ def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], obje
     return replace(lock, pins=tuple(replace(pin, url="") for pin in lock.pins), options=())
 
 
-def _widest(pin: Pin, files: list[PylockFile]) -> str:
-    """Of the wheels with the lock's hashes, the one for the oldest glibc."""
-    urls = {
-        file.url or Path(file.path).absolute().as_uri(): least_glibc([file])
-        for file in files
-        if set(file.digests) & set(pin.hashes)
-    }
-    if not urls:
+def _locked_wheel(pin: Pin, files: list[PylockFile]) -> str:
+    locked = [file for file in files if set(file.digests) & set(pin.hashes)]
+    if not locked:
         raise Stopped(f"the index has no wheel of {pin.name} {pin.version} with the lock's hash")
-    return min(urls, key=urls.__getitem__)
+    return address_of(widest(locked))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from doctor.data.cuda import LEAST_DRIVER_BRANCH
 from doctor.data.kernels import DRIVER_BRANCH_OF_CUDA
 from doctor.data.targets import Target
 from doctor.rules.fit import Capability
@@ -13,7 +14,8 @@ from doctor.snapshot.cuda import DriverCuda, dotted, major_minor
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
-DRIVER_BRANCHES = dict(sorted({**DRIVER_BRANCH_OF_CUDA, (11, 0): 450, (12, 0): 525}.items()))
+_FIRST_OF_EACH_MAJOR = {(major, 0): branch for major, branch in LEAST_DRIVER_BRANCH.items()}
+DRIVER_BRANCHES = dict(sorted((DRIVER_BRANCH_OF_CUDA | _FIRST_OF_EACH_MAJOR).items()))
 
 
 class Machine(NamedTuple):

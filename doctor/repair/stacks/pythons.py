@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec import DecodeError, Struct, json
 
 from doctor.data.cuda import RECOMMENDED_PYTHON
-from doctor.probes.files import read_text
+from doctor.probes.target import venv_settings
 from doctor.repair.errors import Stopped
 from doctor.repair.locks.uv import Uv, UvFailed
 from doctor.snapshot.model import Snapshot
@@ -44,8 +44,8 @@ def examined_python(snapshot: Snapshot) -> Python | None:
         return None
     version, path = minor_of(interpreter.version), interpreter.executable
     if interpreter.kind == "venv":
-        home = re.search(r"^home *= *(.+)", read_text(f"{interpreter.prefix}/pyvenv.cfg"), re.M)
-        base = f"{home[1].strip()}/python{version}" if home else ""
+        home = venv_settings(interpreter.prefix).get("home")
+        base = f"{home}/python{version}" if home else ""
         path = base if os.access(base, os.X_OK) else os.path.realpath(path)
     return Python(version, path if os.access(path, os.X_OK) else None)
 

@@ -48,3 +48,7 @@ class Build(Record, frozen=True):
     @property
     def cuda_major(self) -> int:
         return max(part.cuda_major for part in self.parts.values())
+
+    @property
+    def glibc(self) -> tuple[int, int]:
+        return max(part.glibc for part in self.parts.values())

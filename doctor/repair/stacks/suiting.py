@@ -15,7 +15,7 @@ from doctor.repair.stacks.machine import DRIVER_BRANCHES, Machine
 from doctor.repair.stacks.release import Build, Part, Release
 from doctor.repair.stacks.table import MACHINE, build_of, table
 from doctor.rules.fit import Obstacle, Stack, obstacles
-from doctor.rules.views.packages import parsed, satisfies
+from doctor.rules.views.packages import parsed, public, satisfies
 from doctor.snapshot.cuda import DriverCuda, dotted
 
 
@@ -56,7 +56,7 @@ def newest_for(machine: Machine, model: str | None = None) -> Release | None:
 def nearest_for(machine: Machine, version: str) -> Release | None:
     """Counted in releases. Of two that are as near, the newer."""
     releases = table().releases if machine.architecture == MACHINE else ()
-    wanted = parsed(version.partition("+")[0])
+    wanted = parsed(public(version))
     older = [r for r in reversed(releases) if not wanted or Version(r.version) < wanted]
     newer = [r for r in releases if wanted and Version(r.version) >= wanted]
     ranked = sorted([*enumerate(newer), *enumerate(older, 1)], key=lambda pair: pair[0])
@@ -122,7 +122,7 @@ def _compiled_by(part: Part, cuda: tuple[int, int]) -> Part:
 
 
 def _misfits(build: Build, machine: Machine) -> Iterator[Misfit]:
-    glibc, driver = max(part.glibc for part in build.parts.values()), machine.driver
+    glibc, driver = build.glibc, machine.driver
     if machine.glibc and machine.glibc < glibc:
         words = f"it needs glibc {dotted(glibc)}, and this host has {dotted(machine.glibc)}"
         yield Misfit("glibc-too-old", True, words)

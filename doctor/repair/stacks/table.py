@@ -14,7 +14,7 @@ from doctor.repair.errors import Stopped
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.reading import parse_requirements
 from doctor.repair.stacks.release import Build, Part, Release, Table
-from doctor.rules.views.packages import parsed
+from doctor.rules.views.packages import parsed, public
 from doctor.snapshot.encoding import decode
 
 _PACKAGE = Path(doctor.__file__).parent
@@ -37,7 +37,7 @@ def find_release(version: str) -> Release | None:
 
 def pythons_of(version: str) -> tuple[str, ...]:
     """For a version that the table lacks, those of the release before it."""
-    wanted, releases = parsed(version.partition("+")[0]), table().releases
+    wanted, releases = parsed(public(version)), table().releases
     earlier = [release for release in releases if not wanted or Version(release.version) <= wanted]
     return (earlier[-1] if earlier else releases[0]).pythons
 

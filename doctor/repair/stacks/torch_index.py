@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
+from doctor.data.usage import TORCH_FAMILY
 from doctor.repair.errors import Stopped
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.web import NotThere, Web
 from doctor.repair.stacks.table import table
 
 DEFAULT_INDEX = "https://download.pytorch.org/whl"
-_FAMILY = ("torch", "torchaudio", "torchcodec", "torchvision")
 
 
 def torch_pages(vllm: str, torch: str | None, sources: Sources) -> tuple[str, ...]:
@@ -23,7 +23,7 @@ def torch_pages(vllm: str, torch: str | None, sources: Sources) -> tuple[str, ..
         return ()
     index = sources.env.get("VLLM_DOCTOR_TORCH_INDEX") or DEFAULT_INDEX
     web, pages = Web(sources), []
-    for name in _FAMILY:
+    for name in TORCH_FAMILY:
         with suppress(NotThere):
             web.page(page := f"{index.rstrip('/')}/{build[1]}/{name}/")
             pages.append(page)

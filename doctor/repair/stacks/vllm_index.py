@@ -13,6 +13,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from email.parser import HeaderParser
 from pathlib import Path
 from typing import NamedTuple
@@ -23,13 +24,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
 from doctor.repair.errors import Stopped
-from doctor.repair.locks.lock import linux_markers
 from doctor.repair.locks.reading import file_name
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.web import NotThere, Unreachable, Web, hash_of
 from doctor.repair.stacks.release import Release
 from doctor.repair.stacks.table import pythons_of
-from doctor.repair.stacks.wheels import read_vllm_wheel
+from doctor.repair.stacks.wheels import companion_pins, exact_pins, read_vllm_wheel
 from doctor.rules.views.packages import satisfies
 from doctor.snapshot.secrets import without_credentials
 
@@ -103,21 +103,9 @@ class VllmIndex:
         metadata = HeaderParser().parsestr(text)
         allowed = metadata.get("Requires-Python", "")
         pythons = tuple(p for p in pythons_of(wheel.version) if satisfies(p, allowed))
-        pins = dict(self._pins(metadata.get_all("Requires-Dist", [])))
+        requirements = _well_formed(metadata.get_all("Requires-Dist", []))
+        pins = companion_pins(exact_pins(requirements, "3.12", self._machine))
         return Fetched(wheel, digest, Release(wheel.version, part, pythons=pythons, pins=pins))
-
-    def _pins(self, lines: list[str]) -> Iterator[tuple[str, str]]:
-        markers = {**linux_markers("3.12", self._machine), "extra": ""}
-        for line in lines:
-            try:
-                wanted = Requirement(line)
-            except InvalidRequirement:
-                continue
-            applies = not wanted.marker or wanted.marker.evaluate(markers)
-            if applies and wanted.name in ("torch", "xformers"):
-                yield from (
-                    (wanted.name, s.version) for s in wanted.specifier if s.operator == "=="
-                )
 
     def _wheel(self, folder: str, variant: str) -> Wheel | None:
         address = "/".join(filter(None, [self._root, folder, variant, "vllm/metadata.json"]))
@@ -145,3 +133,9 @@ class VllmIndex:
 def commit_of(wheel: Wheel) -> str | None:
     found = re.search(r"/([0-9a-f]{40})/[^/]+$", wheel.url)
     return found[1] if found else None
+
+
+def _well_formed(lines: list[str]) -> Iterator[Requirement]:
+    for line in lines:
+        with suppress(InvalidRequirement):
+            yield Requirement(line)

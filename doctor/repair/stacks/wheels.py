@@ -6,15 +6,17 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
 from doctor.binaries.elf import Elf, ElfError
 from doctor.data.kernels import CUDA_OF_PTX
 from doctor.probes.kernels import read_kernel_file
 from doctor.repair.errors import Stopped
+from doctor.repair.locks.lock import linux_markers
 from doctor.repair.stacks.release import Part
 
 
@@ -52,3 +54,20 @@ def read_vllm_wheel(wheel: Path) -> tuple[Part, str]:
     except (zipfile.BadZipFile, ValueError, ElfError) as error:
         reason = error.reason if isinstance(error, ElfError) else "it is damaged, or no wheel"
         raise Stopped(f"{wheel.name} cannot be read: {reason}") from None
+
+
+def exact_pins(requirements: Iterable[Requirement], python: str, machine: str) -> dict[str, str]:
+    """The versions that a wheel demands with `==` there, extras aside."""
+    markers = {**linux_markers(python, machine), "extra": ""}
+    return {
+        requirement.name.lower(): clause.version
+        for requirement in requirements
+        if not requirement.marker or requirement.marker.evaluate(markers)
+        for clause in requirement.specifier
+        if clause.operator == "=="
+    }
+
+
+def companion_pins(pins: Mapping[str, str]) -> dict[str, str]:
+    """Those of the packages whose kernels vLLM runs."""
+    return {name: pins[name] for name in ("torch", "xformers") if name in pins}

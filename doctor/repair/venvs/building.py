@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doctor.probes.files import read_text
+from doctor.probes.target import venv_settings
 from doctor.probes.venv_variables import site_folders
 from doctor.repair.locks.lock import as_requirements
 from doctor.repair.locks.uv import Uv, UvFailed
@@ -60,12 +60,12 @@ def build(
 
 
 def _create(new: NewVenv, store: Store, uv: Uv, in_place: bool) -> None:
-    settings = read_text(f"{store.venv}/pyvenv.cfg") if in_place else ""
-    prompt = re.search(r"""^prompt *= *['"]?([^'"\n]+)""", settings, re.M)
+    settings = venv_settings(str(store.venv)) if in_place else {}
+    prompt = re.match(r"""['"]?([^'"]+)""", settings.get("prompt", ""))
     # uv writes the prompt into `activate` without quoting it.
     name = re.sub(r"[^\w .+-]", "_", prompt[1] if prompt else store.venv.name)
     flags = ["--no-project", f"--python={new.interpreter or new.python}", f"--prompt={name}"]
-    if re.search(r"^include-system-site-packages *= *true", settings, re.M | re.I):
+    if settings.get("include-system-site-packages", "").lower() == "true":
         flags.append("--system-site-packages")
     try:
         uv.ask(f"make a venv with Python {new.python}", "venv", *flags, str(store.building))

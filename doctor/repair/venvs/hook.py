@@ -6,19 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from doctor.probes import variables_script
-from doctor.probes.files import read_text
 from doctor.probes.venv_variables import MODULE, Mend
 from doctor.repair.venvs.files import replace_file
 
 
 def hook_text(mends: list[Mend]) -> str | None:
+    if not mends:
+        return None
     rows = "".join(f"    {mend!a},\n" for mend in mends)
     script = Path(variables_script.__file__).read_text()
-    return script.replace('" = []\n', f'" = [\n{rows}]\n', 1) if mends else None
-
-
-def read_hook(site: Path) -> str | None:
-    return read_text(f"{site}/{MODULE}.py") if (site / f"{MODULE}.pth").exists() else None
+    return script.replace('" = []\n', f'" = [\n{rows}]\n', 1)
 
 
 def write_hook(site: Path, text: str | None) -> None:

@@ -12,7 +12,6 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
-import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,7 +21,7 @@ from typing import Annotated
 
 from msgspec import DecodeError, Meta, Struct, json
 
-from doctor.probes.files import read_text
+from doctor.probes.target import venv_settings
 from doctor.repair.errors import Stopped
 from doctor.repair.venvs import swap
 from doctor.repair.venvs.files import remove_tree, replace_file
@@ -66,8 +65,7 @@ class _Version(Struct):
 
 def identity(venv: Path) -> str | None:
     """What `fix` wrote into `pyvenv.cfg`: empty for any other folder, None for no folder."""
-    found = re.search(rf"^{ID_KEY} = (\w+)", read_text(f"{venv}/pyvenv.cfg"), re.M)
-    return found[1] if found else "" if os.path.lexists(venv) else None
+    return venv_settings(str(venv)).get(ID_KEY, "") if os.path.lexists(venv) else None
 
 
 class Store:

@@ -19,7 +19,7 @@ _STRAY_FILES = 3
 
 def can_move(distribution: Distribution, from_python: str | None, to_python: str) -> bool:
     path = distribution.metadata_path
-    if distribution.installer in ("conda", "debian", "rpm") or distribution.unreadable:
+    if distribution.is_the_systems or distribution.unreadable:
         return False
     if not os.path.isfile(f"{path}/RECORD"):
         return False

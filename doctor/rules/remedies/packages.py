@@ -185,7 +185,7 @@ def _why_not_in_place(snapshot: Snapshot, names: Sequence[str]) -> str | None:
         return "the system's package manager owns this Python"
     for name in names:
         distribution = installed(snapshot).get(name)
-        if distribution and distribution.installer in ("conda", "debian", "rpm"):
+        if distribution and distribution.is_the_systems:
             return f"{distribution.installer} installed this {name}, and pip must not replace it"
     return None
 

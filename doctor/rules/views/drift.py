@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from doctor.data.drift import KNOWN_DRIFT, Drift
 from doctor.rules.views.packages import installed, satisfies
 from doctor.snapshot.model import Snapshot
@@ -12,6 +14,12 @@ def concerns_this_vllm(snapshot: Snapshot, drift: Drift) -> bool:
     if drift.trait and build and drift.trait in build.traits:
         return build.traits[drift.trait]
     return bool(vllm and satisfies(vllm.version, drift.vllm))
+
+
+def is_met(drift: Drift, versions: Mapping[str, str]) -> bool:
+    """Whether `versions` holds the broken release, and whatever it breaks only with."""
+    conditions = filter(None, [(drift.package, drift.broken), drift.only_with])
+    return all(name in versions and satisfies(versions[name], hit) for name, hit in conditions)
 
 
 def known_bounds(snapshot: Snapshot) -> dict[str, str]:

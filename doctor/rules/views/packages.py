@@ -85,7 +85,7 @@ def vllm_distribution(snapshot: Snapshot) -> Distribution:
 
 def demand_of(snapshot: Snapshot, owner: str, name: str) -> Demand | None:
     distribution = installed(snapshot).get(owner)
-    demands = _demands(distribution, "", _markers(snapshot)) if distribution else ()
+    demands = demands_of(snapshot, distribution) if distribution else ()
     return next((demand for demand in demands if demand.name == name), None)
 
 
