@@ -63,9 +63,8 @@ def _fix(options: Namespace, place: Place, examiner: Examiner, store: Store, hel
     request, was = request_of(options), identity(place.venv)
     python = place.source.python if place.source else str(place.venv)
     patient = examiner.with_variables_mended(python, ask)
-    old: Belongings | None = Belongings(patient, in_place=place.in_place)
-    if not (place.source and old and (place.in_place or old.vllm)):
-        old = None
+    found = Belongings(patient, in_place=place.in_place)
+    old = found if place.source and (place.in_place or found.vllm) else None
     rebuilding = needs_packages(patient, request, old) or not (place.in_place or place.by_default)
     if not (rebuilding or patient.variables):
         plan = Plan(str(place.venv) if place.in_place else python, True)
@@ -75,7 +74,7 @@ def _fix(options: Namespace, place: Place, examiner: Examiner, store: Store, hel
     refuse_unless_ours(place, patient, request, rebuilding=rebuilding)
     smith = locksmith(options, patient.snapshot, installing=True)
     chooser = Chooser(smith, request, ask, _this_command(options))
-    plan = make_plan(place, patient, old, request, smith, chooser)
+    plan = make_plan(place, patient, old, smith, chooser, rebuilding=rebuilding)
     if plan.does_something and not options.dry_run:
         refuse_if_in_use(place.venv)
     show(partial(write_plan, plan))

@@ -8,7 +8,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TextIO
 
 from doctor.cli.errors import Refusal
 from doctor.cli.terminal import screen
@@ -58,13 +57,12 @@ def has_terminal() -> bool:
     return bool(sys.stdin and sys.stdin.isatty())
 
 
-def show(write: Callable[[Page], object], out: TextIO | None = None) -> None:
-    out = out or sys.stdout
-    display = screen(out)
+def show(write: Callable[[Page], object]) -> None:
+    display = screen(sys.stdout)
     page = Page(display.width)
     write(page)
     display.show(page.spans)
-    out.flush()
+    sys.stdout.flush()
 
 
 @contextmanager

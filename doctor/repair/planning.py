@@ -43,16 +43,17 @@ def make_plan(
     place: Place,
     patient: Patient,
     old: Belongings | None,
-    request: Request,
     smith: Locksmith,
     chooser: Chooser,
+    *,
+    rebuilding: bool,
 ) -> Plan:
     found = roots(patient.report)
     ours = [finding for finding in found if calls_for_packages(finding)]
     plan = Plan(
         str(place.venv), place.in_place, None, _variables(place, patient), beyond=tuple(found)
     )
-    if place.in_place and not needs_packages(patient, request, old):
+    if place.in_place and not rebuilding:
         return plan
     chosen = chooser.choose(old, patient.report)
     new = _new_venv(place, old, chosen, smith)

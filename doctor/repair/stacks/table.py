@@ -52,6 +52,7 @@ def build_of(release: Release) -> Build:
     return Build(release.version, {"vllm": release.vllm, **companions})
 
 
+@cache
 def shipped_lock(target: str) -> Lock:
     # A wheel has them inside the package, and a checkout beside it.
     folder = next(f for f in (_PACKAGE / "lockfiles", _PACKAGE.parent / "lockfiles") if f.is_dir())

@@ -23,8 +23,10 @@ def can_move(distribution: Distribution, from_python: str | None, to_python: str
         return False
     if not os.path.isfile(f"{path}/RECORD"):
         return False
+    if from_python == to_python:
+        return True
     tags = re.findall(r"^Tag: *(\w+?)(\d*)-(\w+)-", read_text(f"{path}/WHEEL"), re.M)
-    return from_python == to_python or any(
+    return any(
         abi in ("abi3", "none") and (kind == "py" or int(number or 0) <= _number(to_python))
         for kind, number, abi in tags
     )
