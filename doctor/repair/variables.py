@@ -24,6 +24,9 @@ def change_for(
     values = {name: value for name, value in wanted.items() if (value or None) != env.get(name)}
     if not values or finding.id in _PASSING:
         return None
+    # The values hold only once the remedy's commands have run, and fix runs none.
+    if finding.remedy.commands:
+        return None
     # The snapshot holds no secret, so a remedy made from it would lose one.
     if any(env.get(name) != snapshot.env.require().get(name) for name in values):
         return None

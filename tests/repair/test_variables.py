@@ -52,6 +52,16 @@ def test_hidden_gpus_stay_hidden(clinic):
     assert not clinic.store.exists()
 
 
+def test_a_cache_is_not_aimed_at_a_folder_that_anyone_could_make(clinic):
+    clinic.healthy()
+    (clinic.folder / "file").touch()
+    env = {"VLLM_CACHE_ROOT": clinic.folder / "file/cache"}
+    words = clinic.fix("--yes", env=env, expect=1).words
+    assert "cannot mend: error: cache-unwritable" in words
+    assert "mkdir -m 700" in words
+    assert not clinic.store.exists()
+
+
 def test_a_mend_outlives_a_rebuild(clinic):
     clinic.healthy()
     clinic.fix("--yes", **MIXED)
