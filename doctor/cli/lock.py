@@ -22,6 +22,7 @@ from doctor.repair.patient import Patient
 from doctor.repair.venvs.files import replace_file
 from doctor.report import shell
 from doctor.rules.engine import diagnose
+from doctor.snapshot.secrets import without_logins
 
 _WHEELHOUSE_LOCK = "requirements.txt"
 _PYLOCK = r"pylock\.(?:[^.]+\.)?toml"
@@ -64,7 +65,10 @@ def _whole(chosen: Chosen, options: Namespace, smith: Locksmith) -> Lock:
 
 def _texts(lock_format: str, lock: Lock, smith: Locksmith) -> list[str]:
     if lock_format == "requirements":
-        return [as_requirements(lock)]
+        text = as_requirements(lock)
+        if (clean := without_logins(text)) != text:
+            say("Passwords are left out of the lock; give them to the installer, as in ~/.netrc")
+        return [clean]
     python = next(smith.pythons._replace(must_exist=True).among(lock.pythons, "this lock"))
     if lock_format == "pylock":
         return [as_pylock(lock, smith.uv, python.path or python.version)]

@@ -199,6 +199,24 @@ def test_pips_index_and_its_password_are_used_and_never_shown(clinic):
     assert not [path for path in written if b"s3cret" in path.read_bytes()]
 
 
+@pytest.mark.parametrize("place", ["option", "address"])
+def test_a_password_in_a_given_lock_is_not_written(clinic, place):
+    text = lock(clinic, "--vllm=0.8.5").stdout
+    clinic.index.login = "me:s3cret"
+    if place == "option":
+        text += f"--index-url {clinic.index.url}\n"
+    else:
+        name = clinic.bench.pure("transformers", "4.51.3").name
+        text = text.replace(
+            "transformers==4.51.3", f"transformers @ {clinic.index.root}/files/{name}"
+        )
+    (clinic.folder / "given.txt").write_text(text.replace("http://", "http://me:s3cret@"))
+    result = lock(clinic, "--lock=given.txt")
+    assert clinic.index.root in result.stdout
+    assert "Passwords are left out" in result.stderr
+    assert "s3cret" not in result.words
+
+
 def test_arm_gets_a_refusal_or_a_lock_of_its_own(clinic):
     snapshot = json.loads(clinic.doctor("snapshot", "--python", sys.executable).stdout)
     snapshot["host"]["value"]["machine"] = "aarch64"
