@@ -73,7 +73,7 @@ def _fix(options: Namespace, place: Place, examiner: Examiner, store: Store, hel
         return _status(plan.beyond, request)
     refuse_unless_ours(place, patient, request, rebuilding=rebuilding)
     smith = locksmith(options, patient.snapshot, installing=True)
-    chooser = Chooser(smith, request, ask, _this_command(options))
+    chooser = Chooser(smith, request, ask)
     plan = make_plan(place, patient, old, smith, chooser, rebuilding=rebuilding)
     if plan.does_something and not options.dry_run:
         refuse_if_in_use(place.venv)
@@ -140,11 +140,6 @@ def _confirm(options: Namespace) -> None:
         raise Stopped("nothing was changed: there is no terminal to ask at, and no --yes")
     if not agrees("Go ahead?"):
         raise Stopped("nothing was changed")
-
-
-def _this_command(options: Namespace) -> tuple[str, ...]:
-    given = (("--python", options.python), ("--dest", options.dest))
-    return ("vllm-doctor", "fix", *(word for pair in given if pair[1] for word in pair))
 
 
 def _status(findings: Sequence[Finding], request: Request, *, changed: bool = False) -> int:

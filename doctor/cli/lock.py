@@ -37,7 +37,7 @@ def run(options: Namespace) -> int:
             raise Stopped(snapshot.target.reason)
         smith = locksmith(options, snapshot, installing=False)
         patient = Patient(snapshot, diagnose(snapshot))
-        chooser = Chooser(smith, request_of(options), lambda _: False, ("vllm-doctor", "lock"))
+        chooser = Chooser(smith, request_of(options), lambda _: False)
         chosen = chooser.choose(Belongings(patient, in_place=False), patient.report)
         lock = _whole(chosen, options, smith)
         for line in (f"Locked {lock.about}", *chosen.warnings, *lock.notes):

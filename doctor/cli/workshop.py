@@ -25,6 +25,13 @@ from doctor.report.repair import write_stop
 from doctor.report.wording import printable
 from doctor.snapshot.model import Snapshot
 
+_REPEATED = {
+    "python": "--python",
+    "saved": "--from",
+    "dest": "--dest",
+    "python_version": "--python-version",
+}
+
 
 def request_of(options: Namespace) -> Request:
     request = Request(options.target, options.vllm, options.lock, options.python_version)
@@ -39,9 +46,14 @@ def locksmith(options: Namespace, snapshot: Snapshot, *, installing: bool) -> Lo
     uv, machine = Uv(sources), without_display_cards(machine_of(snapshot))
     pythons = Pythons(uv, examined_python(snapshot), options.python_version, installing)
     address = options.vllm_index or os.environ.get("VLLM_DOCTOR_VLLM_INDEX")
-    return Locksmith(
-        uv, machine, pythons, VllmIndex(address, sources, machine.architecture, say), say
-    )
+    index = VllmIndex(address, sources, machine.architecture, say)
+    return Locksmith(uv, machine, pythons, index, say, _this_command(options), installing)
+
+
+def _this_command(options: Namespace) -> tuple[str, ...]:
+    given = [(flag, getattr(options, name, None)) for name, flag in _REPEATED.items()]
+    words = (word for flag, value in given if value for word in (flag, value))
+    return ("vllm-doctor", options.command, *words)
 
 
 def say(progress: str) -> None:

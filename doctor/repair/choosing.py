@@ -49,14 +49,12 @@ class Chosen(NamedTuple):
 class Chooser:
     """`ask` puts a question that only a person may answer, and which `--yes` does not."""
 
-    def __init__(
-        self, smith: Locksmith, request: Request, ask: Callable[[str], bool], again: tuple[str, ...]
-    ) -> None:
+    def __init__(self, smith: Locksmith, request: Request, ask: Callable[[str], bool]) -> None:
         self._smith = smith
         self._machine = smith.machine
         self._request = request
         self._ask = ask
-        self._again = again
+        self._again = smith.again
 
     def choose(self, old: Belongings | None, report: Report) -> Chosen:
         request, smith = self._request, self._smith
@@ -125,7 +123,8 @@ class Chooser:
         self._smith.say(f"Resolving the smallest change to vLLM {vllm.version}")
         torch = old.packages.get("torch")
         new_torch = bool(unfit and not reasons and torch and is_special_build(torch))
-        lock, kept = smallest_change(old, self._smith.resolver(python.version), new_torch=new_torch)
+        resolver = self._smith.resolver(python.version)
+        lock, kept = smallest_change(old, resolver, self._again, new_torch=new_torch)
         self._guard_special_builds(old, lock)
         return Chosen(lock, python, kept, is_smallest=True)
 
@@ -184,7 +183,11 @@ class Chooser:
             command = (*self._again, "--vllm", nearest.version)
             ways.append(Remedy("Take the nearest release that runs here", (command,)))
         ways += self._newer_driver(build) if build.parts else ()
-        ways.append(Remedy("For another machine, --force builds it all the same"))
+        if self._smith.installing:
+            ways.append(Remedy("For another machine, --force builds it all the same"))
+        else:
+            command = (*self._again, "--vllm", public(build.version))
+            ways.append(Remedy("For another machine, name the release", (command,)))
         target = self._request.target
         name = f"target {target}, with " * (target in (*TARGETS, NIGHTLY))
         message = f"{name}vLLM {build.version}{',' * bool(name)} cannot run here: {reasons[0]}"

@@ -44,6 +44,9 @@ class Locksmith(NamedTuple):
     pythons: Pythons
     vllm_index: VllmIndex
     say: Callable[[str], object]
+    again: tuple[str, ...]
+    """The command that was run, less its stack, so that an offer is about the same subject."""
+    installing: bool
 
     def resolver(self, python: str) -> Resolver:
         machine = self.machine
@@ -103,7 +106,7 @@ class Locksmith(NamedTuple):
 
     def require_the_tables_machine(self, what_is: str) -> None:
         if self.machine.architecture != MACHINE:
-            command = ("vllm-doctor", "fix", "--vllm", shipped_lock("cu130").versions["vllm"])
+            command = (*self.again, "--vllm", shipped_lock("cu130").versions["vllm"])
             raise Stopped(
                 f"{what_is} for {MACHINE}, and this is {self.machine.architecture}",
                 ways=[Remedy("Name a release, and it is resolved for this machine", (command,))],

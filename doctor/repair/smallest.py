@@ -32,7 +32,9 @@ class Smallest(NamedTuple):
     """Parts of the stack that no index can give again, and that the lock therefore lacks."""
 
 
-def smallest_change(old: Belongings, resolver: Resolver, *, new_torch: bool = False) -> Smallest:
+def smallest_change(
+    old: Belongings, resolver: Resolver, again: tuple[str, ...], *, new_torch: bool = False
+) -> Smallest:
     """With `new_torch`, the installed build of torch is what this machine cannot run."""
     assert old.vllm
     staying = _able_to_stay(old, resolver.platform.python, new_torch)
@@ -40,7 +42,7 @@ def smallest_change(old: Belongings, resolver: Resolver, *, new_torch: bool = Fa
         pin = pinned_torch(old.snapshot)
         pages = torch_pages(old.vllm.version, pin, resolver.uv.sources)
         resolver = resolver._replace(torch_pages=pages)
-    vllm = _vllm_requirement(old.vllm, "vllm" in staying)
+    vllm = _vllm_requirement(old.vllm, "vllm" in staying, again)
     wanted = {n: r for aim in old.aims for n, r in aim.wanted.items() if n != "vllm"}
     # Those that must move are named, so that uv gives them the newest that fits, and first.
     moving = [n for n in wanted if n in old.packages and not n.startswith("nvidia-")]
@@ -106,7 +108,7 @@ def _goes_with_torch(package: Distribution) -> bool:
     return package.name == "torch" or "+" in package.version
 
 
-def _vllm_requirement(vllm: Distribution, stays: bool) -> str:
+def _vllm_requirement(vllm: Distribution, stays: bool, again: tuple[str, ...]) -> str:
     source = vllm.source or ""
     if stays or not is_special_build(vllm):
         return f"vllm=={vllm.version}"
@@ -116,11 +118,7 @@ def _vllm_requirement(vllm: Distribution, stays: bool) -> str:
     raise Stopped(
         f"this vLLM {vllm.version} is a build of its own, which cannot be carried over or fetched "
         "again, and fix drops none unasked",
-        ways=[
-            Remedy(
-                "Replace it with a published build", (("vllm-doctor", "fix", "--vllm", release),)
-            )
-        ],
+        ways=[Remedy("Replace it with a published build", ((*again, "--vllm", release),))],
     )
 
 

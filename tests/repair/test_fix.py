@@ -147,6 +147,16 @@ def test_a_local_build_of_vllm_stays_while_torch_is_mended(clinic):
     assert clinic.loads()
 
 
+def test_a_damaged_local_build_of_vllm_is_not_dropped_unasked(clinic):
+    own = shutil.copy(clinic.bench.vllm("0.8.5+mine", "2.6.0"), clinic.folder)
+    clinic.install(own, "transformers==4.51.3")
+    os.remove(own)
+    (clinic.site / "vllm/_C.abi3.so").unlink()
+    words = clinic.fix("--yes", expect=2).words
+    assert "is a build of its own" in words
+    assert f"vllm-doctor fix --python {clinic.venv} --vllm 0.8.5" in words
+
+
 def test_a_local_build_of_a_dependency_is_not_dropped_unasked(clinic):
     clinic.install("vllm==0.9.2", clinic.bench.pure("transformers", "5.1.dev0"))
     assert "drops no local build unasked" in clinic.fix("--yes", expect=2).words

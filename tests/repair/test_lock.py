@@ -1,6 +1,7 @@
 """Locks: resolving them, their formats, and where their files come from."""
 
 import json
+import shlex
 import shutil
 import sys
 
@@ -68,6 +69,15 @@ def test_with_no_stack_named_it_is_what_fix_would_build(clinic):
     text = clinic.doctor("lock", "--python", clinic.venv).stdout
     assert "torch==2.6.0 " in text
     assert "transformers==4.51.3 " in text
+
+
+def test_a_refusal_offers_what_lock_itself_can_do(clinic):
+    clinic.healthy()
+    refusal = lock(clinic, "--python=venv", rig="rtx5090", expect=2)
+    assert "--force" not in refusal.words
+    command = shlex.split(refusal.words.rpartition("vllm-doctor")[2])
+    assert command[:3] == ["lock", "--python", "venv"]
+    assert "vllm==0.8.5 " in clinic.doctor(*command, rig="rtx5090").stdout
 
 
 def test_a_targets_lock_needs_no_index_and_no_gpu(clinic):
@@ -223,6 +233,7 @@ def test_arm_gets_a_refusal_or_a_lock_of_its_own(clinic):
     (clinic.folder / "arm.json").write_text(json.dumps(snapshot))
     words = lock(clinic, "--from=arm.json", "--target=cu130", expect=2).words
     assert "is for x86_64, and this is aarch64" in words
+    assert "vllm-doctor lock --from arm.json" in words
     arm = "cp38-abi3-manylinux_2_28_aarch64"
     clinic.index.add(clinic.bench.pure("vllm", "0.11.2", tag=arm))
     assert "# machine: aarch64" in lock(clinic, "--from=arm.json", "--vllm=0.11.2").stdout
