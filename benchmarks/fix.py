@@ -67,6 +67,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     times = defaultdict(list)
+    Path(options.folder).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
         folder = Path(scratch).absolute()
         timed(DOCTOR, "lock", "--target", options.target, "-o", lock := folder / "lock.txt")
