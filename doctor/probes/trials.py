@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from doctor.probes.context import Context
 from doctor.probes.operators import operator_calls
 from doctor.probes.trial_process import Result, TrialProcess
+from doctor.snapshot.encoding import without_colors
 from doctor.snapshot.machine import Gpu
 from doctor.snapshot.packages import Distribution, VllmBuild, main_extensions
 from doctor.snapshot.trials import Trial
@@ -145,7 +145,7 @@ class Trials:
         return trial
 
     def _cleaned(self, lines: tuple[str, ...]) -> tuple[str, ...]:
-        plain = (re.sub(r"\x1b\[[\d;]*m", "", line) for line in lines)
+        plain = map(without_colors, lines)
         return tuple(self._context.without_private(line)[:_LONGEST_LINE] for line in plain)
 
 

@@ -1,9 +1,10 @@
-"""Text from a file, however it was saved."""
+"""Text from a file or a program, however it was saved or printed."""
 
 from __future__ import annotations
 
 import codecs
 import json
+import re
 
 
 def decode(data: bytes) -> str:
@@ -14,3 +15,7 @@ def decode(data: bytes) -> str:
     except UnicodeDecodeError:
         fallback = "cp1252" if encoding.startswith("utf-8") else encoding
         return data.removeprefix(codecs.BOM_UTF8).decode(fallback, errors="replace")
+
+
+def without_colors(text: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", text)

@@ -24,7 +24,7 @@ from doctor.repair.errors import Stopped
 from doctor.repair.locks.lock import FORMAT, TITLE, Lock, Pin
 from doctor.repair.locks.uv import Uv
 from doctor.snapshot.cuda import major_minor
-from doctor.snapshot.encoding import decode
+from doctor.snapshot.encoding import decode, without_colors
 from doctor.snapshot.packages import normalized
 from doctor.snapshot.secrets import without_credentials
 
@@ -86,7 +86,7 @@ def read_lock(path: str, uv: Uv) -> Lock:
 
 def _plain(text: str) -> str:
     """As it was before an editor, a web page or a terminal had it."""
-    return re.sub(r"\x1b\[[\d;]*m", "", re.sub(r"\r\n?", "\n", text)).replace("\u00a0", " ")
+    return without_colors(re.sub(r"\r\n?", "\n", text)).replace("\u00a0", " ")
 
 
 def _whichever(text: str, file: Path, uv: Uv) -> Lock:
