@@ -79,9 +79,14 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         "lock": command("lock", "write the pinned lock of a target, a release or this venv"),
         "targets": command("targets", "list the targets, and which suit this machine"),
     }
+    docker = command("docker", "write the build context of a container image, and build it")
     # Only when needed: declaring their flags would slow every check.
     if chosen in repairs:
         from doctor.cli.repair_flags import FLAGS
 
         FLAGS[chosen](repairs[chosen])
+    elif chosen == "docker":
+        from doctor.cli.docker_flags import add_docker
+
+        add_docker(docker)
     return parser

@@ -15,7 +15,7 @@ def _fix(parser: argparse.ArgumentParser) -> None:
         "0 done, 1 an error remains that fix cannot mend, 2 refused or failed, with the venv as it "
         "was."
     )
-    _add_stack(parser, rollback=True)
+    add_stack(parser, rollback=True)
     add_subject(parser, saved=False, live=False)
     parser.add_argument("--dest", metavar="DIR", help="build a new venv there instead")
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
@@ -26,12 +26,12 @@ def _fix(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--force", action="store_true", help="build a stack that this machine cannot run"
     )
-    _add_sources(parser)
+    add_sources(parser)
 
 
 def _lock(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With no stack named, it locks what fix would build."
-    _add_stack(parser, rollback=False)
+    add_stack(parser, rollback=False)
     add_subject(parser, live=False)
     parser.add_argument(
         "--lock-format", choices=("requirements", "uv", "pylock"), default="requirements"
@@ -43,7 +43,7 @@ def _lock(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--force", dest="overwrite", action="store_true", help="replace a file that is not a lock"
     )
-    _add_sources(parser)
+    add_sources(parser)
 
 
 def _targets(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +54,9 @@ def _targets(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(find_links=[], offline=False, python_version=None)
 
 
-def _add_stack(parser: argparse.ArgumentParser, *, rollback: bool) -> None:
+def add_stack(
+    parser: argparse.ArgumentParser, *, rollback: bool, python: str = "the one in use"
+) -> None:
     stack = parser.add_mutually_exclusive_group()
     stack.add_argument("--target", choices=NAMES, help="a class of machine; see `targets`")
     stack.add_argument(
@@ -69,11 +71,11 @@ def _add_stack(parser: argparse.ArgumentParser, *, rollback: bool) -> None:
         "--python-version",
         type=_python,
         metavar="3.N",
-        help="default: the one in use, if the release supports it",
+        help=f"default: {python}, if the release supports it",
     )
 
 
-def _add_sources(parser: argparse.ArgumentParser) -> None:
+def add_sources(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--find-links", action="append", default=[], metavar="DIR", help="a folder of wheels"
     )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from doctor.probes.child import Account
@@ -37,7 +38,7 @@ def context_of(pid: int) -> Context:
         _interpreter(program, arguments, context),
         family,
         any(map(_holds_gpu, family)),
-        _attention_backend(arguments),
+        attention_backend(arguments),
     )
     return context._replace(process=running)
 
@@ -137,7 +138,7 @@ def _holds_gpu(pid: int) -> bool:
     return False
 
 
-def _attention_backend(arguments: list[str]) -> str | None:
+def attention_backend(arguments: Sequence[str]) -> str | None:
     """All else on a command line is left out, since it can hold a key."""
     flag = r"--attention[-_](?:backend|config\.backend)[= ](\w{1,40})(?: |$)"
     found = re.search(flag, " ".join(arguments))

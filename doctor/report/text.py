@@ -24,7 +24,12 @@ _STYLES = {
 
 
 def write_text(
-    report: Report, snapshot: Snapshot, screen: Screen, *, verbose: bool = False
+    report: Report,
+    snapshot: Snapshot,
+    screen: Screen,
+    *,
+    verbose: bool = False,
+    offer_fix: bool = True,
 ) -> None:
     page = _ReportPage(screen.width, verbose)
     page.paragraph(headline(report), _STYLES[report.verdict])
@@ -32,7 +37,8 @@ def write_text(
     for label, value in stack_rows(snapshot):
         page.row(label, value)
     target = snapshot.target.value
-    if target and target.kind == "venv" and any(f.remedy.rebuild for f in report.findings):
+    fixable = offer_fix and target and target.kind == "venv"
+    if fixable and any(f.remedy.rebuild for f in report.findings):
         page.row("Repair", "the fix command can rebuild this venv, with a rollback")
     for finding, consequences in with_consequences(report):
         page.finding(finding, consequences)

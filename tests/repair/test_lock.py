@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.support.clinic import nightly
 from tests.support.running import ROOT
 from tests.support.wheels import wheel
 
@@ -139,13 +140,6 @@ def test_a_wheelhouse_installs_with_no_network(clinic):
     shutil.rmtree(clinic.folder / "cache")
     clinic.fix("--lock=house/requirements.txt", "--find-links=house", "--offline", "--yes")
     assert clinic.loads()
-
-
-def nightly(clinic, number, variant="cu130"):
-    version = f"0.99.0.dev{number}+gabc{number}" + f".{variant}" * bool(variant)
-    kernels = ("75", "80", "80 ptx 9.2")
-    clinic.index.add(clinic.bench.torch("2.14.0", new_abi=True))
-    return clinic.bench.vllm(version, "2.14.0", cudart=13, kernels=kernels, with_runtime=True)
 
 
 def test_a_nightly_installs_the_same_files_after_the_index_has_moved_on(clinic):

@@ -132,3 +132,10 @@ def fingerprint(folder, *, contents=True):
         return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns
 
     return {str(path.relative_to(folder)): of(path) for path in folder.rglob("*")}
+
+
+def nightly(clinic, number, variant="cu130"):
+    version = f"0.99.0.dev{number}+gabc{number}" + f".{variant}" * bool(variant)
+    kernels = ("75", "80", "80 ptx 9.2")
+    clinic.index.add(clinic.bench.torch("2.14.0", new_abi=True))
+    return clinic.bench.vllm(version, "2.14.0", cudart=13, kernels=kernels, with_runtime=True)

@@ -72,7 +72,7 @@ class Web:
             raise Unreachable(f"{shown} cannot be fetched offline")
         try:
             request = urllib.request.Request(re.sub(r"(?<=://)[^/]*@", "", url, count=1))
-            if login := self._login(url):
+            if login := self.login(url):
                 token = base64.b64encode(":".join(login).encode()).decode()
                 request.add_unredirected_header("Authorization", f"Basic {token}")
             with self._opener(url).open(request, timeout=_TIMEOUT) as response:
@@ -105,7 +105,7 @@ class Web:
             urllib.request.ProxyHandler(proxies), urllib.request.HTTPSHandler(context=context)
         )
 
-    def _login(self, url: str) -> tuple[str, str] | None:
+    def login(self, url: str) -> tuple[str, str] | None:
         """Only one that was given for this very scheme, host and port."""
         env, wanted = self._sources.env, urlsplit(url)
         for index in (url, *self._indexes):

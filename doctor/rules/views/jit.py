@@ -7,7 +7,7 @@ from doctor.snapshot.machine import Toolkit
 from doctor.snapshot.model import Snapshot
 
 # Triton is not among them: it brings its own assembler.
-_NVCC_USERS = {
+NVCC_USERS = {
     "flashinfer-python": "FlashInfer",
     "flashinfer": "FlashInfer",
     "deep-gemm": "DeepGEMM",
@@ -15,7 +15,7 @@ _NVCC_USERS = {
 
 
 def nvcc_users(snapshot: Snapshot) -> list[str]:
-    users = {label for name, label in _NVCC_USERS.items() if name in installed(snapshot)}
+    users = {label for name, label in NVCC_USERS.items() if name in installed(snapshot)}
     vllm = snapshot.vllm.value
     if vllm and any("deep_gemm/" in path for path in vllm.extensions):
         users.add("DeepGEMM")

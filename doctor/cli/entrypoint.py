@@ -1,0 +1,46 @@
+"""The check that an image's entrypoint runs before vLLM. It is not a command of the doctor."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+from doctor.cli.subject import TIMEOUT
+from doctor.cli.terminal import screen
+from doctor.image.gate import as_launched, for_an_image, is_certain
+from doctor.probes.context import Context
+from doctor.probes.gather import gather
+from doctor.report.page import Page
+from doctor.report.text import write_text
+from doctor.rules.engine import diagnose
+
+_CERTAIN_ERROR = 78
+"""`inside/entrypoint.sh` stops for this status alone, which no crash gives."""
+
+
+def run(command: Sequence[str]) -> int:
+    snapshot = gather(None, Context.current(), timeout=TIMEOUT, meanwhile=lambda _: None)
+    snapshot = as_launched(snapshot, command)
+    report = diagnose(snapshot)
+    stops = is_certain(report, snapshot)
+    display = screen(sys.stderr)
+    page = Page(display.width)
+    if report.verdict == "healthy":
+        page.paragraph("vllm-doctor: no problems found; starting vLLM")
+    else:
+        write_text(for_an_image(report), snapshot, display, offer_fix=False)
+        page.blank()
+        page.paragraph(
+            "vllm-doctor: vLLM was not started. To try all the same, set VLLM_DOCTOR_CHECK=off."
+            if stops
+            else "vllm-doctor: nothing here is sure to stop vLLM; starting it"
+        )
+    display.show(page.spans)
+    sys.stderr.flush()
+    return _CERTAIN_ERROR if stops else 0
+
+
+if __name__ == "__main__":
+    # A probe that hangs in the driver must not hold up the start.
+    os._exit(run(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Write a build context for a container image, and build it."""

@@ -1,0 +1,106 @@
+"""The files of a build context, and writing them without loss."""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import doctor
+from doctor.data.targets import TARGETS
+from doctor.image.compose import compose
+from doctor.image.dockerfile import CERTIFICATES, EXTRAS, Recipe, dockerfile
+from doctor.image.launch import Launch
+from doctor.repair.errors import Stopped
+from doctor.repair.locks.lock import as_requirements
+from doctor.repair.stacks.table import shipped_lock
+from doctor.repair.venvs.files import replacing
+from doctor.snapshot.secrets import without_credentials
+
+Files = dict[str, bytes | Path]
+"""By their path in the context. A `Path` is a wheel, which is too large to hold."""
+
+_PACKAGE = Path(doctor.__file__).parent
+_SOURCE = (".py", ".json", ".txt", ".sh", ".in", ".typed")
+_MOST_NAMED = 8
+
+
+def files_of(recipe: Recipe, launch: Launch) -> Files:
+    stack = recipe.stack
+    locks = {stack.name: stack.lock} | ({EXTRAS: stack.extras} if stack.extras.pins else {})
+    texts = {
+        f"lockfiles/{name}.txt": without_credentials(as_requirements(lock))
+        for name, lock in locks.items()
+    }
+    texts |= {CERTIFICATES: recipe.certificates} if recipe.certificates else {}
+    wheels = {f"wheels/{lock}/{w.name}": w for lock, ws in recipe.wheels.items() for w in ws}
+    # Only what is named, so that a .env with a token beside them never reaches the builder.
+    needed = [*texts, "doctor", *["wheels"] * bool(wheels)]
+    ignored = ["*", *(f"!{name}" for name in needed), "**/__pycache__", ""]
+    texts = {
+        "Dockerfile": dockerfile(recipe),
+        "compose.yaml": compose(launch, recipe),
+        ".dockerignore": "\n".join(ignored),
+        **texts,
+    }
+    return {name: text.encode() for name, text in texts.items()} | dict(_the_doctor()) | wheels
+
+
+def _the_doctor() -> Iterator[tuple[str, bytes]]:
+    """Its name on the index is another project's, so its own files are the only source."""
+    for path in sorted(_PACKAGE.rglob("*")):
+        name = path.relative_to(_PACKAGE)
+        if path.suffix in _SOURCE and name.parts[0] != "lockfiles" and path.is_file():
+            yield f"doctor/{name.as_posix()}", path.read_bytes()
+    for target in TARGETS:
+        yield f"doctor/lockfiles/{target}.txt", as_requirements(shipped_lock(target)).encode()
+
+
+def write(folder: Path, files: Files, *, overwrite: bool) -> bool:
+    """Whether anything was new. Nothing is written unless all can be."""
+    changed = [name for name, content in files.items() if not _holds(folder / name, content)]
+    for name in changed:
+        _require_room(folder / name)
+    if not overwrite and (taken := [name for name in changed if os.path.lexists(folder / name)]):
+        more = [f"and {len(taken) - _MOST_NAMED} more"] * (len(taken) > _MOST_NAMED)
+        raise Stopped(
+            f"{folder} holds files that would be overwritten; --force does that, and -o names "
+            "another folder",
+            details=[*taken[:_MOST_NAMED], *more],
+        )
+    for name in changed:
+        _put(folder / name, files[name])
+    return bool(changed)
+
+
+def _holds(path: Path, content: bytes | Path) -> bool:
+    if not path.is_file():
+        return False
+    if isinstance(content, Path):
+        return filecmp.cmp(path, content, shallow=False)
+    return path.stat().st_size == len(content) and path.read_bytes() == content
+
+
+def _require_room(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        raise Stopped(f"{path} is a folder, where a file has to go")
+    nearest = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not nearest.is_dir():
+        raise Stopped(f"{nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise Stopped(f"{nearest} cannot be written to")
+
+
+def _put(path: Path, content: bytes | Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        if isinstance(content, bytes):
+            file.write(content)
+            return
+        with content.open("rb") as source:
+            shutil.copyfileobj(source, file)
+    # The build reads wheels through a mount, as a user who does not own them.
+    path.chmod(0o644)
+    path.parent.chmod(0o755)

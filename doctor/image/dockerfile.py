@@ -1,0 +1,122 @@
+"""Fill in `Dockerfile.in`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from doctor.data.targets import NIGHTLY
+from doctor.image.stack import Stack
+
+CERTIFICATES = "company-ca.crt"
+EXTRAS = "extras"
+
+_TEMPLATE = Path(__file__).with_name("Dockerfile.in")
+_INDEX_ARGUMENTS = "ARG UV_DEFAULT_INDEX\nARG UV_INDEX"
+_NETRC = "--mount=type=secret,id=netrc,mode=0444"
+_MOUNTS = f"--mount=type=cache,id=vllm-uv,target=/var/cache/uv,uid=2000,gid=0 \\\n    {_NETRC}"
+# The hashes decide what is installed, so any index may supply it.
+_INSTALL = """\
+NETRC=/run/secrets/netrc uv pip install --require-hashes --no-deps --only-binary :all: \\
+        --index-strategy unsafe-best-match --cache-dir /var/cache/uv --link-mode copy \\
+        --compile-bytecode"""
+_NVCC_STAGE = f"""\
+# No wheel has CUDA 12's compiler. Only the compiler is taken: the libraries are the wheels'.
+FROM venv AS nvcc
+{_INDEX_ARGUMENTS}
+ARG CONDA_CHANNEL
+COPY --chown=2000 doctor/image/inside/fetch_nvcc.py doctor/image/inside/rattler.txt \\
+    doctor/image/inside/{{pins}} /opt/locks/
+RUN {_MOUNTS} \\
+    {_INSTALL} --python /opt/venv -r /opt/locks/rattler.txt \\
+    && NETRC=/run/secrets/netrc /opt/venv/bin/python -I /opt/locks/fetch_nvcc.py \\
+        /opt/locks/{{pins}} /opt/cuda
+"""
+_LABELS = {
+    "STACK_VLLM": "org.opencontainers.image.version",
+    "STACK_ABOUT": "org.opencontainers.image.description",
+    "STACK_TORCH": "vllm-doctor.torch",
+    "STACK_CUDA": "vllm-doctor.cuda",
+}
+
+
+class Recipe(NamedTuple):
+    stack: Stack
+    base_image: str
+    certificates: str = ""
+    wheels: dict[str, list[Path]] = {}
+    """The local ones, by the name of the lock that pins them."""
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        """A nightly's labels are build arguments, so that one Dockerfile serves every commit."""
+        return _facts(self.stack) if self.stack.target == NIGHTLY else {}
+
+
+def dockerfile(recipe: Recipe) -> str:
+    stack, pins = recipe.stack, recipe.stack.nvcc_pins
+    mirror = "#   CONDA_CHANNEL               a mirror of conda-forge, for nvcc"
+    values = {
+        "BASE_IMAGE": recipe.base_image,
+        "PYTHON": stack.python,
+        "INDEX_ARGUMENTS": _INDEX_ARGUMENTS,
+        "MOUNTS": _MOUNTS,
+        "INSTALL": _INSTALL,
+        "COPY_CERTIFICATES": f"COPY {CERTIFICATES} /usr/local/share/ca-certificates/"
+        * bool(recipe.certificates),
+        "NVCC_ARGUMENT": mirror * bool(pins),
+        "NVCC_STAGE": _NVCC_STAGE.format(pins=pins.name) if pins else "",
+        "COPY_NVCC": "COPY --from=nvcc --chown=2000:0 /opt/cuda /opt/cuda" * bool(pins),
+        "INSTALL_LOCK": _install(stack.name, "requirements.txt", recipe),
+        "INSTALL_EXTRAS": _install(EXTRAS, "extras.txt", recipe) * bool(stack.extras.pins),
+        "LABELS": _labels(recipe),
+    }
+    # In one pass, so that a value is never taken for a placeholder. An empty one takes its line.
+    return re.sub(
+        r"@([A-Z_]+)@(\n?)",
+        lambda found: values[found[1]] and values[found[1]] + found[2],
+        _TEMPLATE.read_text(encoding="utf-8"),
+    )
+
+
+def _install(lock: str, inside: str, recipe: Recipe) -> str:
+    mounts, flags = _MOUNTS, f"--python /opt/venv -r /opt/locks/{inside}"
+    if recipe.wheels.get(lock):
+        mounts += f" \\\n    --mount=type=bind,source=wheels/{lock},target=/mnt/wheels"
+        flags += " --find-links /mnt/wheels"
+    return (
+        f"COPY --chown=2000 --chmod=644 lockfiles/{lock}.txt /opt/locks/{inside}\n"
+        f"RUN {mounts} \\\n    {_INSTALL} {flags}"
+    )
+
+
+def _facts(stack: Stack) -> dict[str, str]:
+    versions = stack.versions
+    facts = (versions["vllm"], stack.lock.about, versions.get("torch"), stack.cuda)
+    return {name: _one_line(fact or "unknown") for name, fact in zip(_LABELS, facts, strict=True)}
+
+
+def _labels(recipe: Recipe) -> str:
+    stack, late = recipe.stack, recipe.arguments
+    labels = {
+        _LABELS[name]: f'"${{{name}}}"' if late else _quoted(value)
+        for name, value in _facts(stack).items()
+    }
+    labels |= {
+        "org.opencontainers.image.title": '"vLLM"',
+        "org.opencontainers.image.base.name": '"${BASE_IMAGE}"',
+        "vllm-doctor.python": _quoted(stack.python),
+        "vllm-doctor.target": _quoted(stack.target or "none"),
+    }
+    lines = " \\\n    ".join(f"{name}={value}" for name, value in sorted(labels.items()))
+    return "".join(f"ARG {name}=unknown\n" for name in late) + f"LABEL {lines}"
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)[:500]
+
+
+def _quoted(text: str) -> str:
+    """As `processDoubleQuote` in BuildKit's `shell/lex.go` reads it."""
+    return '"' + re.sub(r'(["$\\])', r"\\\1", text) + '"'

@@ -1,0 +1,71 @@
+"""Build with docker, podman or buildah."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from doctor.image.mirrors import Mirrors
+from doctor.repair.errors import Stopped
+from doctor.rules.finding import Command
+
+# What has to succeed, and what is wrong if it does not.
+_TRIALS: dict[str, dict[Command, str]] = {
+    "docker": {
+        ("info",): "its daemon cannot be reached",
+        ("buildx", "version"): "it lacks the buildx plugin",
+    },
+    "podman": {("info",): "`podman info` fails"},
+    "buildah": {("info",): "`buildah info` fails"},
+}
+ENGINES = tuple(_TRIALS)
+_NETRC = "VLLM_DOCTOR_NETRC"
+_TIMEOUT = 30
+
+
+def working_engine(asked_for: str | None) -> str:
+    """A docker client is often installed where no daemon runs, so each one is asked."""
+    problems = []
+    for engine in [asked_for] if asked_for else ENGINES:
+        if not (problem := _problem(engine)):
+            return engine
+        problems.append(f"{engine}: {problem}")
+    raise Stopped("--build needs a working docker, podman or buildah", details=problems)
+
+
+def _problem(engine: str) -> str | None:
+    if not shutil.which(engine):
+        return "not on PATH"
+    for words, problem in _TRIALS[engine].items():
+        try:
+            subprocess.run([engine, *words], capture_output=True, timeout=_TIMEOUT, check=True)
+        except (OSError, subprocess.SubprocessError):
+            return problem
+    return None
+
+
+def build_command(
+    engine: str, folder: str, image: str, arguments: Mapping[str, str], mirrors: Mirrors
+) -> Command:
+    # The OCI format has no health check. A builder in a container keeps its result unless told.
+    flags = ["--load"] if engine == "docker" else ["--format=docker", "--layers"]
+    flags += ["--network=host"] * mirrors.on_loopback
+    flags += [f"--build-arg={n}={v}" for n, v in {**mirrors.arguments, **arguments}.items()]
+    context = f"./{folder}" if folder.startswith("-") or ":" in folder.split("/")[0] else folder
+    return (engine, "build", *flags, f"--tag={image}", context)
+
+
+def build(command: Command, netrc: str) -> None:
+    """The logins go as a secret, which enters no layer, no history and no command line."""
+    flags = [f"--secret=id=netrc,env={_NETRC}"] * bool(netrc)
+    flags += ["--build-arg=CA_CERT"] * bool(os.environ.get("CA_CERT"))
+    env = {**os.environ, "DOCKER_BUILDKIT": "1", **({_NETRC: netrc} if netrc else {})}
+    sys.stderr.flush()
+    if subprocess.run([*command[:-1], *flags, command[-1]], env=env, stdout=sys.stderr).returncode:
+        raise Stopped(
+            f"{command[0]} could not build the image; its reason is above",
+            details=["If it is a certificate that cannot be verified, give --ca-cert FILE"],
+        )

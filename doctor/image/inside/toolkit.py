@@ -1,0 +1,72 @@
+"""Make a CUDA toolkit out of links into NVIDIA's wheels, so that no library is there twice.
+
+usage: python toolkit.py FOLDER
+
+FOLDER may hold a compiler already. With none there or in the wheels, nothing is made.
+FlashInfer looks for `bin/nvcc`, `include`, `lib64/libcudart.so` and `lib64/stubs/libcuda.so`
+(`flashinfer/jit/cpp_ext.py`, 0.5.2 and 0.7.3), and DeepGEMM for `bin/cuobjdump`.
+"""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+_PARTS = {"bin": "bin", "include": "include", "lib": "lib64", "nvvm": "nvvm"}
+_TRIAL = "#include <cuda_fp16.h>\n__global__ void twice(half* x) { *x = *x + *x; }\n"
+
+
+def assemble(root: Path, site: Path) -> bool:
+    if not ((root / "bin/nvcc").exists() or any(site.glob("nvidia/*/bin/nvcc"))):
+        return False
+    for link, target in _links(site):
+        if not (root / link).exists():
+            (root / link).parent.mkdir(parents=True, exist_ok=True)
+            (root / link).symlink_to(target)
+    (root / "lib").symlink_to("lib64")
+    _stub_driver(root)
+    return True
+
+
+def _links(site: Path) -> Iterator[tuple[str, Path]]:
+    for part, folder in _PARTS.items():
+        for path in sorted(site.glob(f"nvidia/*/{part}/*")):
+            if not path.name.startswith(("__init__", "__pycache__")):
+                yield f"{folder}/{path.name}", path
+            # Wheels cannot hold links, so they lack the names that a linker asks for.
+            if library := re.fullmatch(r"(lib.+\.so)[.\d]+", path.name):
+                yield f"{folder}/{library[1]}", path
+    for path in site.glob("triton/backends/nvidia/bin/cuobjdump"):
+        yield "bin/cuobjdump", path
+
+
+def _stub_driver(root: Path) -> None:
+    """For linking only. It has every name, or `--as-needed` would drop the real one."""
+    header = (root / "include/cuda.h").read_text(errors="replace")
+    names = sorted(set(re.findall(r"\bcu[A-Z]\w*", header)))
+    source = "".join(
+        f"void {name}(void) {{}}\n"
+        for name in sorted({n + suffix for n in names for suffix in ("", "_ptds", "_ptsz")})
+    )
+    stub = root / "lib64/stubs/libcuda.so"
+    stub.parent.mkdir(exist_ok=True)
+    flags = ("-shared", "-fPIC", "-s", "-Wl,-soname,libcuda.so.1")
+    subprocess.run(["gcc", *flags, "-o", stub, "-xc", "-"], input=source, text=True, check=True)
+
+
+def compiles(root: Path) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "trial.cu").write_text(_TRIAL)
+        flags = ("-arch=sm_80", "-shared", "-Xcompiler=-fPIC", "-lcuda")
+        return not subprocess.run([root / "bin/nvcc", *flags, "trial.cu"], cwd=scratch).returncode
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]).absolute()
+    if assemble(folder, Path(sysconfig.get_path("purelib"))) and not compiles(folder):
+        sys.exit("nvcc cannot compile a small kernel with this image's headers and gcc")

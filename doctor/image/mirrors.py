@@ -1,0 +1,75 @@
+"""Give a build the indexes that the user's own uv or pip would take, and their logins apart."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from doctor.repair.errors import Stopped
+from doctor.repair.locks.sources import Sources
+from doctor.repair.locks.web import Web
+from doctor.snapshot.secrets import without_credentials
+
+_FROM_THE_SHELL = ("APT_MIRROR", "CONDA_CHANNEL", "UV_PYTHON_INSTALL_MIRROR")
+
+
+class Mirrors(NamedTuple):
+    arguments: dict[str, str]
+    logins: dict[str, tuple[str, str]]
+    """By host."""
+    on_loopback: bool
+
+    def netrc(self) -> str:
+        return "".join(_entry(host, *login) for host, login in self.logins.items())
+
+
+def mirrors_of(sources: Sources, in_locks: Iterable[str], *, nvcc: bool) -> Mirrors:
+    """`in_locks` are the addresses that the locks name themselves."""
+    default, further = _indexes(sources)
+    given = {"UV_DEFAULT_INDEX": _remote(default)[:1], "UV_INDEX": _remote(further)}
+    given |= {name: _remote([sources.env.get(name, "")]) for name in _FROM_THE_SHELL}
+    if not nvcc:
+        del given["CONDA_CHANNEL"]
+    addresses = [*(url for urls in given.values() for url in urls), *_remote(in_locks)]
+    web = Web(sources)
+    logins = {str(urlsplit(url).hostname): login for url in addresses if (login := web.login(url))}
+    arguments = {name: without_credentials(" ".join(urls)) for name, urls in given.items() if urls}
+    return Mirrors(arguments, logins, any(map(_is_loopback, addresses)))
+
+
+def _indexes(sources: Sources) -> tuple[list[str], list[str]]:
+    """In uv's order: variables before files, and the new names before the old."""
+    env, settings = sources.env, sources.settings
+    listed = [index for index in settings.get("index", ()) if not index.get("explicit")]
+    default = [env.get("UV_DEFAULT_INDEX", ""), env.get("UV_INDEX_URL", "")]
+    default += [index.get("url", "") for index in listed if index.get("default")]
+    further = [*env.get("UV_INDEX", "").split(), *env.get("UV_EXTRA_INDEX_URL", "").split()]
+    further += [index.get("url", "") for index in listed if not index.get("default")]
+    return (
+        [*default, settings.get("index-url", "")],
+        [*further, *settings.get("extra-index-url", ())],
+    )
+
+
+def _remote(addresses: Iterable[str]) -> list[str]:
+    """Without an index's name. A build cannot see this machine's folders."""
+    found = (re.fullmatch(r"(?:[\w.-]*=)?(https?://\S+)", a.strip()) for a in addresses)
+    return list(dict.fromkeys(address[1] for address in found if address))
+
+
+def _entry(host: str, user: str, password: str) -> str:
+    # The readers of netrc in pip, uv and apt agree on no way to quote.
+    if re.search(r"""[\s"\\]""", user + password):
+        raise Stopped(f"the login for {host} holds a space, a quote or a backslash; use a token")
+    return f"machine {host} login {user} password {password or 'none'}\n"
+
+
+def _is_loopback(address: str) -> bool:
+    host = urlsplit(address).hostname or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"

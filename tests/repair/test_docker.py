@@ -1,0 +1,336 @@
+"""`vllm-doctor docker`, short of building. `tests/images` lints and builds what it writes."""
+
+import json
+import re
+import shutil
+import ssl
+import sys
+
+import pytest
+from msgspec import toml
+from packaging.requirements import Requirement
+
+from doctor.data.targets import TARGETS
+from doctor.repair.locks.reading import parse_requirements
+from tests.support.clinic import fingerprint
+from tests.support.contexts import PYTHON, THIS_PYTHON, Context, authority, publish_nightly
+from tests.support.running import ROOT
+
+REMAKE = "run scripts/make_dockerfiles.py"
+RELEASE = ("--vllm=0.8.5", PYTHON)
+
+
+def pins(text):
+    return parse_requirements(text, ROOT).versions
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_committed_dockerfile_is_the_generated_one(clinic, target):
+    clinic.index.close()
+    context = Context(clinic, f"--target={target}", rig="driver-not-loaded")
+    assert context.dockerfile == (ROOT / f"docker/{target}/Dockerfile").read_text(), REMAKE
+    lock = f"lockfiles/{target}.txt"
+    assert context.text(lock) == (ROOT / lock).read_text()
+    text = context.dockerfile.replace("\\\n", "")
+    for line in re.findall(r"^COPY (?!--from)(.*)", text, re.M):
+        for source in [word for word in line.split()[:-1] if not word.startswith("--")]:
+            assert (context.folder / source).exists()
+            assert (ROOT / source).exists()
+
+
+def test_one_dockerfile_serves_every_nightly(clinic):
+    committed = (ROOT / "docker/cu130-nightly/Dockerfile").read_text().replace("3.11", THIS_PYTHON)
+    for number in (1, 2):
+        publish_nightly(clinic, number)
+        context = Context(clinic, "--target=cu130-nightly", PYTHON, "--force")
+        assert context.dockerfile == committed, REMAKE
+        assert f"/{str(number) * 40}/vllm-" in context.text("lockfiles/cu130-nightly.txt")
+        version = f"0.99.0.dev{number}+gabc{number}.cu130"
+        assert context.service["build"]["args"]["STACK_VLLM"] == version
+        assert f"--build-arg=STACK_VLLM={version}" in context.words
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [["--target=cu128"], ["--target=cu130-nightly", PYTHON], [*RELEASE, "--with=cowsay"]],
+)
+def test_generating_twice_gives_the_same_bytes(clinic, stack):
+    publish_nightly(clinic, 1)
+    first = Context(clinic, *stack, rig="3x3090-1x3090ti", env={"PYTHONHASHSEED": "1"})
+    shutil.rmtree(clinic.folder / "cache", ignore_errors=True)
+    second = Context(clinic, *stack, output="b/c", rig="3x3090-1x3090ti", env={"HF_TOKEN": "x"})
+    assert fingerprint(first.folder) == fingerprint(second.folder)
+
+
+@pytest.mark.parametrize(("rig", "target"), [("rtx5090-r570", "cu128"), ("rtx5090", "cu130")])
+def test_auto_is_for_this_machine_or_for_a_snapshot(clinic, rig, target):
+    committed = (ROOT / f"docker/{target}/Dockerfile").read_text()
+    assert Context(clinic, rig=rig).dockerfile == committed
+    clinic.doctor("snapshot", "-o", "there.json", rig=rig)
+    there = Context(clinic, "--target=auto", "--from=there.json", output="there", rig=None)
+    assert there.dockerfile == committed
+
+
+def test_auto_needs_a_gpu_and_a_named_target_only_warns(clinic):
+    refused = Context(clinic, rig="driver-not-loaded", expect=2)
+    assert "vllm-doctor docker --target cu130" in refused.words
+    assert not refused.folder.exists()
+    assert "cannot run on this machine" in Context(clinic, "--target=cu130", rig="v100").words
+
+
+def test_a_launch_has_gpus_shared_memory_caches_and_only_loopback(clinic):
+    context = Context(clinic, "--target=cu121", env={"HF_TOKEN": "hf_s3cret"})
+    service, line = context.service, context.run_line
+    assert service["deploy"]["resources"]["reservations"]["devices"][0]["count"] == "all"
+    assert (service["ipc"], service["ports"]) == ("host", ["127.0.0.1:8000:8000"])
+    assert service["environment"] == {"HF_TOKEN": None, "VLLM_API_KEY": None}
+    assert {"--gpus=all", "--ipc=host", "--publish=127.0.0.1:8000:8000"} <= set(line)
+    assert {"--env=HF_TOKEN", *(f"--volume={v}" for v in service["volumes"])} <= set(line)
+    assert line[line.index(service["image"]) + 1 :] == service["command"]
+    assert not context.holds("hf_s3cret")
+
+
+@pytest.mark.parametrize(
+    ("asked", "port", "warns"),
+    [
+        ("9000", "127.0.0.1:9000:8000", False),
+        ("[::1]:80", "[::1]:80:8000", False),
+        ("0.0.0.0:8000", "0.0.0.0:8000:8000", True),
+    ],
+)
+def test_the_port_is_published_as_asked(clinic, asked, port, warns):
+    context = Context(clinic, "--target=cu121", f"--publish={asked}")
+    assert context.service["ports"] == [port]
+    assert ("Other machines" in context.words) == warns
+
+
+def test_the_findings_are_those_that_a_container_would_have(clinic):
+    # The shell's own variable does not reach the container.
+    env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    context = Context(clinic, "--target=cu121", rig="3x3090-1x3090ti", env=env)
+    assert context.service["environment"]["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+    assert context.service["command"][-1] == context.run_line[-1] == "--disable-custom-all-reduce"
+    assert "--env=CUDA_DEVICE_ORDER=PCI_BUS_ID" in context.run_line
+    busy = Context(clinic, "--target=cu121", output="busy", rig="h100-busy")
+    assert busy.service == Context(clinic, "--target=cu121", output="idle", rig="8xh100").service
+
+
+def test_hidden_gpus_and_display_cards_are_not_passed(clinic, rig):
+    hidden = Context(clinic, "--target=cu121", rig="4xa10", env={"CUDA_VISIBLE_DEVICES": "3,1"})
+    (device,) = hidden.service["deploy"]["resources"]["reservations"]["devices"]
+    assert device == {"driver": "nvidia", "device_ids": ["1", "3"], "capabilities": ["gpu"]}
+    assert '--gpus="device=1,3"' in hidden.run_line
+    machine = rig("gpu 1x sm 8.6 total 23028 used 1 A10", gpus="1x sm 3.5 total 2048 used 1 GT 710")
+    behind = Context(clinic, "--target=cu121", "--engine=podman", output="b", rig=machine)
+    assert [word for word in behind.run_line if "gpu" in word] == ["--device=nvidia.com/gpu=1"]
+
+
+def test_no_file_is_overwritten_without_force(clinic):
+    context = Context(clinic, "--target=cu121")
+    assert "up to date" in Context(clinic, "--target=cu121").words
+    (context.folder / "compose.yaml").write_text("mine")
+    (context.folder / "Dockerfile").unlink()
+    (context.folder / "notes").write_text("mine")
+    (clinic.folder / "precious").write_text("mine")
+    (context.folder / ".dockerignore").unlink()
+    (context.folder / ".dockerignore").symlink_to("../precious")
+    before = fingerprint(context.folder)
+    assert "compose.yaml" in Context(clinic, "--target=cu121", expect=2).words
+    assert fingerprint(context.folder) == before
+    assert Context(clinic, "--target=cu121", "--force").service["ipc"] == "host"
+    assert context.text("notes") == context.text("../precious") == "mine"
+
+
+@pytest.mark.parametrize("obstacle", ["out", "out/lockfiles", "out/compose.yaml/mine"])
+def test_nothing_is_written_unless_all_can_be(clinic, obstacle):
+    (clinic.folder / obstacle).parent.mkdir(parents=True, exist_ok=True)
+    (clinic.folder / obstacle).write_text("mine")
+    assert "folder" in Context(clinic, "--target=cu121", "--force", expect=2).words
+    assert not (clinic.folder / "out/Dockerfile").exists()
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        "--base-image=debian:12\nRUN id",
+        "--base-image=debian:$TAG",
+        '--base-image=debian:"12"',
+        "--base-image=debian@sha256:abc",
+        "--tag=Upper:1",
+        "--tag=-x",
+        "--with=cowsay\n--index-url http://127.0.0.1:1",
+        "--with=$(id)",
+        "--with=cowsay; id",
+        "--with=-e .",
+        "--model=a\nb",
+        "--model=--api-key=x",
+        "--model=https://me:s3cret@example.com/model",
+        f"--model={'a' * 2000}",
+        "--publish=0",
+        "--publish=1.2.3:80",
+        "--publish=80:80",
+        "--output=",
+        "--ca-cert=/dev/zero",
+        "--python-version=3.9",
+    ],
+)
+def test_a_value_that_cannot_stay_text_is_refused(clinic, argument):
+    context = Context(clinic, "--target=cu121", argument, expect=2)
+    assert not context.folder.exists()
+    assert "s3cret" not in context.words
+
+
+def test_an_odd_model_stays_one_word(clinic):
+    model = """/models/it's "$HOME" `id` \\ #: é😀"""
+    context = Context(clinic, "--target=cu121", f"--model={model}")
+    assert context.run_line[-1] == model
+    assert context.service["command"][-1] == model.replace("$", "$$")
+
+
+def test_a_base_is_taken_by_digest_and_a_moving_one_is_warned_of(clinic):
+    base = f"registry.example.com:5000/team/ubuntu@sha256:{'a' * 64}"
+    pinned = Context(clinic, "--target=cu121", f"--base-image={base}")
+    assert f"ARG BASE_IMAGE={base}\n" in pinned.dockerfile
+    assert "changes over time" not in pinned.words
+    moving = Context(clinic, "--target=cu121", "--base-image=localhost:5000/ubuntu", "--force")
+    assert "changes over time" in moving.words
+
+
+def test_the_bases_glibc_is_what_counts(clinic):
+    text = (ROOT / "lockfiles/cu121.txt").read_text()
+    (clinic.folder / "lock.txt").write_text(re.sub(r"glibc: .*", "glibc: 2.39", text))
+    assert "name a newer --base-image" in Context(clinic, "--lock=lock.txt", expect=2).words
+    assert "cannot run" not in Context(clinic, "--lock=lock.txt", "--base-image=ubuntu:24.04").words
+
+
+def test_added_packages_are_locked_apart_and_leave_the_layers_before_them(clinic):
+    plain = Context(clinic, *RELEASE, output="plain")
+    clinic.index.add(clinic.bench.pure("tool", "1", requires=["torch", "transformers", "cowsay<2"]))
+    more = Context(clinic, *RELEASE, "--with=tool")
+    assert pins(more.text("lockfiles/extras.txt")) == {"cowsay": "1.0", "tool": "1"}
+    assert more.text("lockfiles/vllm-0.8.5.txt") == plain.text("lockfiles/vllm-0.8.5.txt")
+    assert more.dockerfile.startswith(plain.dockerfile.partition("COPY --from=doctor")[0])
+    assert "already" in Context(clinic, *RELEASE, "--with=torch", output="same").words
+
+
+def test_an_added_package_cannot_swap_torch(clinic):
+    clinic.index.add(clinic.bench.pure("greedy", "1", requires=["torch>=2.7"]))
+    context = Context(clinic, *RELEASE, "--with=greedy", expect=2)
+    assert "greedy" in context.words
+    assert not context.folder.exists()
+
+
+def test_flashinfer_gets_the_compiler_of_its_runtime(clinic):
+    pure = clinic.bench.pure
+    clinic.index.add(pure("flashinfer-python", "0.5"), pure("nvidia-cuda-runtime", "13.0.96"))
+    for name in ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-cccl"):
+        needs = ["nvidia-nvvm"] * name.endswith("nvcc")
+        clinic.index.add(*(pure(name, v, requires=needs) for v in ("13.0.88", "13.5.1")))
+    assert "AS nvcc" not in Context(clinic, *RELEASE, output="none").dockerfile
+    twelve = Context(clinic, *RELEASE, "--with=flashinfer-python")
+    assert "nvcc-12.4.txt" in twelve.dockerfile
+
+    wanted = ["flashinfer-python", "nvidia-cuda-runtime"]
+    clinic.index.add(clinic.bench.vllm("0.8.4", "2.6.0", requires=wanted), date="2025-04-15")
+    thirteen = Context(clinic, "--vllm=0.8.4", PYTHON, output="13")
+    locked = pins(thirteen.text("lockfiles/vllm-0.8.4.txt"))
+    assert {locked[f"nvidia-{n}"] for n in ("cuda-nvcc", "nvvm", "cuda-cccl")} == {"13.0.88"}
+    assert "AS nvcc" not in thirteen.dockerfile
+
+
+def test_local_wheels_come_along(clinic):
+    clinic.doctor("lock", *RELEASE, "--wheelhouse=house")
+    mine = clinic.bench.pure("mine", "1")
+    flags = (
+        "--lock=house/requirements.txt",
+        "--find-links=house",
+        f"--with=mine @ {mine.as_uri()}",
+    )
+    context = Context(clinic, *flags)
+    copied = {path.name: path.read_bytes() for path in context.folder.glob("wheels/*/*")}
+    wheels = [mine, *clinic.folder.glob("house/*.whl")]
+    assert copied == {path.name: path.read_bytes() for path in wheels}
+    assert "\nmine==1 " in context.text("lockfiles/extras.txt")
+    assert "!wheels\n" in context.text(".dockerignore")
+
+
+def test_no_login_is_written_or_shown(clinic):
+    text = clinic.doctor("lock", *RELEASE).stdout
+    clinic.index.login = "me:s3cret"
+    address = clinic.index.url.replace("//", "//me:s3cret@")
+    clinic.env["UV_DEFAULT_INDEX"] = address
+    wheel = f"cowsay @ {clinic.index.root}/files/cowsay-1.0-py3-none-any.whl?token=s3cret"
+    lines = f"--extra-index-url {address}\n{wheel} --hash=sha256:{'0' * 64}\n"
+    (clinic.folder / "lock.txt").write_text(text + lines)
+    context = Context(clinic, "--lock=lock.txt")
+    assert f"--build-arg=UV_DEFAULT_INDEX={clinic.index.url} " in context.words
+    assert "id=netrc" in context.words
+    assert not context.holds("s3cret")
+
+
+def test_certificates_are_read_as_people_save_them_and_a_key_is_left_behind(clinic):
+    certificate, key = authority(clinic.folder)
+    pem = certificate.read_text()
+    forms = [
+        f"subject=CN = Example CA\n{key.read_text()}{pem}".encode(),
+        pem.replace("\n", "\r\n").encode("utf-16"),
+        pem.replace("\n", "\n    ").encode("utf-8-sig"),
+        ssl.PEM_cert_to_DER_cert(pem),
+    ]
+    for form in forms:
+        (clinic.folder / "ca").write_bytes(form)
+        assert Context(clinic, "--target=cu121", "--ca-cert=ca").text("company-ca.crt") == pem
+    for text, reason in ((pem[:400], "cut short"), (key.read_text(), "holds no certificate")):
+        (clinic.folder / "ca").write_text(text)
+        assert reason in Context(clinic, "--target=cu121", "--ca-cert=ca", expect=2).words
+
+
+def test_the_copied_doctor_runs_by_itself(clinic):
+    context = Context(clinic, "--target=cu121")
+    env = {"PYTHONPATH": context.folder}
+    where = "from doctor.repair.stacks import table; print(table.__file__)"
+    python = clinic.run(sys.executable, "-c", where, env=env)
+    assert python.stdout.startswith(str(context.folder))
+    again = ("-m", "doctor", "docker", "--target=cu121", "-o", "again")
+    assert clinic.run(sys.executable, *again, env=env).returncode == 0
+    assert fingerprint(clinic.folder / "again") == fingerprint(context.folder)
+
+
+def test_the_images_pins_meet_the_doctors_requirements():
+    inside = ROOT / "doctor/image/inside"
+    pinned = pins((inside / "doctor.txt").read_text())
+    for line in toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]["dependencies"]:
+        assert pinned[Requirement(line).name] in Requirement(line).specifier
+    assert pins((inside / "uv.txt").read_text()) == {"uv": pinned["uv"]}
+
+
+def engine(clinic, name, script):
+    path = clinic.folder / "bin" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!{sys.executable}\nimport json, os, sys\n{script}\n")
+    path.chmod(0o755)
+
+
+def test_build_passes_over_an_engine_that_does_not_work(clinic):
+    how = {"env": {"PATH": clinic.folder / "bin"}, "rig": None}
+    engine(clinic, "docker", "sys.exit(1)")
+    refused = Context(clinic, "--target=cu121", "--build", expect=2, **how)
+    assert "docker: its daemon cannot be reached" in refused.words
+    assert not refused.folder.exists()
+
+    clinic.env["UV_DEFAULT_INDEX"] = "https://me:s3cret@index.example.com/simple"
+    record = (
+        "json.dump([sys.argv, os.getenv('VLLM_DOCTOR_NETRC')], open('call', 'w')); print('log')"
+    )
+    engine(clinic, "buildah", record)
+    built = Context(clinic, "--target=cu121", "--build", **how)
+    words, netrc = json.loads((clinic.folder / "call").read_text())
+    assert {"--format=docker", "--tag=vllm-base:0.8.5.post1-cu121"} <= set(words)
+    assert "s3cret" not in " ".join(words)
+    assert netrc == "machine index.example.com login me password s3cret\n"
+    assert built.result.stdout.startswith("Built ")
+    assert built.run_line[0] == "podman"
+
+    engine(clinic, "buildah", "sys.exit('build' in sys.argv)")
+    failed = Context(clinic, "--target=cu121", "--build", expect=2, **how)
+    assert "buildah could not build" in failed.words
