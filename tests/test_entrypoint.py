@@ -27,8 +27,7 @@ class Entrypoint:
         self.program(self.doctor, f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
         self.program(stack.root / "bin/vllm", f"#!{stack.python}\n{VLLM}")
         self.path = folder / "doctor/inside/entrypoint.sh"
-        self.path.parent.mkdir()
-        self.path.symlink_to(running.ROOT / "doctor/image/inside/entrypoint.sh")
+        self.path.parent.symlink_to(running.ROOT / "doctor/image/inside")
         self.env = {"VIRTUAL_ENV": str(stack.root), "PATH": f"{stack.root}/bin:/usr/bin:/bin"}
 
     def program(self, path, text):

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Checks the host's driver and GPUs, then becomes vLLM. It is a shell script so that no fault
 # of the doctor's can keep vLLM from starting.
-doctor=${0%/*}/../bin/python
+doctor=${0%/*/*}/bin/python
 certain_error=78
 
 is_program() {
@@ -23,7 +23,8 @@ is_checked() {
 }
 
 case ${1:--} in
-    bench | chat | collect-env | complete | download-kernels | launch | run-batch | serve | --version)
+    bench | chat | collect-env | complete | download-kernels | launch | preload | run-batch | \
+        serve | snapshot | --version)
         set -- vllm "$@" ;;
     -*) set -- vllm serve "$@" ;;
     *) is_program "$1" || set -- vllm serve "$@" ;;
