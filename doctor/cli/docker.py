@@ -48,7 +48,7 @@ def run(options: Namespace) -> int:
         is_new = write(folder, files_of(recipe, launch), overwrite=options.overwrite)
         say(f"Wrote {folder}" if is_new else f"{folder} is up to date")
         mirrors = mirrors_of(smith.uv.sources, _addresses(stack), nvcc=bool(stack.nvcc_pins))
-        building = build_command(engine, str(folder), launch.image, recipe.arguments, mirrors)
+        building = build_command(engine, str(folder), launch.image, recipe, mirrors)
         if options.build:
             build(building, mirrors.netrc())
         show(

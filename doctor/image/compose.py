@@ -20,6 +20,7 @@ def compose(launch: Launch, recipe: Recipe) -> str:
         "services:",
         "  vllm:",
         f"    image: {_text(launch.image)}",
+        f"    platform: {_text(recipe.stack.platform)}",
         "    pull_policy: never",
         "    build:",
         "      context: .",

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
 
+from doctor.image.dockerfile import Recipe
 from doctor.image.mirrors import Mirrors
+from doctor.image.stack import platform_of
 from doctor.repair.errors import Stopped
 from doctor.rules.finding import Command
 
@@ -48,12 +50,15 @@ def _problem(engine: str) -> str | None:
 
 
 def build_command(
-    engine: str, folder: str, image: str, arguments: Mapping[str, str], mirrors: Mirrors
+    engine: str, folder: str, image: str, recipe: Recipe, mirrors: Mirrors
 ) -> Command:
     # The OCI format has no health check. A builder in a container keeps its result unless told.
     flags = ["--load"] if engine == "docker" else ["--format=docker", "--layers"]
     flags += ["--network=host"] * mirrors.on_loopback
-    flags += [f"--build-arg={n}={v}" for n, v in {**mirrors.arguments, **arguments}.items()]
+    # The lock has the wheels of one processor, and a laptop's is often another.
+    if (wanted := recipe.stack.platform) != platform_of(platform.machine()):
+        flags.append(f"--platform={wanted}")
+    flags += [f"--build-arg={n}={v}" for n, v in (mirrors.arguments | recipe.arguments).items()]
     context = f"./{folder}" if folder.startswith("-") or ":" in folder.split("/")[0] else folder
     return (engine, "build", *flags, f"--tag={image}", context)
 

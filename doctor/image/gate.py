@@ -54,9 +54,8 @@ def _remedy(finding: Finding) -> Remedy:
     installs = any("install" in command for command in remedy.commands)
     if installs and finding.id in ABOUT_FIT:
         return Remedy(
-            "Update the host's NVIDIA driver, or make an image that suits it, on the host"
-            if finding.id in ("driver-too-old", "ptx-too-new")
-            else "Make an image that suits this machine, on the host",
+            "On the host, make an image that suits this machine"
+            + ", or update the NVIDIA driver" * (finding.id in ("driver-too-old", "ptx-too-new")),
             (("vllm-doctor", "docker", "--target", "auto", "--build"),),
         )
     if installs:

@@ -22,6 +22,7 @@ BASE_IMAGE = "docker.io/library/debian:bookworm-20261104-slim"
 BASE_PYTHON, BASE_GLIBC = "3.11", (2, 36)
 INSIDE = Path(__file__).parent / "inside"
 
+_GOARCH = {"x86_64": "amd64", "aarch64": "arm64"}
 _RUNTIMES = ("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12")
 _NVCC_WHEEL, _NVCC_HEADERS = "nvidia-cuda-nvcc", "nvidia-cuda-cccl"
 
@@ -43,6 +44,10 @@ class Stack(NamedTuple):
         return _cuda_of(self.versions)
 
     @property
+    def platform(self) -> str:
+        return platform_of(self.machine)
+
+    @property
     def name(self) -> str:
         """Safe as a file name and as a tag."""
         return self.target or f"vllm-{_safe(self.versions['vllm'])}"
@@ -61,6 +66,11 @@ class Stack(NamedTuple):
     @property
     def lacks_nvcc(self) -> bool:
         return _lacks_nvcc(self.versions) and not self.nvcc_pins
+
+
+def platform_of(machine: str) -> str:
+    """By Go's name for the processor, as the OCI image specification has it."""
+    return f"linux/{_GOARCH.get(machine, machine).lower()}"
 
 
 def assemble(

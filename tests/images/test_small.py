@@ -151,4 +151,4 @@ def test_the_build_fails_if_the_binaries_do_not_resolve(image, yard):
 @pytest.mark.parametrize("argument", ["UV_DEFAULT_INDEX", "APT_MIRROR"])
 def test_a_login_in_a_build_argument_is_refused(image, yard, argument):
     flags = (f"--build-arg={argument}={yard.address}", "--format=docker", yard.folder / "small")
-    assert re.search(r"login\.", podman("build", "--network=none", *flags, expect=1).stderr)
+    assert re.search(r"login\.", podman("build", *flags, expect=1).stderr)

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.running import ROOT, Checked, run
+from tests.support.clinic import fingerprint
+from tests.support.running import DOCTOR, ROOT, Checked, run
 
 
 def call(*command, **how):
@@ -44,6 +45,9 @@ def test_it_works_outside_the_checkout(stack, source, tmp_path, form):
     assert Checked(run(command, rig="4xa10")).roots == ["pcie-custom-allreduce"]
     shipped = run([own / "bin/vllm-doctor", "lock", "--target", "cu121"]).stdout
     assert shipped == (ROOT / "lockfiles/cu121.txt").read_text()
+    for name, doctor in (("installed", own / "bin/vllm-doctor"), ("checkout", DOCTOR)):
+        assert run([doctor, "docker", "--target=cu128", "-o", tmp_path / name]).returncode == 0
+    assert fingerprint(tmp_path / "installed") == fingerprint(tmp_path / "checkout")
 
 
 def test_install_sh_brings_uv_and_can_be_rerun(stack, source, tmp_path):

@@ -71,6 +71,17 @@ def test_auto_is_for_this_machine_or_for_a_snapshot(clinic, rig, target):
     assert there.dockerfile == committed
 
 
+def test_a_snapshot_of_another_processor_gets_that_platform(clinic):
+    saved = clinic.doctor("snapshot").stdout
+    (clinic.folder / "arm.json").write_text(saved.replace('"x86_64"', '"aarch64"'))
+    clinic.index.add(clinic.bench.pure("vllm", "0.8.4"))
+    arm = Context(clinic, "--vllm=0.8.4", "--from=arm.json")
+    assert arm.service["platform"] == "linux/arm64"
+    assert "--platform=linux/arm64" in arm.words
+    here = Context(clinic, "--vllm=0.8.4", output="here")
+    assert (here.service["platform"], "--platform" in here.words) == ("linux/amd64", False)
+
+
 def test_auto_needs_a_gpu_and_a_named_target_only_warns(clinic):
     refused = Context(clinic, rig="driver-not-loaded", expect=2)
     assert "vllm-doctor docker --target cu130" in refused.words
