@@ -15,7 +15,8 @@ cd "$1"
 shift
 
 add() { target=$1; shift; "$uv" pip install --quiet --python "$target" "$@"; }
-venv() { "$uv" venv --quiet --no-project --python "${PYTHON:->=3.11,<3.13}" "$1"; add "$@"; }
+# Triton 3.2 imports setuptools, which before Python 3.12 nothing asks for.
+venv() { "$uv" venv --quiet --no-project --python "${PYTHON:->=3.11,<3.13}" "$1"; add "$@" setuptools; }
 
 recipe() {
     case $1 in

@@ -21,6 +21,13 @@ ENFORCED_AT_IMPORT = {
 }  # fmt: skip
 """Packages that check these requirements of theirs when imported, and raise."""
 
+UNDECLARED = {"triton": ("<3.3", "setuptools")}
+"""In these versions, a package imports another that its metadata omits. From
+`triton/runtime/build.py` in 2.3.1 to 3.2.0. torch and vLLM bring it only on Python 3.12 and up."""
+
+STOPPED_BY_UNDECLARED = ">=0.8"
+"""These releases default to the V1 engine, whose worker imports Triton. Seen with 0.8.5.post1."""
+
 USED_WHEN_PRESENT = frozenset({
     "deep-ep", "deep-gemm", "flash-attn", "flashinfer", "flashinfer-python", "torchao",
     "torchaudio", "torchcodec", "torchvision", "xformers",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from doctor.data.targets import NIGHTLY, TARGETS
-from doctor.repair.locks.bounds import Bound, Versions, hits_release, within_bounds
+from doctor.repair.locks.bounds import Bound, Versions, additions, hits_release, within_bounds
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.resolver import Packages, Resolver
 from doctor.repair.stacks.table import MACHINE, shipped_lock
@@ -107,7 +107,9 @@ def _beside(lock: Lock, requirements: Sequence[str], resolver: Resolver) -> Lock
 
     def solve(bounds: list[Bound]) -> Versions:
         further = [str(bound) for bound in bounds if bound.name not in locked]
-        found = resolver.packages([*lock.options, *requirements], [*held, *further])
+        found = resolver.packages(
+            [*lock.options, *requirements, *additions(bounds)], [*held, *further]
+        )
         solved[tuple(bounds)] = {name: p for name, p in found.items() if name not in locked}
         return {name: package.version for name, package in found.items()} | locked
 

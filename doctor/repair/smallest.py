@@ -15,7 +15,7 @@ from packaging.version import Version
 from doctor.data.usage import TORCH_FAMILY
 from doctor.repair.belongings import Belongings, is_special_build
 from doctor.repair.errors import Stopped
-from doctor.repair.locks.bounds import Bound, Versions, within_bounds
+from doctor.repair.locks.bounds import Bound, Versions, additions, within_bounds
 from doctor.repair.locks.lock import Lock, Pin
 from doctor.repair.locks.resolver import Resolver
 from doctor.repair.stacks.torch_index import torch_pages
@@ -57,7 +57,8 @@ def smallest_change(
             _write_stand_in(package, Path(scratch))
 
         def solve(bounds: list[Bound]) -> Versions:
-            return resolver.versions([vllm, *moving], map(str, bounds), preferred, Path(scratch))
+            asked = [vllm, *moving, *additions(bounds)]
+            return resolver.versions(asked, map(str, bounds), preferred, Path(scratch))
 
         outcome = within_bounds(
             solve,

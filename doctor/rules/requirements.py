@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from doctor.data.usage import ENFORCED_AT_IMPORT, NEEDED_AT_START
+from doctor.data.usage import ENFORCED_AT_IMPORT, NEEDED_AT_START, STOPPED_BY_UNDECLARED
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.packages import install, on_index
 from doctor.rules.remedies.torch import restore_torch, torch_is_off_pin
 from doctor.rules.rule import rule
 from doctor.rules.views.drift import joined
 from doctor.rules.views.link_faults import known_faults_of
-from doctor.rules.views.packages import Demand, demand_of, installed, satisfies, vllm_demands
+from doctor.rules.views.packages import (
+    Demand,
+    demand_of,
+    installed,
+    satisfies,
+    undeclared,
+    vllm_demands,
+)
 from doctor.snapshot.model import Snapshot
 
 _WRONG_TORCH = ("torch-cpu-build", "torch-abi-mismatch", "companion-abi-mismatch")
@@ -27,7 +34,7 @@ def requirement_conflict(snapshot: Snapshot) -> Iterator[Finding]:
 
     Seen as: `No module named ...`, `... is required for a normal functioning of this module`
     Remedy: install a version that meets every requirement.
-    Source: `Requires-Dist` in each distribution's metadata.
+    Source: `Requires-Dist` in each distribution's metadata, and `doctor/data/usage.py`.
     """
     packages = installed(snapshot)
     demands = vllm_demands(snapshot)
@@ -56,20 +63,32 @@ def requirement_conflict(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _lines(demands: list[Demand]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(f"{d.owner.name} {d.owner.version} requires {d}" for d in demands))
+    return tuple(dict.fromkeys(map(_line, demands)))
+
+
+def _line(demand: Demand) -> str:
+    line = f"{demand.owner.name} {demand.owner.version} requires {demand}"
+    return line + ", though its metadata does not say so" * _is_undeclared(demand)
+
+
+def _is_undeclared(demand: Demand) -> bool:
+    return undeclared(demand.owner.name, demand.owner.version) == demand.name
 
 
 def _missing(snapshot: Snapshot, absent: dict[str, list[Demand]]) -> Finding:
-    names = sorted(absent, key=lambda name: (name not in NEEDED_AT_START, name))
+    vllm, vital = installed(snapshot)["vllm"], set(NEEDED_AT_START)
+    unlisted = {d.name for demands in absent.values() for d in demands if _is_undeclared(d)}
+    if satisfies(vllm.version, STOPPED_BY_UNDECLARED):
+        vital |= unlisted
+    names = sorted(absent, key=lambda name: (name not in vital, name))
     demands = [demand for name in names for demand in absent[name]]
     listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     wanted = {name: _joined(absent[name]) for name in names}
-    vllm = installed(snapshot)["vllm"]
     if len(names) > 3 and on_index(vllm):
         # Asking for vLLM brings them all, with their extras.
-        wanted = {"vllm": f"=={vllm.version}"}
+        wanted = {"vllm": f"=={vllm.version}"} | dict.fromkeys(sorted(unlisted), "")
     return Finding(
-        Severity.error_if(names[0] in NEEDED_AT_START),
+        Severity.error_if(names[0] in vital),
         f"Required but not installed: {listed}",
         _lines(demands),
         install(snapshot, "Install what is missing", wanted),

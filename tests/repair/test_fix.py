@@ -269,3 +269,20 @@ def test_on_another_python_pure_packages_are_copied_and_compiled_ones_fetched(cl
     assert f"homemade 1 does not fit: it cannot be copied to Python {own}" in words
     assert THIS_PYTHON in next(clinic.site.glob("speedy-*/WHEEL")).read_text()
     assert clinic.run(clinic.venv / "bin/cowsay").stdout == f"{clinic.venv}\n"
+
+
+def test_what_triton_imports_without_saying_so_is_found_and_locked(clinic):
+    pure, index = clinic.bench.pure, clinic.index
+    index.add(pure("triton", "3.2.0"), pure("triton", "3.3.0"), pure("setuptools", "80.0"))
+    for version, triton in (("0.7.3", "3.2.0"), ("0.8.3", "3.3.0"), ("0.8.4", "3.2.0")):
+        wheel = clinic.bench.vllm(version, "2.6.0", requires=[f"triton=={triton}"])
+        index.add(wheel, date="2025-04-15")
+    for version, graded in (("0.7.3", "warning"), ("0.8.3", None), ("0.8.4", "error")):
+        clinic.install(f"vllm=={version}", "transformers==4.51.3")
+        report = clinic.check()
+        assert report.graded == [f"{graded} requirement-conflict"] * bool(graded)
+        locked = clinic.doctor("lock", f"--vllm={version}").stdout
+        assert ("setuptools==80.0 " in locked) == bool(graded)
+    assert "triton 3.2.0 requires setuptools, though" in report.words
+    clinic.fix("--yes")
+    assert (clinic.versions()["setuptools"], clinic.check().findings) == ("80.0", [])

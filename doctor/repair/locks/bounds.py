@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from doctor.data.drift import IN_STEP, KNOWN_DRIFT, Drift
 from doctor.repair.locks.resolver import admitted
 from doctor.rules.views.drift import is_met
-from doctor.rules.views.packages import public, satisfies
+from doctor.rules.views.packages import public, satisfies, undeclared
 
 Versions = Mapping[str, str]
 
@@ -22,6 +22,9 @@ class Bound(NamedTuple):
     is_floor: bool = False
     """It is met only by a release later than the one that it rules out."""
 
+    is_addition: bool = False
+    """No metadata asks for the package, so the resolution has to."""
+
     def __str__(self) -> str:
         return self.name + self.specifier
 
@@ -33,7 +36,11 @@ class Outcome(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        held = [f"Held to {b}: otherwise {b.effect}" for b in self.held if b.effect]
+        held = [
+            f"{'Added' if b.is_addition else 'Held to'} {b}: otherwise {b.effect}"
+            for b in self.held
+            if b.effect
+        ]
         return held + [f"{b} does not fit here, so {b.effect}" for b in self.unmet if b.effect]
 
 
@@ -82,10 +89,17 @@ def broken_bounds(
             wanted = ".".join(public(versions[leader]).split(".")[:parts]) + ".*" * bool(parts)
             if not satisfies(versions[name], f"=={wanted}"):
                 yield Bound(name, f"=={wanted}", effect)
+    for name in sorted(versions):
+        if (needed := undeclared(name, versions[name])) and needed not in versions:
+            yield Bound(needed, "", f"{name} cannot be imported", is_addition=True)
     # A folder or index of CPU builds wins, since 2.13.0+cpu sorts above 2.13.0.
     for name in sorted(chosen):
         if name.startswith("torch") and versions[name].endswith("+cpu"):
             yield Bound(name, f"!={versions[name]}", "it has no CUDA", vital=True)
+
+
+def additions(bounds: Iterable[Bound]) -> list[str]:
+    return [bound.name for bound in bounds if bound.is_addition]
 
 
 def hits_release(version: str) -> Callable[[Drift], object]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
-from doctor.repair.locks.bounds import Bound, Versions, hits_release, within_bounds
+from doctor.repair.locks.bounds import Bound, Versions, additions, hits_release, within_bounds
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.resolver import Packages, Resolver
 from doctor.repair.locks.uv import Unsolvable
@@ -45,7 +45,8 @@ def _lock(
             later = [bound.name for bound in bounds if bound.is_floor]
             flags = [f"--exclude-newer={cutoff}"]
             flags += [f"--exclude-newer-package={name}=2999-01-01T00:00:00Z" for name in later]
-        packages = solved[tuple(bounds)] = resolver.packages([requirement], map(str, bounds), flags)
+        wanted = [requirement, *additions(bounds)]
+        packages = solved[tuple(bounds)] = resolver.packages(wanted, map(str, bounds), flags)
         return {name: package.version for name, package in packages.items()}
 
     outcome = within_bounds(solve, hits_release(version))

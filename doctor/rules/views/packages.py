@@ -10,6 +10,7 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from doctor.data.usage import UNDECLARED
 from doctor.rules.rule import view
 from doctor.rules.views.markers import marker_holds
 from doctor.snapshot.fact import NotKnown
@@ -145,7 +146,15 @@ def _demands(owner: Distribution, extra: str, markers: _Markers) -> tuple[Demand
         with suppress(ValueError):
             if wanted and (not marker or _holds(marker, extra, markers)):
                 demands.append(Demand(owner, *_requirement(text.strip())))
+    if not extra and (name := undeclared(owner.name, owner.version)):
+        demands.append(Demand(owner, *_requirement(name)))
     return tuple(demands)
+
+
+def undeclared(package: str, version: str) -> str | None:
+    """What it needs, though its metadata does not say so."""
+    versions, name = UNDECLARED.get(package, ("", None))
+    return name if name and satisfies(version, versions) else None
 
 
 @cache
