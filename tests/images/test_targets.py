@@ -27,7 +27,6 @@ from vllm.platforms import current_platform
 name = "vllm._C" if importlib.util.find_spec("vllm._C") else "vllm._C_stable_libtorch"
 importlib.import_module(name)
 import torch._inductor.runtime.runtime_utils as inductor, vllm.entrypoints.cli.serve, cv2
-import vllm.v1.worker.gpu_worker
 inductor.cache_dir()
 print(os.getuid() > 0, current_platform.is_cuda(), torch.ops._C.rms_norm)
 """

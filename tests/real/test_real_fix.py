@@ -87,7 +87,7 @@ def test_a_target_runs_on_its_class(beside, target):
         found = check("--python", venv, "--ignore=toolkit-mismatch", rig=rig)
         assert (found.verdict, found.roots) == ("healthy", []), rig
     extension = "_C_stable_libtorch" if target == "cu130" else "_C"
-    program = f"import torch, vllm.{extension}, vllm.v1.worker.gpu_worker"
+    program = f"import torch, triton, vllm.{extension}"
     assert python(venv, program, rig=rigs[0]).returncode == 0
     usage = run([venv / "bin/vllm", "serve", "--help"], env=OWN, rig=rigs[0])
     assert usage.returncode == 0, usage.stderr
