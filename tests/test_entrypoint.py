@@ -110,6 +110,15 @@ def test_what_is_not_certain_is_only_told(entrypoint, rig, said):
     assert said in result.words
 
 
+@pytest.mark.parametrize(
+    "flags", [["--distributed-executor-backend", "ray"], ["--data-parallel-size-local=0"]]
+)
+def test_a_server_whose_engines_are_elsewhere_needs_no_gpu_here(entrypoint, flags):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    assert entrypoint("m", env=hidden).started is None
+    assert entrypoint("m", *flags, env=hidden).started == ["serve", "m", *flags]
+
+
 def test_an_error_that_the_images_owner_may_have_weighed_is_only_told(entrypoint):
     entrypoint.stack.forget("transformers")
     entrypoint.stack.package("transformers", "3.0")

@@ -23,7 +23,7 @@ def run(command: Sequence[str]) -> int:
     snapshot = gather(None, Context.current(), timeout=TIMEOUT, meanwhile=lambda _: None)
     snapshot = as_launched(snapshot, command)
     report = diagnose(snapshot)
-    stops = is_certain(report, snapshot)
+    stops = is_certain(report, snapshot, command)
     display = screen(sys.stderr)
     page = Page(display.width)
     if report.verdict == "healthy":

@@ -21,6 +21,9 @@ _CERTAIN = {
     *("no-gpu-visible", "ptx-too-new", "torch-abi-mismatch"),
 }
 _MAY_CHOOSE_ATTENTION = re.compile(r"--attention[-_]|--config(?:=|$)|-ac(?:[=.]|$)")
+_ENGINES_MAY_BE_ELSEWHERE = re.compile(
+    r" (?:--\S+[-_]backend|-dpb)[= ]ray\b| (?:--data.parallel.size.local|-dpl)[= ]0\b"
+)
 
 
 def as_launched(snapshot: Snapshot, command: Sequence[str]) -> Snapshot:
@@ -36,7 +39,9 @@ def as_launched(snapshot: Snapshot, command: Sequence[str]) -> Snapshot:
     return snapshot
 
 
-def is_certain(report: Report, snapshot: Snapshot) -> bool:
+def is_certain(report: Report, snapshot: Snapshot, command: Sequence[str]) -> bool:
+    if _ENGINES_MAY_BE_ELSEWHERE.search(" ".join(command)):
+        return False
     # Without persistence mode, a sound driver can be slow to wake.
     slow = any(fault.hung for fault in snapshot.nvml_faults.value or ())
     certain = _CERTAIN - {"gpu-unhealthy"} if slow else _CERTAIN
