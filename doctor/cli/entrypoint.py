@@ -6,10 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from doctor.cli.subject import TIMEOUT
 from doctor.cli.terminal import screen
 from doctor.image.gate import as_launched, for_an_image, is_certain
-from doctor.probes.context import Context
 from doctor.probes.gather import gather
 from doctor.report.page import Page
 from doctor.report.text import write_text
@@ -20,8 +18,7 @@ _CERTAIN_ERROR = 78
 
 
 def run(command: Sequence[str]) -> int:
-    snapshot = gather(None, Context.current(), timeout=TIMEOUT, meanwhile=lambda _: None)
-    snapshot = as_launched(snapshot, command)
+    snapshot = as_launched(gather(), command)
     report = diagnose(snapshot)
     stops = is_certain(report, snapshot, command)
     display = screen(sys.stderr)

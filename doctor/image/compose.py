@@ -28,7 +28,7 @@ def compose(launch: Launch, recipe: Recipe) -> str:
         *(f"        {name}:" for name in passed),
         *(f"        {name}: {_text(value)}" for name, value in recipe.arguments.items()),
         *(f"    # For {f.id}; see `vllm-doctor rules {f.id}`." for f in launch.findings),
-        f"    command: {_list(['serve', launch.model, *launch.flags])}",
+        f"    command: {_list(launch.command)}",
         "    environment:",
         *(f"      {name}:" for name in TOKENS),
         *(f"      {name}: {_text(value)}" for name, value in launch.env.items()),

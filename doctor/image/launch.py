@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from doctor.image.values import Published
 from doctor.repair.stacks.machine import Machine
+from doctor.rules.catalog import RULES
 from doctor.rules.engine import diagnose
 from doctor.rules.finding import Command, Finding
 from doctor.rules.views.gpus import visible_gpus
@@ -37,8 +38,10 @@ class Launch(NamedTuple):
         return {name: value for f in self.findings for name, value in f.remedy.env.items()}
 
     @property
-    def flags(self) -> tuple[str, ...]:
-        return tuple(flag for fs in {f.remedy.flags: 0 for f in self.findings} for flag in fs)
+    def command(self) -> Command:
+        """What follows the image's name. Two findings may call for the same flags."""
+        distinct = dict.fromkeys(finding.remedy.flags for finding in self.findings)
+        return ("serve", self.model, *(flag for flags in distinct for flag in flags))
 
     @property
     def volumes(self) -> dict[str, str]:
@@ -58,7 +61,8 @@ def hardware_findings(snapshot: Snapshot) -> tuple[Finding, ...]:
         linkage=blank.linkage,
         torch=blank.torch,
     )
-    return tuple(f for f in diagnose(bare).findings if f.id in _ABOUT_THE_HARDWARE)
+    rules = [rule for rule in RULES if rule.id in _ABOUT_THE_HARDWARE]
+    return diagnose(bare, rules=rules).findings
 
 
 def gpus_to_pass(snapshot: Snapshot, machine: Machine) -> tuple[str, ...]:
@@ -83,5 +87,5 @@ def run_command(launch: Launch, engine: str) -> Command:
         *(f"--volume={name}:{path}" for name, path in launch.volumes.items()),
         *(f"--env={name}" for name in TOKENS),
         *(f"--env={name}={value}" for name, value in launch.env.items()),
-        *(launch.image, "serve", launch.model, *launch.flags),
+        *(launch.image, *launch.command),
     )

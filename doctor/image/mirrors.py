@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ipaddress
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from doctor.image.values import is_loopback
 from doctor.repair.errors import Stopped
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.web import Web
@@ -38,7 +37,8 @@ def mirrors_of(sources: Sources, in_locks: Iterable[str], *, nvcc: bool) -> Mirr
     web = Web(sources)
     logins = {str(urlsplit(url).hostname): login for url in addresses if (login := web.login(url))}
     arguments = {name: without_credentials(" ".join(urls)) for name, urls in given.items() if urls}
-    return Mirrors(arguments, logins, any(map(_is_loopback, addresses)))
+    on_loopback = any(is_loopback(urlsplit(url).hostname or "") for url in addresses)
+    return Mirrors(arguments, logins, on_loopback)
 
 
 def _indexes(sources: Sources) -> tuple[list[str], list[str]]:
@@ -66,10 +66,3 @@ def _entry(host: str, user: str, password: str) -> str:
     if re.search(r"""[\s"\\]""", user + password):
         raise Stopped(f"the login for {host} holds a space, a quote or a backslash; use a token")
     return f"machine {host} login {user} password {password or 'none'}\n"
-
-
-def _is_loopback(address: str) -> bool:
-    host = urlsplit(address).hostname or ""
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

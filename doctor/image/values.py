@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from argparse import ArgumentTypeError
+from contextlib import suppress
 from typing import NamedTuple
 
 from doctor.snapshot.secrets import without_credentials
@@ -25,10 +26,16 @@ class Published(NamedTuple):
 
     @property
     def is_private(self) -> bool:
-        return ipaddress.ip_address(self.address.strip("[]")).is_loopback
+        return is_loopback(self.address.strip("[]"))
 
     def __str__(self) -> str:
         return f"{self.address}:{self.port}:{PORT}"
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def image(text: str) -> str:

@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from tests.support.clinic import nightly
+from tests.support.contexts import PYTHON
 from tests.support.running import ROOT
 from tests.support.wheels import wheel
 
-PYTHON = "--python-version={}.{}".format(*sys.version_info)
 FIRST, SECOND = "1" * 40, "2" * 40
 
 

@@ -48,7 +48,7 @@ def _links(site: Path) -> Iterator[tuple[str, Path]]:
 def _stub_driver(root: Path) -> None:
     """For linking only. It has every name, or `--as-needed` would drop the real one."""
     header = (root / "include/cuda.h").read_text(errors="replace")
-    names = sorted(set(re.findall(r"\bcu[A-Z]\w*", header)))
+    names = re.findall(r"\bcu[A-Z]\w*", header)
     source = "".join(
         f"void {name}(void) {{}}\n"
         for name in sorted({n + suffix for n in names for suffix in ("", "_ptds", "_ptsz")})
