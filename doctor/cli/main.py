@@ -5,14 +5,13 @@ from __future__ import annotations
 import gc
 import io
 import os
-import site
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
-import doctor
 from doctor.cli.errors import EXIT_REFUSED, Refusal
+from doctor.cli.lean_imports import leave_pythonpath, spare_msgspec_its_backports
 from doctor.cli.parser import parse
 
 _EXIT_INTERRUPTED, _EXIT_PIPE_CLOSED = 130, 141
@@ -45,17 +44,9 @@ def _complain(message: str, more: str = "") -> int:
     return EXIT_REFUSED
 
 
-def _leave_pythonpath() -> None:
-    """PYTHONPATH is meant for the examined environment, whose packages must not replace ours."""
-    value = os.environ.get("PYTHONPATH")
-    entries = {os.path.abspath(entry) for entry in value.split(os.pathsep)} if value else set()
-    if os.path.dirname(os.path.dirname(doctor.__file__)) not in entries:
-        own = {os.path.dirname(os.__file__), *site.getsitepackages()}
-        sys.path[:] = [path for path in sys.path if path not in entries or path in own]
-
-
 def run() -> None:
-    _leave_pythonpath()
+    leave_pythonpath()
+    spare_msgspec_its_backports()
     # Collecting garbage and tearing modules down would take a tenth of so short a run.
     gc.disable()
     if isinstance(sys.stdout, io.TextIOWrapper):

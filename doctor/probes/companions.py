@@ -22,9 +22,9 @@ def find_companions(
     A file that is too damaged to tell is yielded too.
     """
     # What torch itself is built on cannot be built on torch.
-    skipped = {"torch", "vllm", *_required_by_torch(inventory), *inventory.large_and_unrelated}
+    skipped = {"torch", "vllm", *_required_by_torch(inventory)}
     for package, paths in sorted(inventory.shared_objects.items()):
-        if package in skipped:
+        if package in skipped or inventory.contents(package).large_and_unrelated:
             continue
         for path in paths:
             name = os.path.basename(path)

@@ -17,7 +17,8 @@ from doctor.snapshot.packages import Distribution, normalized
 from doctor.snapshot.python import Interpreter
 from doctor.snapshot.secrets import without_credentials
 
-_HEADER = re.compile(r"\n(name|version|requires-dist|requires-python):(.*(?:\n[ \t].*)*)", re.I)
+_HEADER = re.compile(r"\n(name|version|requires-dist|requires-python):(.*)", re.I)
+_FOLD = re.compile(rb"\n(?=[ \t])")
 
 
 def read_distributions(interpreter: Interpreter) -> tuple[Distribution, ...]:
@@ -56,8 +57,10 @@ def _headers(data: bytes) -> dict[str, list[str]]:
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n")
     headers: dict[str, list[str]] = {}
-    for key, value in _HEADER.findall("\n" + data.partition(b"\n\n")[0].decode(errors="replace")):
-        headers.setdefault(key.lower(), []).append(value.replace("\n", "").strip())
+    end = data.find(b"\n\n")
+    unfolded = _FOLD.sub(b"", data if end < 0 else data[:end]).decode(errors="replace")
+    for key, value in _HEADER.findall("\n" + unfolded):
+        headers.setdefault(key.lower(), []).append(value.strip())
     return headers
 
 

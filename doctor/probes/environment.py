@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from doctor.data.usage import USED_WHEN_PRESENT
 from doctor.probes.child import describe
 from doctor.probes.context import Context
 from doctor.probes.distributions import read_distributions
@@ -35,7 +34,7 @@ class Environment:
             if interpreter.value:
                 self._read_packages(interpreter.value)
         except Exception as error:
-            self._inventory = _unread(error)
+            self._inventory = failed(f"reading the packages failed: {describe(error)}")
         for name in ("distributions", "vllm_imports", "vllm", "torch"):
             self.facts.setdefault(name, self._inventory.passed_on())
 
@@ -43,7 +42,6 @@ class Environment:
         distributions = read_distributions(interpreter)
         self.facts["distributions"] = known(distributions)
         inventory = Inventory(distributions)
-        inventory.read(["vllm", *sorted(USED_WHEN_PRESENT)])
         imports = self._imports = ImportSystem(interpreter, distributions, self._context)
         vllm_imports = imports.vllm()
         self.facts["vllm_imports"] = known(vllm_imports)
@@ -52,30 +50,25 @@ class Environment:
         self._inventory = known(inventory)
 
     def remaining_probes(self) -> Iterator[tuple[str, Probes]]:
-        """Probes by fact name, in groups that each share a process. Start each as it comes."""
-        # These need few packages' files, and so can work while the others' are listed.
+        """Probes by fact name, in groups that each share a process. The longest is first."""
+        yield (
+            "reading the shared libraries",
+            {
+                "linkage": self._linkage,
+                "driver_libraries": self._driver_libraries,
+                "missing_files": self._missing_files,
+            },
+        )
         yield (
             "reading the kernels and tools",
             {
-                "kernel_files": self._kernel_files,
                 "toolkits": self._toolkits,
+                "kernel_files": self._kernel_files,
+                "numpy_users": self._numpy_users,
                 "vllm_variables": self._vllm_variables,
                 "jit_tools": self._jit_tools,
                 "caches": self._caches,
             },
-        )
-        try:
-            if inventory := self._inventory.value:
-                inventory.read(inventory.distributions)
-        except Exception as error:
-            self._inventory = _unread(error)
-        yield (
-            "reading the shared libraries",
-            {"linkage": self._linkage, "driver_libraries": self._driver_libraries},
-        )
-        yield (
-            "reading the files",
-            {"missing_files": self._missing_files, "numpy_users": self._numpy_users},
         )
 
     def offer_probes(self) -> tuple[str, Probes]:
@@ -156,7 +149,3 @@ class Environment:
 
         packages = self._inventory.require().distributions
         return known(examine_caches(packages, self._context, self._timeout))
-
-
-def _unread(error: Exception) -> Fact[Any]:
-    return failed(f"reading the packages failed: {describe(error)}")

@@ -57,9 +57,7 @@ def gather(
 
         from doctor.probes.environment import Environment
         from doctor.probes.group import ProbeGroup, run_each
-        from doctor.probes.host import find_nvswitches, find_uv, read_host
         from doctor.probes.interpreter import read_interpreter
-        from doctor.probes.nvml import gpu_facts
         from doctor.snapshot.fact import Fact, failed, known
         from doctor.snapshot.python import Target
 
@@ -84,6 +82,9 @@ def gather(
             **environment.facts,
         }
         meanwhile(_snapshot(facts))
+        from doctor.probes.host import find_nvswitches, find_uv, read_host
+        from doctor.probes.nvml import gpu_facts
+
         # Not in a child: these cannot hang, and most of what they import is loaded by now.
         pid = launch.process.pid if launch.process else None
         facts |= run_each(

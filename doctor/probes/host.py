@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -48,6 +49,9 @@ def find_uv(context: Context) -> Fact[str]:
     """The user's uv, or else the one that is installed with the doctor."""
     if any(on_path("uv", context.env, context.cwd)):
         return known("uv")
+    # Where a venv has it. Asking the package means importing sysconfig.
+    if os.access(beside := f"{sys.prefix}/bin/uv", os.X_OK):
+        return known(beside)
     try:
         from uv import find_uv_bin
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec import Struct
 
 from doctor.probes import record
 from doctor.probes.files import read_bytes, read_text
@@ -12,40 +15,56 @@ from doctor.snapshot.packages import Distribution, in_use
 _MANY_SHARED_OBJECTS = 16
 
 
+class Contents(Struct, frozen=True):
+    shared_objects: dict[str, int | None]
+    """With their recorded sizes."""
+    top_level_modules: list[str]
+    large_and_unrelated: bool
+    """It has many shared objects and no mention of torch, like SciPy and pandas."""
+
+
 class Inventory:
-    """Holds the files of the distributions that `read` has been given."""
+    """Reads a distribution's RECORD when it is first asked about."""
 
     def __init__(self, distributions: tuple[Distribution, ...]) -> None:
         self.distributions = in_use(distributions)
-        self.shared_objects: dict[str, dict[str, int | None]] = {}
-        """For each distribution, its shared objects and their recorded sizes."""
-        self.top_level_modules: dict[str, list[str]] = {}
-        self.large_and_unrelated: set[str] = set()
-        """Those with many shared objects and no mention of torch: SciPy, pandas and their like."""
-        self._owners: dict[str, str] = {}
+        self._contents: dict[str, Contents] = {}
 
-    def read(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name in self.distributions and name not in self.shared_objects:
-                self._add(self.distributions[name])
-        self._owners = {path: name for name, paths in self.shared_objects.items() for path in paths}
+    def contents(self, name: str) -> Contents:
+        if name not in self._contents:
+            found = self.distributions.get(name)
+            self._contents[name] = _contents(found) if found else Contents({}, [], False)
+        return self._contents[name]
 
-    def _add(self, distribution: Distribution) -> None:
-        name, root, listing = distribution.name, distribution.location, read_record(distribution)
-        self.top_level_modules[name] = [f"{root}/{p}" for p in record.top_level_modules(listing)]
-        libraries = self.shared_objects[name] = {
-            os.path.normpath(os.path.join(root, path)): size
-            for path, size in record.shared_objects(listing)
-        }
-        large = len(libraries) > _MANY_SHARED_OBJECTS
-        if large and b"torch" not in listing and "torch" not in " ".join(distribution.requires):
-            self.large_and_unrelated.add(name)
-        if distribution.origin == "editable" or not listing:
-            for package in _package_folders(distribution):
-                libraries.update(dict.fromkeys(shared_objects_under(package)))
+    @cached_property
+    def shared_objects(self) -> dict[str, dict[str, int | None]]:
+        """Those of every distribution."""
+        return {name: self.contents(name).shared_objects for name in self.distributions}
 
     def owner(self, path: str) -> str | None:
         return self._owners.get(os.path.normpath(path))
+
+    @cached_property
+    def _owners(self) -> dict[str, str]:
+        return {path: name for name, paths in self.shared_objects.items() for path in paths}
+
+
+def _contents(distribution: Distribution) -> Contents:
+    root, listing = distribution.location, read_record(distribution)
+    libraries = {
+        os.path.normpath(os.path.join(root, path)): size
+        for path, size in record.shared_objects(listing)
+    }
+    unrelated = (
+        len(libraries) > _MANY_SHARED_OBJECTS
+        and b"torch" not in listing
+        and "torch" not in " ".join(distribution.requires)
+    )
+    if distribution.origin == "editable" or not listing:
+        for package in _package_folders(distribution):
+            libraries.update(dict.fromkeys(shared_objects_under(package)))
+    modules = [f"{root}/{path}" for path in record.top_level_modules(listing)]
+    return Contents(libraries, modules, unrelated)
 
 
 def read_record(distribution: Distribution) -> bytes:

@@ -50,7 +50,7 @@ def _candidates(
         yield from (("vllm", f"{vllm.path}/{extension}") for extension in vllm.extensions)
     if os.path.isfile(core := f"{torch.path}/lib/libtorch_cuda.so"):
         yield "torch", core
-    for package in sorted(USED_WHEN_PRESENT & inventory.shared_objects.keys()):
-        for path in inventory.shared_objects[package]:
+    for package in sorted(USED_WHEN_PRESENT):
+        for path in inventory.contents(package).shared_objects:
             if path.endswith(".so") and ".libs/" not in path and os.path.isfile(path):
                 yield package, path

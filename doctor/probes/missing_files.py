@@ -22,7 +22,7 @@ _EXAMPLES = 5
 def find_missing_files(inventory: Inventory) -> tuple[MissingFiles, ...]:
     found = []
     for name, distribution in sorted(inventory.distributions.items()):
-        entry_points = _missing(inventory.top_level_modules[name])
+        entry_points = _missing(inventory.contents(name).top_level_modules)
         libraries = inventory.shared_objects[name]
         others = _missing(list(libraries))
         vital = bool(entry_points) or 0 < len(others) == len(libraries)

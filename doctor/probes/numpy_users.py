@@ -32,7 +32,7 @@ _CHUNK = 1 << 20
 def find_numpy_users(inventory: Inventory) -> tuple[NumpyUser, ...]:
     found = []
     for package, part in _USERS.items():
-        path = next((p for p in inventory.shared_objects.get(package, ()) if part in p), None)
+        path = next((p for p in inventory.contents(package).shared_objects if part in p), None)
         # Damage is reported by the probes that look for it.
         with suppress(OSError, ElfError):
             if path and (supported := _supports_numpy_2(path)) is not None:

@@ -40,4 +40,5 @@ def top_level_modules(record: bytes) -> Iterator[str]:
 
 
 def modules_under(record: bytes, package: str) -> list[str]:
-    return re.findall(rf"\n({re.escape(package)}/[^,\n]*\.py),", "\n" + os.fsdecode(record))
+    paths = re.findall(rf"\n({re.escape(package)}/[^,\n]*),", "\n" + os.fsdecode(record))
+    return [path for path in paths if path.endswith(".py")]

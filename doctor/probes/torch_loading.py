@@ -110,11 +110,14 @@ class TorchImport:
 
     def _wheel_files(self, wheel: str, pattern: str) -> Iterator[str]:
         major = self._torch.cuda[0] if self._torch.cuda else ""
+        # Without their stems the patterns are few, and each is compiled once.
+        stem = pattern.partition(".")[0]
+        ending = pattern.removeprefix(stem)
         for entry in self._interpreter.import_path:
             for place in (f"nvidia/{wheel}", f"nvidia/cu{major}", wheel):
                 folder = f"{entry}/{place}/lib"
                 for name in list_folder(folder):
-                    if name.startswith(pattern.partition(".")[0]) and fnmatchcase(name, pattern):
+                    if name.startswith(stem) and fnmatchcase(name[len(stem) :], ending):
                         yield f"{folder}/{name}"
 
 

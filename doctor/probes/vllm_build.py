@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cache
 
 from doctor.data.source_traits import SOURCE_TRAITS
 from doctor.probes.files import list_folder, read_text
@@ -46,8 +47,9 @@ def read_vllm_build(
 
 
 def _shared_objects(folder: str, inventory: Inventory) -> set[str]:
-    recorded = [os.path.realpath(os.path.dirname(p)) + "/" + os.path.basename(p)
-                for p in inventory.shared_objects.get("vllm", ())]  # fmt: skip
+    real_folder = cache(os.path.realpath)
+    listed = map(os.path.split, inventory.contents("vllm").shared_objects)
+    recorded = [f"{real_folder(parent)}/{name}" for parent, name in listed]
     paths = [path for path in recorded if path.startswith(f"{folder}/")]
     # The top folder is always listed, for files that an earlier build left behind.
     paths = (
