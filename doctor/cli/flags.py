@@ -1,11 +1,76 @@
-"""The flags that say what to examine, and how to report on it."""
+"""The flags of the commands that only read, and those that several commands share."""
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
 
+from doctor.cli.commands import EXIT_STATUS
+
 FORMATS = ("text", "json", "markdown")
+
+
+def add_check(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = EXIT_STATUS
+    add_subject(parser)
+    _add_report(parser)
+
+
+def add_explain(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = EXIT_STATUS
+    parser.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", help="default: -, standard input"
+    )
+    _add_report(parser)
+
+
+def add_preflight(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = EXIT_STATUS
+    add_subject(parser, live=False)
+    _add_report(parser)
+    _add_launch(parser)
+
+
+def add_snapshot(parser: argparse.ArgumentParser) -> None:
+    add_subject(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+
+
+def add_diff(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Exit status: 0 compared, 1 a machine has drifted from the --reference, 2 a snapshot could "
+        "not be read."
+    )
+    parser.add_argument(
+        "snapshots",
+        nargs="+",
+        metavar="SNAPSHOT",
+        help="a file, a folder of .json files, or - for standard input; of two, the earlier first",
+    )
+    parser.add_argument(
+        "--reference", metavar="SNAPSHOT", help="compare each with this one, and exit 1 on drift"
+    )
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="leave out a difference, such as driver or 'NCCL_*'; repeatable",
+    )
+    _add_report(parser, strict="count minor differences, new warnings and missing facts as drift")
+
+
+def add_rules(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", nargs="?", metavar="ID", help="default: list them all")
+    parser.add_argument("--format", choices=FORMATS, default="text")
+
+
+def add_schema(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("document", choices=("report", "snapshot", "diff"))
+
+
+def add_completion(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
 
 
 def add_subject(parser: argparse.ArgumentParser, *, saved: bool = True, live: bool = True) -> None:
@@ -56,7 +121,7 @@ def add_subject(parser: argparse.ArgumentParser, *, saved: bool = True, live: bo
     )
 
 
-def add_launch(parser: argparse.ArgumentParser) -> None:
+def _add_launch(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- [VAR=value ...] vllm serve MODEL [flags]"
     parser.add_argument(
         "--deep",
@@ -74,14 +139,17 @@ def add_launch(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_report(parser: argparse.ArgumentParser) -> None:
+def _add_report(
+    parser: argparse.ArgumentParser, strict: str = "exit 1 on a warning or an incomplete check too"
+) -> None:
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument(
         "--ignore", action="append", default=[], metavar="ID", help="leave out a rule; repeatable"
     )
     parser.add_argument(
-        "--strict", action="store_true", help="exit 1 on a warning or an incomplete check too"
+        "--no-config", action="store_true", help="do not read ignored ids from pyproject.toml"
     )
+    parser.add_argument("--strict", action="store_true", help=strict)
     parser.add_argument("-v", "--verbose", action="store_true", help="show all the evidence")
 
 

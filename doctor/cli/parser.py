@@ -1,16 +1,18 @@
-"""The commands and their flags."""
+"""From the arguments to a command and its options."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from importlib import import_module
+from typing import Any
 
 from doctor import __version__
-from doctor.cli.flags import FORMATS, add_launch, add_report, add_subject
+from doctor.cli.commands import COMMANDS, EXIT_STATUS
 from doctor.cli.terminal import columns
 
-_EXIT_STATUS = "Exit status: 0 no error found, 1 an error found, 2 the doctor could not do its job."
+_EXAMPLES = ("", "explain vllm.log", "preflight -- vllm serve Qwen/Qwen3-8B", "fix --dry-run")
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -18,7 +20,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     first = arguments[0] if arguments else "-"
     if first.startswith("-") and first not in ("-h", "--help", "--version"):
         arguments.insert(0, "check")
-    parser = _parser(arguments[0])
+    # Declaring the other commands would slow every check.
+    parser = parser_for(arguments[:1] if arguments[0] in COMMANDS else COMMANDS)
     options = parser.parse_args(arguments)
     if getattr(options, "rollback", False) and options.force:
         parser.error("--force cannot be used with --rollback")
@@ -33,73 +36,36 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _parser(chosen: str) -> argparse.ArgumentParser:
-    formatter = partial(argparse.HelpFormatter, width=columns() - 2)
-    # No abbreviations: one that works today could become ambiguous when a flag is added.
-    parser = argparse.ArgumentParser(
+def parser_for(names: Iterable[str]) -> argparse.ArgumentParser:
+    parser = _Parser(
         prog="vllm-doctor",
         description="Find out why vLLM will not start. With no command, runs check.",
-        epilog=_EXIT_STATUS,
-        formatter_class=formatter,
-        allow_abbrev=False,
+        epilog=EXIT_STATUS,
     )
+    parser.examples = _EXAMPLES
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, *aliases: str) -> argparse.ArgumentParser:
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", prog=parser.prog)
+    for name in names:
+        command = COMMANDS[name]
         added = commands.add_parser(
-            name,
-            aliases=aliases,
-            help=summary,
-            description=summary,
-            formatter_class=formatter,
-            allow_abbrev=False,
+            name, aliases=command.aliases, help=command.summary, description=command.summary
         )
+        added.examples = command.examples
         added.set_defaults(command=name)
-        return added
-
-    check = command("check", "diagnose an environment and this machine", "diagnostics")
-    check.epilog = _EXIT_STATUS
-    add_subject(check)
-    add_report(check)
-
-    explain = command("explain", "name the cause in a pasted log, traceback or collect_env report")
-    explain.epilog = _EXIT_STATUS
-    explain.add_argument(
-        "file", nargs="?", default="-", metavar="FILE", help="default: -, standard input"
-    )
-    add_report(explain)
-
-    preflight = command(
-        "preflight", "check a launch before it runs, and print the corrected command"
-    )
-    preflight.epilog = _EXIT_STATUS
-    if chosen == "preflight":
-        add_subject(preflight, live=False)
-        add_report(preflight)
-        add_launch(preflight)
-
-    snapshot = command("snapshot", "save the facts, without secrets or personal details")
-    add_subject(snapshot)
-    snapshot.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
-
-    rules = command("rules", "list the rules, or explain one")
-    rules.add_argument("id", nargs="?", metavar="ID")
-    rules.add_argument("--format", choices=FORMATS, default="text")
-
-    repairs = {
-        "fix": command("fix", "rebuild or create the venv from a pinned lock, reversibly"),
-        "lock": command("lock", "write the pinned lock of a target, a release or this venv"),
-        "targets": command("targets", "list the targets, and which suit this machine"),
-    }
-    docker = command("docker", "write the build context of a container image, and build it")
-    # Only when needed: declaring their flags would slow every check.
-    if chosen in repairs:
-        from doctor.cli.repair_flags import FLAGS
-
-        FLAGS[chosen](repairs[chosen])
-    elif chosen == "docker":
-        from doctor.cli.docker_flags import add_docker
-
-        add_docker(docker)
+        module, _, function = command.flags.partition(".")
+        getattr(import_module(f"doctor.cli.{module}"), function)(added)
     return parser
+
+
+class _Parser(argparse.ArgumentParser):
+    examples: Sequence[str] = ()
+
+    def __init__(self, **settings: Any) -> None:
+        formatter = partial(argparse.HelpFormatter, width=columns() - 2)
+        # No abbreviations: one that works today could become ambiguous when a flag is added.
+        super().__init__(**settings, formatter_class=formatter, allow_abbrev=False)
+
+    def format_help(self) -> str:
+        """Examples are not wrapped, so that they paste as they are."""
+        lines = (f"  {self.prog} {example}".rstrip() for example in self.examples)
+        return "\n".join([super().format_help(), "examples:", *lines, ""])

@@ -9,7 +9,7 @@ from doctor.cli.flags import FORMATS, add_subject
 from doctor.data.targets import NAMES
 
 
-def _fix(parser: argparse.ArgumentParser) -> None:
+def add_fix(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "With no stack named, it makes the smallest change that clears the findings. Exit status: "
         "0 done, 1 an error remains that fix cannot mend, 2 refused or failed, with the venv as it "
@@ -29,7 +29,7 @@ def _fix(parser: argparse.ArgumentParser) -> None:
     add_sources(parser)
 
 
-def _lock(parser: argparse.ArgumentParser) -> None:
+def add_lock(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With no stack named, it locks what fix would build."
     add_stack(parser, rollback=False)
     add_subject(parser, live=False)
@@ -46,7 +46,7 @@ def _lock(parser: argparse.ArgumentParser) -> None:
     add_sources(parser)
 
 
-def _targets(parser: argparse.ArgumentParser) -> None:
+def add_targets(parser: argparse.ArgumentParser) -> None:
     add_subject(parser, live=False)
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("--nightly", action="store_true", help="fetch and read the nightly too")
@@ -102,6 +102,3 @@ def _python(text: str) -> str:
     if not (found := re.fullmatch(r"(3\.[0-9]{1,2})(\.[0-9]+)?", text.strip())):
         raise argparse.ArgumentTypeError(f"{text!r} is not a Python version such as 3.12")
     return found[1]
-
-
-FLAGS = {"fix": _fix, "lock": _lock, "targets": _targets}

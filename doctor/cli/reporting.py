@@ -1,4 +1,4 @@
-"""What `check`, `explain` and `preflight` do with a snapshot, as their flags say."""
+"""What the commands that report findings do with a snapshot, as their flags say."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from doctor.cli.errors import EXIT_FOUND, EXIT_OK
+from doctor.cli.errors import EXIT_FOUND, EXIT_OK, Refusal
 from doctor.cli.terminal import screen
 
 if TYPE_CHECKING:
@@ -23,9 +23,23 @@ def judged(snapshot: Snapshot, options: Namespace) -> Report:
 
 
 def ignored_ids(options: Namespace) -> list[str]:
+    from doctor.cli.config import find_config
     from doctor.cli.rules import find_page
 
-    return [find_page(name.strip()).id for names in options.ignore for name in names.split(",")]
+    ids = [find_page(name.strip()).id for names in options.ignore for name in names.split(",")]
+    if options.no_config or not (found := find_config()):
+        return ids
+    path, config = found
+    try:
+        configured = [find_page(name).id for name in config.ignore]
+    except Refusal as refusal:
+        raise Refusal(f"{path}: {refusal}") from None
+    if configured:
+        from doctor.snapshot.encoding import printable
+
+        # Nothing on the command line shows that a finding may be hidden.
+        print(f"Ignoring {', '.join(configured)}, as {printable(path)} says.", file=sys.stderr)
+    return ids + configured
 
 
 def status_of(report: Report, options: Namespace) -> int:

@@ -24,7 +24,7 @@ def examine(
     with_offer: bool = False,
 ) -> Snapshot:
     if options.saved is not None:
-        return _expecting(_load(options.saved), options)
+        return _expecting(load_snapshot(options.saved), options)
     if sys.platform != "linux":
         return _other_platform()
     from doctor.probes.gather import gather
@@ -76,7 +76,7 @@ def _other_platform() -> Snapshot:
     return Snapshot(**facts)
 
 
-def _load(path: str) -> Snapshot:
+def load_snapshot(path: str) -> Snapshot:
     from doctor.snapshot import store
 
     name = "standard input" if path == "-" else path

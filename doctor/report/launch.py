@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from doctor.report import shell
+from doctor.report import documents, shell
 from doctor.rules.finding import Finding
 from doctor.rules.launch.correcting import Correction
 from doctor.rules.launch.secrets import Word, shown_words, without_secrets
@@ -42,7 +42,7 @@ class LaunchReport(NamedTuple):
     command: list[str]
     """The corrected one, as quoted words. Empty if there is none."""
     notes: list[str]
-    document: dict[str, Any]
+    document: documents.Launch
 
     def drawn(self, width: int) -> Iterator[str]:
         """The bar, which overflows if the launch does, and then its legend."""
@@ -69,17 +69,17 @@ def launch_report(snapshot: Snapshot, correction: Correction | None) -> LaunchRe
         parts, room, capacity = _parts(budget), budget.room, budget.room.total.likely
         title = f"Memory of GPU {room.gpu.index}: {in_gib(capacity)} GiB"
         title += f", of which vLLM may take {room.share.likely:.0%}"
-        memory = {
-            "gpu": room.gpu.index,
-            "utilization": room.share.likely,
-            "max_model_len": budget.length or None,
-            "longest_context": None,
-            **{name: _range(span) for name, span in {"total": room.total, **parts}.items()},
-            "kv_cache_needed": _range(budget.needed),
-        }
-        if budget.length:
-            longest = longest_context(snapshot)
-            memory["longest_context"] = _range(longest)
+        longest = longest_context(snapshot) if budget.length else None
+        memory = documents.Memory(
+            gpu=room.gpu.index,
+            utilization=room.share.likely,
+            max_model_len=budget.length or None,
+            longest_context=None if longest is None else _range(longest),
+            total=_range(room.total),
+            kv_cache_needed=_range(budget.needed),
+            **{name: _range(span) for name, span in parts.items()},
+        )
+        if longest is not None:
             rows.append(("Context", _context(budget, longest)))
     words = shown_words(correction.snapshot) if correction else []
     notes = [f"{finding.id}: {_change(finding)}" for finding in changes]
@@ -89,19 +89,19 @@ def launch_report(snapshot: Snapshot, correction: Correction | None) -> LaunchRe
     if variables := sorted({word.variable for word in words if word.variable}):
         notes.append(f"Secrets are not printed. Set {', '.join(variables)} first")
     command = _in_pairs(map(_quoted, words))
-    document = {
-        "command": " ".join(map(_quoted, shown_words(snapshot))),
-        "corrected_command": " ".join(command) or None,
-        "changes": [{"id": finding.id, "change": _change(finding)} for finding in changes],
-        "secret_variables": variables,
-        "gpus": gpus_wanted(snapshot, settings_of(snapshot)),
-        "model": model,
-        "memory": memory,
-    }
+    document = documents.Launch(
+        command=" ".join(map(_quoted, shown_words(snapshot))),
+        corrected_command=" ".join(command) or None,
+        changes=[documents.Change(finding.id, _change(finding)) for finding in changes],
+        secret_variables=variables,
+        gpus=gpus_wanted(snapshot, settings_of(snapshot)),
+        model=model,
+        memory=memory,
+    )
     return LaunchReport(rows, title, parts, capacity, command, notes, document)
 
 
-def _model(snapshot: Snapshot) -> tuple[dict[str, Any] | None, list[tuple[str, str]]]:
+def _model(snapshot: Snapshot) -> tuple[documents.Model | None, list[tuple[str, str]]]:
     name = without_credentials(model_name(snapshot) or "")
     try:
         model, config = model_of(snapshot), whole_config(snapshot)
@@ -115,9 +115,7 @@ def _model(snapshot: Snapshot) -> tuple[dict[str, Any] | None, list[tuple[str, s
     sized_from = "headers" if model.tensors else "config"
     how = f"from {_SOURCES[model.source]}, sized by its {sized_from}"
     row = f"{name} ({how}): {', '.join(filter(None, facts.values()))}"
-    return {"name": name, "source": model.source, "sized_from": sized_from, **facts}, [
-        ("Model", row)
-    ]
+    return documents.Model(name, model.source, sized_from, **facts), [("Model", row)]
 
 
 def _parts(budget: Budget) -> dict[str, Span]:
@@ -132,8 +130,8 @@ def _parts(budget: Budget) -> dict[str, Span]:
     return dict(zip(_MARKS, (*spans, headroom, others), strict=True))
 
 
-def _range(span: Span) -> dict[str, int]:
-    return dict(zip(("low", "estimate", "high"), map(round, span.ends), strict=True))
+def _range(span: Span) -> documents.Range:
+    return documents.Range(*map(round, span.ends))
 
 
 def _context(budget: Budget, longest: Span) -> str:

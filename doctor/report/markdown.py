@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from doctor.report import shell
 from doctor.report.stack import stack_rows
 from doctor.report.wording import headline, not_checked_by_reason, with_consequences
-from doctor.rules.finding import Finding, Report
+from doctor.rules.finding import Finding, Remedy, Report
 from doctor.snapshot.encoding import printable
 from doctor.snapshot.model import Snapshot
 
@@ -20,29 +20,32 @@ if TYPE_CHECKING:
 def render_markdown(report: Report, snapshot: Snapshot, launch: LaunchReport | None = None) -> str:
     lines = [f"## vllm-doctor: {headline(report)}", "", "| | |", "|---|---|"]
     rows = stack_rows(snapshot) + (launch.rows if launch else [])
-    lines += [f"| {label} | {_text(value)} |" for label, value in rows]
+    lines += [f"| {label} | {escaped(value)} |" for label, value in rows]
     if launch and launch.parts:
-        lines += ["", _text(launch.budget_title), *_block(list(launch.drawn(60)), "text")]
+        lines += ["", escaped(launch.budget_title), *_block(list(launch.drawn(60)), "text")]
     for finding, consequences in with_consequences(report):
         lines += _finding(finding, consequences)
     if report.not_checked:
         lines += ["", "### Not checked", ""]
     for reason, ids in not_checked_by_reason(report).items():
-        lines.append(f"- {', '.join(f'`{rule}`' for rule in ids)}: {_text(reason)}")
+        lines.append(f"- {', '.join(f'`{rule}`' for rule in ids)}: {escaped(reason)}")
     if launch and launch.command:
         lines += ["", "### Corrected command", *_block([" ".join(launch.command)], "sh"), ""]
-        lines += [f"- {_text(note)}" for note in launch.notes]
+        lines += [f"- {escaped(note)}" for note in launch.notes]
     return "\n".join(lines) + "\n"
 
 
 def _finding(finding: Finding, consequences: list[Finding]) -> Iterator[str]:
-    remedy = finding.remedy
-    yield from ("", f"### {finding.severity.value}: `{finding.id}`", "", _text(finding.title))
+    yield from ("", f"### {finding.severity.value}: `{finding.id}`", "", escaped(finding.title))
     yield from _block([printable(line) for line in finding.evidence], "text")
     if consequences:
         yield from ("", "From the same cause:", "")
-        yield from (f"- `{other.id}`: {_text(other.title)}" for other in consequences)
-    yield from ("", f"**Fix:** {_text(remedy.summary)}")
+        yield from (f"- `{other.id}`: {escaped(other.title)}" for other in consequences)
+    yield from remedy_lines(finding.remedy)
+
+
+def remedy_lines(remedy: Remedy) -> Iterator[str]:
+    yield from ("", f"**Fix:** {escaped(remedy.summary)}")
     steps = [" ".join(step) for step in shell.steps(remedy)]
     steps += [f"# remove from the launch: {shell.line(remedy.remove)}"] * bool(remedy.remove)
     steps += [f"# add to docker run: {shell.line(remedy.run_flags)}"] * bool(remedy.run_flags)
@@ -57,7 +60,7 @@ def _block(lines: list[str], language: str) -> list[str]:
     return ["", fence + language, *lines, fence] if lines else []
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     escaped = re.sub(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
     # At the start of a line these would open a list.
     return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", escaped.lstrip())

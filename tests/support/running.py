@@ -1,12 +1,13 @@
 """Run the doctor as a user does."""
 
-import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import psutil
+
+from tests.support.schemas import valid
 
 ROOT = Path(__file__).parents[2]
 WITH_RIG = ROOT / "tests/rigs/with-rig"
@@ -47,7 +48,7 @@ class Checked:
     def __init__(self, result):
         self.status = result.returncode
         self.stderr = result.stderr
-        self.json = json.loads(result.stdout)
+        self.json = valid("report", result.stdout)
         self.verdict = self.json["verdict"]
         self.findings = self.json["findings"]
         self.roots = [f["id"] for f in self.findings if f["caused_by"] is None]

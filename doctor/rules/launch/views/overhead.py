@@ -1,4 +1,4 @@
-"""The memory that vLLM uses besides weights and cache. `docs/preflight.md` gives the errors."""
+"""The memory that vLLM uses besides weights and cache. `docs/commands/preflight.md` gives the errors."""
 
 from __future__ import annotations
 

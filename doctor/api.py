@@ -1,0 +1,120 @@
+"""The Python interface. `docs/api.md` describes it, and it is kept as the commands are.
+
+Each call runs the command in a process of its own. The probes fork and load the driver, which
+is not safe inside a program that has threads or has started CUDA.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from msgspec import convert
+
+from doctor.cli.errors import EXIT_FOUND, EXIT_OK
+from doctor.report.documents import Comparison, Report
+
+__all__ = [
+    *("Comparison", "DoctorError", "Finding", "Report"),
+    *("check", "diff", "explain", "preflight", "snapshot"),
+]
+
+_T = TypeVar("_T")
+_Path = str | os.PathLike[str]
+# The working directory is left off the path: it may hold another package called `doctor`.
+_PROGRAM = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)];"
+    "from doctor.cli.main import run; run()"
+)
+
+
+class DoctorError(Exception):
+    """The doctor could not do its job: what the command tells by exit status 2."""
+
+
+def check(
+    python: _Path | None = None,
+    *,
+    saved: _Path | None = None,
+    pid: int | None = None,
+    expect_gpus: int | None = None,
+    deep: bool = False,
+    ignore: Iterable[str] = (),
+) -> Report:
+    """Diagnose an environment, the file of a `saved` snapshot, or a running process."""
+    flags = {"python": python, "from": saved, "pid": pid, "expect-gpus": expect_gpus}
+    return _document(Report, ["check", *_flags(flags), *["--deep"] * deep], ignore)
+
+
+def explain(text: str | bytes, *, ignore: Iterable[str] = ()) -> Report:
+    """Name the cause in the text of a log."""
+    data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
+    return _document(Report, ["explain"], ignore, data=data)
+
+
+def preflight(
+    command: Sequence[str],
+    python: _Path | None = None,
+    *,
+    saved: _Path | None = None,
+    ignore: Iterable[str] = (),
+) -> Report:
+    """Check a launch, given as its words or as one line."""
+    flags = _flags({"python": python, "from": saved})
+    return _document(Report, ["preflight", *flags], ignore, rest=_several(command))
+
+
+def snapshot(python: _Path | None = None, *, pid: int | None = None) -> str:
+    """The facts, as the text of a snapshot's file."""
+    return _output(["snapshot", *_flags({"python": python, "pid": pid})]).decode()
+
+
+def diff(
+    snapshots: Iterable[_Path],
+    *,
+    reference: _Path | None = None,
+    allow: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+) -> Comparison:
+    """Compare snapshots, given as files or folders."""
+    flags = [*_flags({"reference": reference}), *(f"--allow={name}" for name in _several(allow))]
+    return _document(Comparison, ["diff", *flags], ignore, rest=_several(snapshots))
+
+
+def _flags(values: Mapping[str, _Path | int | None]) -> Iterator[str]:
+    for name, value in values.items():
+        if value is not None:
+            yield f"--{name}={value if isinstance(value, int) else os.fspath(value)}"
+
+
+def _several(given: _Path | Iterable[_Path]) -> list[str]:
+    """One string is one item, not its letters."""
+    items = [given] if isinstance(given, (str, os.PathLike)) else given
+    return [os.fspath(item) for item in items]
+
+
+def _document(
+    kind: type[_T],
+    arguments: list[str],
+    ignore: Iterable[str],
+    *,
+    rest: Sequence[str] = (),
+    data: bytes = b"",
+) -> _T:
+    flags = ["--format=json", "--no-config", *(f"--ignore={name}" for name in _several(ignore))]
+    output = _output([*arguments, *flags, *["--"] * bool(rest), *rest], data)
+    return convert(json.loads(output), kind)
+
+
+def _output(arguments: list[str], data: bytes = b"") -> bytes:
+    home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    command = [sys.executable, "-c", _PROGRAM, home, *arguments]
+    done = subprocess.run(command, input=data, capture_output=True)
+    if done.returncode not in (EXIT_OK, EXIT_FOUND) or not done.stdout:
+        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise DoctorError(last.removeprefix("vllm-doctor: ") or f"status {done.returncode}")
+    return done.stdout

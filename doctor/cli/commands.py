@@ -1,0 +1,85 @@
+"""The commands, as `--help` presents them. Each is run by the module of its name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+EXIT_STATUS = "Exit status: 0 no error found, 1 an error found, 2 the doctor could not do its job."
+
+
+class Command:
+    def __init__(
+        self, summary: str, flags: str, examples: Sequence[str], aliases: Sequence[str] = ()
+    ) -> None:
+        self.summary = summary
+        self.flags = flags
+        """The function that declares them, as `module.function` in this package."""
+        self.examples = examples
+        """Each follows `vllm-doctor` and the command's name."""
+        self.aliases = aliases
+
+
+COMMANDS = {
+    "check": Command(
+        "diagnose an environment and this machine",
+        "flags.add_check",
+        ["--python /srv/venv", "--pid 4242 --deep", "--expect-gpus 0 --strict --format json"],
+        aliases=["diagnostics"],
+    ),
+    "explain": Command(
+        "name the cause in a pasted log, traceback or collect_env report",
+        "flags.add_explain",
+        ["vllm.log", "--format markdown < vllm.log"],
+    ),
+    "preflight": Command(
+        "check a launch before it runs, and print the corrected command",
+        "flags.add_preflight",
+        ["-- vllm serve Qwen/Qwen3-8B -tp 2", "--exec -- vllm serve ./model --port 8001"],
+    ),
+    "snapshot": Command(
+        "save the facts, without secrets or personal details",
+        "flags.add_snapshot",
+        ["-o working.json", "--pid 4242 > service.json"],
+    ),
+    "diff": Command(
+        "show what changed since it worked, or which machines are the odd ones out",
+        "flags.add_diff",
+        ["working.json today.json", "fleet/", "--reference golden.json fleet/"],
+    ),
+    "fix": Command(
+        "rebuild or create the venv from a pinned lock, reversibly",
+        "repair_flags.add_fix",
+        ["--dry-run", "--target auto --yes", "--rollback"],
+    ),
+    "lock": Command(
+        "write the pinned lock of a target, a release or this venv",
+        "repair_flags.add_lock",
+        ["--target cu128 -o requirements.txt", "--vllm 0.9.2 --wheelhouse wheels"],
+    ),
+    "targets": Command(
+        "list the targets, and which suit this machine",
+        "repair_flags.add_targets",
+        ["--format json", "--from node7.json"],
+    ),
+    "docker": Command(
+        "write the build context of a container image, and build it",
+        "docker_flags.add_docker",
+        ["--build", "--target cu130 --with bitsandbytes -o image"],
+    ),
+    "rules": Command(
+        "list the rules, or explain one", "flags.add_rules", ["mixed-gpus", "--format json"]
+    ),
+    "schema": Command(
+        "print the JSON Schema of a report, a snapshot or a comparison",
+        "flags.add_schema",
+        ["report > report.schema.json"],
+    ),
+    "completion": Command(
+        "print a script that completes commands and flags in your shell",
+        "flags.add_completion",
+        [
+            "bash > ~/.local/share/bash-completion/completions/vllm-doctor",
+            "fish > ~/.config/fish/completions/vllm-doctor.fish",
+        ],
+    ),
+}

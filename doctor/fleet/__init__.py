@@ -1,0 +1,1 @@
+"""Compare snapshots: one machine over time, or many with each other."""

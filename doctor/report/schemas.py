@@ -1,0 +1,31 @@
+"""The JSON Schemas, made from the types that are written out."""
+
+from __future__ import annotations
+
+import json
+from typing import Literal
+
+import msgspec
+
+from doctor.report.documents import Comparison, Report
+from doctor.snapshot import store
+from doctor.snapshot.model import Snapshot
+
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+def render_schema(document: str) -> str:
+    """Fields that a later release adds are allowed, so an old schema passes a new document."""
+    root = {"report": Report, "diff": Comparison}.get(document) or _saved_snapshot()
+    schema = {"$schema": _DIALECT, **msgspec.json.schema(root)}
+    return json.dumps(schema, indent=1) + "\n"
+
+
+def _saved_snapshot() -> type:
+    header = [("kind", Literal[store.KIND]), ("schema", int)]
+    fields = [
+        (field.name, field.type, msgspec.UNSET)
+        for field in msgspec.structs.fields(Snapshot)
+        if field.name not in store._NEVER_SAVED
+    ]
+    return msgspec.defstruct("Snapshot", [*header, *fields])
