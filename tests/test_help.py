@@ -33,7 +33,9 @@ def test_each_command_has_a_page_that_names_its_flags(command):
     def flags(text):
         return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text))
 
-    usage = doctor(command, "--help", rig=None, env={"COLUMNS": "500"}).stdout.partition("examples:")[0]
+    usage = doctor(command, "--help", rig=None, env={"COLUMNS": "500"}).stdout.partition(
+        "examples:"
+    )[0]
     pages = (ROOT / f"docs/commands/{name}.md" for name in (command, "README"))
     assert flags(usage) - flags("".join(page.read_text() for page in pages)) == set()
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Iterator
 
-from msgspec import Struct, ValidationError, convert
+from msgspec import DecodeError, Struct, ValidationError, convert, toml
 
 from doctor.cli.errors import Refusal
 from doctor.probes.context import Context
@@ -48,19 +47,14 @@ def _candidates(folder: str) -> Iterator[str]:
 
 
 def _parse(path: str, text: str) -> Config | None:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
     try:
-        tools = tomllib.loads(text).get("tool")
+        tools = toml.decode(text).get("tool")
         table = tools.get("vllm-doctor") if isinstance(tools, dict) else None
         return None if table is None else convert(table, Config)
     except RecursionError:
         problem = "it is nested too deeply"
     except ValidationError as error:
         problem = f'[tool.vllm-doctor] takes only ignore = ["ID", ...] ({error})'
-    except ValueError as error:
+    except DecodeError as error:
         problem = str(error)
     raise Refusal(f"cannot read {path}: {problem}; --no-config passes it over")

@@ -10,9 +10,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+import psutil
+
 from doctor.probes.child import Account
 from doctor.probes.context import Context, NoContext, Running
-from doctor.probes.files import list_folder, on_path, read_text
+from doctor.probes.files import list_folder, on_path
 
 
 def context_of(pid: int) -> Context:
@@ -120,14 +122,10 @@ def _interpreter(program: str, arguments: list[str], context: Context) -> str | 
 
 
 def _family(pid: int) -> tuple[int, ...]:
-    children: dict[int, list[int]] = {}
-    for name in filter(str.isdecimal, list_folder("/proc")):
-        if fields := read_text(f"/proc/{name}/stat").rpartition(")")[2].split():
-            children.setdefault(int(fields[1]), []).append(int(name))
-    family = [pid]
-    for member in family:
-        family += children.pop(member, ())
-    return tuple(family)
+    try:
+        return (pid, *(child.pid for child in psutil.Process(pid).children(recursive=True)))
+    except psutil.Error:
+        return (pid,)
 
 
 def _holds_gpu(pid: int) -> bool:

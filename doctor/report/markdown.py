@@ -47,9 +47,7 @@ def _finding(finding: Finding, consequences: list[Finding]) -> Iterator[str]:
 def remedy_lines(remedy: Remedy) -> Iterator[str]:
     yield from ("", f"**Fix:** {escaped(remedy.summary)}")
     steps = [" ".join(step) for step in shell.steps(remedy)]
-    steps += [f"# remove from the launch: {shell.line(remedy.remove)}"] * bool(remedy.remove)
-    steps += [f"# add to docker run: {shell.line(remedy.run_flags)}"] * bool(remedy.run_flags)
-    steps += [f"# add to the launch: {shell.line(remedy.flags)}"] * bool(remedy.flags)
+    steps += [f"# {change}" for change in shell.changes(remedy)]
     steps += [f"# to undo: {shell.line(command)}" for command in remedy.undo]
     yield from _block(steps, "sh")
 

@@ -1,9 +1,9 @@
 """Build contexts from a `Clinic`'s index."""
 
 import shlex
-import subprocess
 import sys
 
+import trustme
 import yaml
 
 from tests.support.clinic import nightly
@@ -44,9 +44,9 @@ def publish_nightly(clinic, number):
 
 
 def authority(folder, name="Example CA"):
-    """The paths of a new self-signed certificate for loopback, and of its key."""
+    """The paths of a new self-signed certificate, and of its key."""
     certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}"]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
+    made = trustme.CA(organization_name=name)
+    made.cert_pem.write_to_path(certificate)
+    made.private_key_pem.write_to_path(key)
     return certificate, key

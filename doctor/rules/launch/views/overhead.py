@@ -1,4 +1,4 @@
-"""The memory that vLLM uses besides weights and cache. `docs/commands/preflight.md` gives the errors."""
+"""The memory that vLLM uses besides weights and cache. The manual of `preflight` has the errors."""
 
 from __future__ import annotations
 
