@@ -60,6 +60,20 @@ def install_env_doctor(python: str, folder: str) -> list[str]:
     return [python, "-c", program, "check"]
 
 
+def collect_env_of(venv: Path) -> list[str]:
+    return [str(venv / "bin/python"), "-m", "vllm.collect_env"]
+
+
+def variables_for(venv: Path) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    # collect_env lists packages with uv when UV is set, and a uv venv has no pip.
+    env |= {"UV": find_uv_bin(), "VIRTUAL_ENV": str(venv), "VLLM_NO_USAGE_STATS": "1"}
+    env["PATH"] = f"{venv}/bin:{Path(find_uv_bin()).parent}:{env['PATH']}"
+    # env-doctor would fetch its tables from the web; a dead proxy makes it use its own at once.
+    env |= {"HTTPS_PROXY": "http://127.0.0.1:9", "NO_PROXY": ""}
+    return env
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("venv", type=Path)
@@ -74,16 +88,9 @@ def main() -> None:
         # As on a terminal, where rich is imported too.
         IN_COLOUR: ["env", "FORCE_COLOR=1", *check],
         'python -c "import vllm"': [python, "-c", "import vllm"],
-        COLLECT_ENV: [python, "-m", "vllm.collect_env"],
+        COLLECT_ENV: collect_env_of(venv),
     }
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    # collect_env lists packages with uv when UV is set, and a uv venv has no pip.
-    env |= {"UV": find_uv_bin(), "VIRTUAL_ENV": str(venv), "VLLM_NO_USAGE_STATS": "1"}
-    env["PATH"] = f"{venv}/bin:{Path(find_uv_bin()).parent}:{env['PATH']}"
-
-    # env-doctor would fetch its tables from the web; a dead proxy makes it use its own at once.
-    env |= {"HTTPS_PROXY": "http://127.0.0.1:9", "NO_PROXY": ""}
-
+    env = variables_for(venv)
     times: dict[str, list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as cwd:
         commands["env-doctor check"] = install_env_doctor(python, f"{cwd}/env-doctor")

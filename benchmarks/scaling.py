@@ -1,0 +1,102 @@
+"""Time `vllm-doctor check` with more and more packages, and with a cold page cache.
+
+usage: python benchmarks/scaling.py VENV [--rounds N] [--cold]
+
+A larger environment is VENV with renamed copies of its other packages, which vLLM is made to
+require. Their files are hard links, so it is built on VENV's disk. VENV is not changed.
+
+--cold needs root: it empties the whole machine's page cache before each run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from startup import collect_env_of, variables_for
+
+DOCTOR = str(Path(sys.executable).with_name("vllm-doctor"))
+FACTORS = (1, 2, 5, 10)
+# An environment has one of each, however large it is.
+_SINGLE = ("vllm", "torch", "nvidia_")
+
+
+def multiplied(venv: Path, factor: int, to: Path) -> int:
+    """Returns how many packages it has."""
+    shutil.copytree(venv, to, symlinks=True, copy_function=os.link, ignore=_bytecode)
+    (site,) = to.glob("lib/python*/site-packages")
+    every = sorted(site.glob("*.dist-info"))
+    originals = [info for info in every if not info.name.startswith(_SINGLE)]
+    extra = range(len(every) * (factor - 1))
+    names = [_copy(originals[n % len(originals)], f"copy{n}") for n in extra]
+    (metadata,) = site.glob("vllm-*.dist-info/METADATA")
+    first, rest = metadata.read_text().split("\n", 1)
+    # It is a link to the original's.
+    metadata.unlink()
+    metadata.write_text("\n".join([first, *(f"Requires-Dist: {n}>=0" for n in names), rest]))
+    return len(every) + len(names)
+
+
+def _bytecode(_: str, names: list[str]) -> list[str]:
+    return [name for name in names if name == "__pycache__"]
+
+
+def _copy(info: Path, name: str) -> str:
+    """Its metadata is its own, and lists the original's files."""
+    copy = info.with_name(f"{name}-{info.name.partition('-')[2]}")
+    shutil.copytree(info, copy)
+    text = (copy / "METADATA").read_text()
+    (copy / "METADATA").write_text(re.sub(r"(?m)^Name: .*", f"Name: {name}", text, count=1))
+    return name
+
+
+def seconds(command: list[str], env: dict[str, str], *, cold: bool = False) -> float:
+    if cold:
+        os.sync()
+        Path("/proc/sys/vm/drop_caches").write_text("3")
+    began = time.perf_counter()
+    subprocess.run(command, env=env, cwd="/", check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def by_size(venv: Path, rounds: int) -> None:
+    env = variables_for(venv)
+    with tempfile.TemporaryDirectory(dir=venv.parent) as folder:
+        copies = [Path(folder, str(factor)) for factor in FACTORS]
+        counts = [multiplied(venv, f, copy) for f, copy in zip(FACTORS, copies, strict=True)]
+        commands = [[DOCTOR, "--python", str(copy)] for copy in copies]
+        times = [[seconds(command, env) for command in commands] for _ in range(rounds + 1)][1:]
+    medians = [statistics.median(samples) for samples in zip(*times, strict=True)]
+    print("| packages | median | for each further package |\n|---|---|---|")
+    for count, median in zip(counts, medians, strict=True):
+        more = count - counts[0]
+        each = f"{(median - medians[0]) / more * 1e3:.2f} ms" if more else ""
+        print(f"| {count} | {median:.2f} s | {each} |")
+
+
+def when_cold(venv: Path, rounds: int) -> None:
+    env, commands = variables_for(venv), ([DOCTOR, "--python", str(venv)], collect_env_of(venv))
+    times = [[seconds(command, env, cold=True) for command in commands] for _ in range(rounds)]
+    doctor, theirs = (statistics.median(samples) for samples in zip(*times, strict=True))
+    print(f"cold: check {doctor:.2f} s, collect_env {theirs:.2f} s, {theirs / doctor:.1f} x")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("venv", type=Path)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--cold", action="store_true")
+    options = parser.parse_args()
+    (when_cold if options.cold else by_size)(options.venv.absolute(), options.rounds)
+
+
+if __name__ == "__main__":
+    main()
