@@ -20,17 +20,17 @@ clean_up() { [ -z "$scratch" ] || rm -rf "$scratch"; scratch=; }
 trap clean_up EXIT
 trap 'exit 130' INT TERM
 
-# Debian and Ubuntu ship Python with neither pip nor ensurepip. Their pip wheel can be fetched
-# without root, given a private copy of the package lists.
-fetch_debian_pip() {
+# Unpacks a package into $scratch/debian. That needs no root, given a private copy of the lists.
+fetch_deb() {
     command -v apt-get >/dev/null || return 1
+    package=$1
     mkdir -p "$scratch/lists/partial" "$scratch/cache/archives/partial"
     set -- -qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/cache"
     (
         cd "$scratch" &&
-            { apt-get -qq download python3-pip-whl 2>/dev/null ||
-                { apt-get "$@" update; apt-get "$@" download python3-pip-whl; }; } &&
-            dpkg-deb --extract python3-pip-whl*.deb debian
+            { apt-get -qq download "$package" 2>/dev/null ||
+                { apt-get "$@" update; apt-get "$@" download "$package"; }; } &&
+            dpkg-deb --extract "$package"_*.deb debian
     ) >&2
 }
 
@@ -44,8 +44,20 @@ print(glob.glob(ensurepip.__path__[0] + "/_bundled/pip-*.whl")[0])' 2>/dev/null)
         python=$scratch/venv/bin/python
         return
     fi
-    fetch_debian_pip || fail "found neither uv nor pip. Install either one and run this again"
+    # Debian and Ubuntu ship Python with neither pip nor ensurepip.
+    fetch_deb python3-pip-whl || fail "found neither uv nor pip. Install either one and run this again"
     for pip_path in "$scratch"/debian/usr/share/python-wheels/pip-*.whl; do :; done
+    [ -f /etc/ssl/certs/ca-certificates.crt ] || lend_pip_certificates
+}
+
+# Debian's pip does not start without that file, which a minimal system lacks. uv has its own.
+lend_pip_certificates() {
+    fetch_deb ca-certificates || fail "pip needs the package ca-certificates"
+    cat "$scratch"/debian/usr/share/ca-certificates/mozilla/*.crt >"$scratch/roots.crt"
+    "$python" -m zipfile -e "$pip_path" "$scratch/pip"
+    pip_path=$scratch/pip
+    printf '\ndef where():\n    return __file__.rpartition("/pip/pip/")[0] + "/roots.crt"\n' \
+        >>"$pip_path/pip/_vendor/certifi/__init__.py"
 }
 
 # uv comes through pip, so that pip's mirror, proxy and certificate settings apply.

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# usage: scripts/try-clean-debian.sh [--tests] DIR [RELEASE]
+#
+# Follows the README in a new Debian root under DIR, as a user who is not root. The root has Python
+# and git, without their recommended packages; --tests then adds a C compiler and runs the tests.
+# It needs root and debootstrap, and takes the commit at HEAD.
+set -euo pipefail
+tests=false
+[ "${1:-}" != --tests ] || { tests=true; shift; }
+[ $# -ge 1 ] || { sed -n 2p "$0" | cut -c3- >&2; exit 2; }
+root=$(mktemp -d "$(cd "$1" && pwd)/debian.XXXXXX")
+trap 'rm -rf --one-file-system "$root"' EXIT
+chmod 755 "$root"
+debootstrap --variant=minbase "${2:-stable}" "$root" >/dev/null
+git -C "$(dirname "$0")" bundle create --quiet "$root/tmp/repository" HEAD
+cp /etc/hosts "$root/etc/"
+
+# All that it takes from this machine is the way to a package index.
+variables=(PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/home/user DEBIAN_FRONTEND=noninteractive)
+for name in PIP_INDEX_URL UV_DEFAULT_INDEX https_proxy; do
+    [ -z "${!name:-}" ] || variables+=("$name=${!name}")
+done
+if [ -n "${SSL_CERT_FILE:-}" ]; then
+    cp "$SSL_CERT_FILE" "$root/etc/index.crt"
+    variables+=(SSL_CERT_FILE=/etc/index.crt PIP_CERT=/etc/index.crt)
+fi
+
+# The mounts are in a namespace of their own, and end with the command.
+as() {
+    # shellcheck disable=SC2016 # For the inner shell.
+    env -i "${variables[@]}" unshare --mount sh -ec '
+        mount --bind "$0" "$0"
+        for folder in dev proc sys; do mount --rbind "/$folder" "$0/$folder"; done
+        exec chroot --userspec="$1:$1" "$0" sh -ec "$2"' "$root" "$@"
+}
+add() { as 0 "apt-get update -qq; apt-get install -qq --no-install-recommends $* >/dev/null 2>&1"; }
+
+add python3 git
+as 0 'useradd --create-home --uid 1000 user; rm -f /var/lib/apt/lists/*_*'
+as 1000 'cd; git clone --quiet /tmp/repository clone 2>/dev/null; cd clone; ./install.sh || [ $? = 1 ]' |
+    tee "$root/report"
+grep -q '^error: vllm-missing' "$root/report"
+if $tests; then
+    add gcc libc6-dev
+    as 1000 'cd ~/clone; scripts/test.sh'
+fi
