@@ -24,7 +24,9 @@ def examine(python, cwd="/", **env):
 
 def real_path(python, **env):
     program = "import sys, json; print(json.dumps([p.replace('//', '/') for p in sys.path[1:]]))"
-    return tuple(json.loads(running.run([python, "-B", "-c", program], rig=None, env=env).stdout))
+    path = json.loads(running.run([python, "-B", "-c", program], rig=None, env=env).stdout)
+    # conda-forge's Python 3.15 lists this folder before there is one.
+    return tuple(p for p in path if not p.endswith("/lib/python/site-packages") or Path(p).exists())
 
 
 def landings(venv, cwd, **env):
@@ -99,6 +101,7 @@ def test_a_venv_with_pth_files(tmp_path, system_site_packages):
     for name in "abc":
         (tmp_path / name).mkdir()
     venv.write("2.pth", f"# {tmp_path}/c\n\n{tmp_path}/a  \r\n/missing\nimport os\n")
+    venv.write("3.pth", f"  {tmp_path}/c\n")
     venv.write("1.pth", "../../../../b\n")
     interpreter = examine(venv.python).interpreter.require()
     assert interpreter.import_path == real_path(venv.python)

@@ -1,6 +1,6 @@
 """Read what the examined interpreter says of itself, and work out its import path.
 
-The order of the path and the reading of `.pth` files follow CPython 3.13, `Lib/site.py`.
+The order of the path and the reading of `.pth` files follow CPython 3.13 and 3.15, `Lib/site.py`.
 """
 
 from __future__ import annotations
@@ -49,11 +49,12 @@ def python_path(context: Context) -> list[str]:
 def _interpreter(answer: dict[str, Any], context: Context) -> Interpreter:
     import_path = [*python_path(context), *map(os.fsdecode, answer["standard_library"])]
     hooks = []
+    trims = tuple(map(int, answer["version"].split(".")[:2])) >= (3, 15)
     for folder in map(os.fsdecode, answer["site_folders"]):
         import_path.append(folder)
         for name in list_folder(folder):
             if name.endswith(".pth") and not name.startswith("."):
-                entries, holds_code = _read_pth(folder, name)
+                entries, holds_code = _read_pth(folder, name, trims)
                 import_path += entries
                 hooks += [f"{folder}/{name}"] * holds_code
     prefix = os.fsdecode(answer["prefix"])
@@ -75,9 +76,10 @@ def _interpreter(answer: dict[str, Any], context: Context) -> Interpreter:
     )
 
 
-def _read_pth(folder: str, name: str) -> tuple[list[str], bool]:
+def _read_pth(folder: str, name: str, trims: bool) -> tuple[list[str], bool]:
     entries, holds_code = [], False
-    for line in read_text(f"{folder}/{name}").splitlines():
+    for written in read_text(f"{folder}/{name}").splitlines():
+        line = written.strip() if trims else written
         if line.startswith(("import ", "import\t")):
             holds_code = True
         elif line.strip() and not line.startswith("#"):

@@ -105,7 +105,7 @@ def test_the_report_draws_the_budget_and_ends_with_the_command(preflight):
 def test_a_shell_reads_the_corrected_command_back_unchanged(values):
     words = [word for value in [*values, "~/x"] for word in ("--revision", value)]
     snapshot = launch(f"vllm serve /m -tp 0 {shlex.join(words)}", models.QWEN3_06B)
-    line = launch_report(snapshot, corrected(snapshot)).document["corrected_command"]
+    line = launch_report(snapshot, corrected(snapshot)).document.corrected_command
     assert read_by_a_shell(line)[5:] == words
 
 

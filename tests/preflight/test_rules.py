@@ -6,6 +6,7 @@ import shlex
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from doctor.report.launch import launch_report
@@ -286,7 +287,8 @@ def test_no_configuration_breaks_a_rule(config, data):
 
     snapshot = launch("-tp 2 --enable-prefix-caching", damaged(config), A10, 2, MIDDLE)
     findings(snapshot)
-    json.dumps(launch_report(as_launched(snapshot), corrected(snapshot)).document, allow_nan=False)
+    document = launch_report(as_launched(snapshot), corrected(snapshot)).document
+    json.dumps(to_builtins(document), allow_nan=False)
 
 
 def test_more_sequences_than_a_batch_has_tokens():

@@ -31,7 +31,8 @@ def test_a_venv_that_is_also_a_project(clinic):
 def test_a_system_python(clinic):
     system = os.path.realpath(sys._base_executable)
     words = clinic.doctor("fix", "--python", system, "--target=cu121", "-y", expect=2).words
-    assert "is a system Python" in words
+    is_condas = os.path.isdir(f"{sys.base_prefix}/conda-meta")
+    assert ("is a conda environment" if is_condas else "is a system Python") in words
     assert "--target cu121 --dest ~/vllm-env" in words
 
 
