@@ -36,7 +36,11 @@ class RemoteFile(io.RawIOBase):
             self._size = int(answer.headers["Content-Range"].rpartition("/")[2])
 
     def _range(self, start: int, count: int) -> Any:
-        return urlopen(Request(self._url, headers={"Range": f"bytes={start}-{start + count - 1}"}))
+        request = Request(self._url, headers={"Range": f"bytes={start}-{start + count - 1}"})
+        answer = urlopen(request, timeout=120)
+        if answer.status != 206:
+            sys.exit("the index does not answer range requests")
+        return answer
 
     def readable(self) -> bool:
         return True

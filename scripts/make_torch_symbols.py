@@ -1,8 +1,9 @@
 """Writes doctor/data/torch_symbols.json from the torch wheels on uv's index.
 
-usage: .venv/bin/python scripts/make_torch_symbols.py
+usage: .venv/bin/python scripts/make_torch_symbols.py [--afresh]
 
 It reads the newest patch of each minor release: about 12 GB of downloads, one on disk at a time.
+Nothing is read while the table has the newest torch that a vLLM pins.
 """
 
 from __future__ import annotations
@@ -56,6 +57,9 @@ def _in(path: Path) -> list[str]:
 def main() -> None:
     newest = int(table().releases[-1].pins["torch"].split(".")[1])
     minors = [f"2.{minor}" for minor in range(newest + 1)]
+    covered = " ".join(json.loads(Path(TABLE).read_text())).split()
+    if minors[-1] in covered and "--afresh" not in sys.argv[1:]:
+        return
     releases: dict[str, list[str]] = defaultdict(list)
     for minor in minors:
         if len(names := defined(minor)) < 1000:
