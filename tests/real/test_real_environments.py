@@ -7,28 +7,9 @@ import pytest
 
 from doctor.snapshot import store
 from tests.support.real import built
-from tests.support.running import check, doctor, run
+from tests.support.running import ROOT, check, doctor, run
 
-# Each file is tried in a fork of a process that has imported torch, as the model assumes.
-REAL_LOADER = """
-import ctypes, json, os, sys
-try:
-    import torch
-except ImportError:
-    print(json.dumps(None))
-    sys.exit()
-verdicts = {}
-for path in sys.argv[1:]:
-    if not os.fork():
-        try:
-            ctypes.CDLL(path)
-        except OSError:
-            os._exit(1)
-        os._exit(0)
-    verdicts[path] = os.wait()[1] == 0
-mapped = sorted({line.split()[-1] for line in open("/proc/self/maps") if ".so" in line})
-print(json.dumps({"verdicts": verdicts, "mapped": mapped}))
-"""
+REAL_LOADER = ROOT / "tests/support/real_loader.py"
 
 
 def stale_nvjitlink():
@@ -111,7 +92,7 @@ def test_the_static_verdict_equals_the_real_loaders(name, setting):
     home = os.path.expanduser("~")
     linkage = store.load(saved.replace("/home/user1", home).encode()).linkage.require()
     shipped = sorted(map(str, venv.glob("lib/python*/site-packages/vllm/**/*.so")))
-    real = json.loads(run([venv / "bin/python", "-B", "-c", REAL_LOADER, *shipped], **how).stdout)
+    real = json.loads(run([venv / "bin/python", "-B", "-I", REAL_LOADER, *shipped], **how).stdout)
     assert linkage.torch_loads is (real is not None)
     if real:
         assert len(shipped) >= 5

@@ -1,0 +1,207 @@
+"""Compares `check` with what really happens, on real releases of vLLM from uv's index.
+
+Each release is installed as of its date, and then with other torches. At each stage the doctor's
+verdict on every shared object is compared with the real loader's, and its exit status with really
+importing the server and the worker. It prints a Markdown table, and exits with 1 if they differ.
+
+One venv is on disk at a time. FOLDER keeps each stage's snapshot, report and import log.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from doctor.repair.errors import Stopped
+from doctor.repair.locks.resolver import Platform, Resolver
+from doctor.repair.locks.sources import sources_to_publish_from
+from doctor.repair.locks.uv import Uv
+from doctor.repair.stacks.table import MACHINE, table
+from doctor.snapshot import store
+
+TESTS = Path(__file__).absolute().parents[1] / "tests"
+DOCTOR = Path(sys.executable).with_name("vllm-doctor")
+UV = Uv(sources_to_publish_from())
+ABOUT_THIS_HOST = "shm-too-small,host-oom,wsl,jit-toolchain-missing,fabric-manager"
+"""These judge the machine that runs the script, which is not the simulated one."""
+HEADINGS = ("vLLM", "torch", "`check` finds", "really imports", "files that load", "agrees")
+
+
+class Outcome(NamedTuple):
+    vllm: str
+    torch: str
+    findings: tuple[str, ...]
+    """The root causes that are errors or warnings."""
+    has_error: bool
+    imports: bool
+    modelled: dict[str, bool]
+    loaded: dict[str, bool]
+    """Whether each file loads; torch stands for all of its own."""
+
+    @property
+    def differences(self) -> list[str]:
+        found = [
+            f"{path} {'loads' if loads else 'does not load'}"
+            for path, loads in self.loaded.items()
+            if self.modelled.get(path) is not loads
+        ]
+        if self.has_error is self.imports:
+            found.append("a false error" if self.imports else "a missed error")
+        return found
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return (
+            self.vllm,
+            self.torch,
+            ", ".join(self.findings) or "nothing",
+            "yes" if self.imports else "no",
+            f"{sum(self.loaded.values())} of {len(self.loaded)}",
+            "no: " + "; ".join(self.differences) if self.differences else "yes",
+        )
+
+
+class Bench(NamedTuple):
+    folder: Path
+    machine: str
+    python: str
+    least_free_gb: int
+
+    def try_release(self, version: str, torches: Sequence[str]) -> Iterator[Outcome]:
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            venv = Path(scratch, "venv")
+            UV.ask("make a venv", "venv", "--no-project", f"--python={self.python}", str(venv))
+            self._install(venv, f"vllm=={version}", f"--exclude-newer={day_after(version)}")
+            yield (released := self._examine(venv))
+            for torch in torches or neighbours(released.torch):
+                self._install(venv, f"torch=={torch}")
+                yield self._examine(venv)
+
+    def _install(self, venv: Path, requirement: str, *flags: str) -> None:
+        if (free := shutil.disk_usage(self.folder).free // 10**9) < self.least_free_gb:
+            raise Stopped(f"only {free} GB are free; `uv cache clean` makes room")
+        print(f"installing {requirement}", file=sys.stderr)
+        UV.ask(f"install {requirement}", "pip", "install", f"--python={venv}", requirement, *flags)
+
+    def _examine(self, venv: Path) -> Outcome:
+        saved = self._run(venv, DOCTOR, "snapshot", "--python", venv).stdout
+        checked = self._run(
+            venv, DOCTOR, "check", "--python", venv, "--format=json", f"--ignore={ABOUT_THIS_HOST}"
+        )
+        if checked.returncode not in (0, 1):
+            raise Stopped("`check` failed", details=checked.stderr.splitlines())
+        report, linkage = json.loads(checked.stdout), store.load(saved.encode()).linkage.require()
+        site = next(venv.glob("lib/python*/site-packages"))
+        modelled = {
+            binary.path.partition("/site-packages/")[2]: binary.loads
+            for binary in linkage.binaries
+            if binary.role != "torch"
+        }
+        shipped = {str(path.relative_to(site)) for path in site.glob("vllm/**/*.so")}
+        started = self._run_python(venv, "real_start.py")
+        vllm, torch = report["subject"]["vllm"], report["subject"]["torch"].partition("+")[0]
+        kept = {"snapshot.json": saved, "report.json": checked.stdout, "log": started.stderr}
+        for suffix, text in kept.items():
+            (self.folder / f"{vllm}-torch{torch}.{suffix}").write_text(text)
+        roots = [f for f in report["findings"] if not f["caused_by"] and f["severity"] != "info"]
+        return Outcome(
+            vllm,
+            torch,
+            tuple(dict.fromkeys(f"{f['severity']} `{f['id']}`" for f in roots)),
+            checked.returncode == 1,
+            started.returncode == 0,
+            {"torch": linkage.torch_loads, **modelled},
+            self._really_load(venv, site, sorted(shipped | modelled.keys())),
+        )
+
+    def _really_load(self, venv: Path, site: Path, files: Sequence[str]) -> dict[str, bool]:
+        result = self._run_python(venv, "real_loader.py", *(site / file for file in files))
+        if result.returncode:
+            raise Stopped("the real loader gave no answer", details=result.stderr.splitlines())
+        if (answer := json.loads(result.stdout.splitlines()[-1])) is None:
+            return {"torch": False}
+        return {"torch": True, **{file: answer["verdicts"][str(site / file)] for file in files}}
+
+    def _run_python(
+        self, venv: Path, script: str, *arguments: Path
+    ) -> subprocess.CompletedProcess[str]:
+        return self._run(venv, venv / "bin/python", "-I", TESTS / "support" / script, *arguments)
+
+    def _run(self, venv: Path, *command: str | Path) -> subprocess.CompletedProcess[str]:
+        env = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": str(venv.parent)}
+        return subprocess.run(
+            [TESTS / "rigs/with-rig", self.machine, *command],
+            env=env | {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"},
+            cwd="/",
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=1200,
+        )
+
+
+def day_after(version: str) -> str:
+    resolver = Resolver(UV, Platform("3.12", MACHINE, (2, 39)))
+    wheels = resolver.exactly([f"vllm=={version}"])["vllm"].wheels
+    return f"{max(wheel.uploaded for wheel in wheels).date() + timedelta(1)}T23:59:59Z"
+
+
+def neighbours(torch: str) -> list[str]:
+    """The nearest older and newer minor releases that some vLLM pins."""
+    pinned = sorted({Version(release.pins["torch"]) for release in table().releases})
+    own = Version(torch).release[:2]
+    older = [version for version in pinned if version.release[:2] < own]
+    newer = [version for version in pinned if version.release[:2] > own]
+    return list(map(str, older[-1:] + newer[:1]))
+
+
+def show(cells: Sequence[str]) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", metavar="FOLDER", type=Path, help="on the disk of uv's cache")
+    parser.add_argument(
+        "releases",
+        nargs="+",
+        metavar="VERSION[:TORCH,...]",
+        help="by default the torches are the next older and the next newer one",
+    )
+    parser.add_argument("--machine", default="8xh100", help="from tests/rigs/machines")
+    parser.add_argument("--python", default="3.11")
+    parser.add_argument(
+        "--least-free", type=int, default=30, metavar="GB", help="stop an install with less room"
+    )
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    bench = Bench(options.folder.absolute(), options.machine, options.python, options.least_free)
+    show(HEADINGS)
+    print("|" + "---|" * len(HEADINGS))
+    agreed = True
+    for release in options.releases:
+        version, _, torches = release.partition(":")
+        for outcome in bench.try_release(version, torches.split(",") if torches else ()):
+            show(outcome.cells)
+            agreed &= not outcome.differences
+    return 0 if agreed else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except Stopped as error:
+        print(error, *error.details, sep="\n", file=sys.stderr)
+        sys.exit(2)
