@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.packages import install, on_index, rebuild, reinstall, remove
-from doctor.rules.remedies.torch import pinned_torch, restore_torch, torch_is_off_pin
+from doctor.rules.remedies.torch import WRONG_TORCH, pinned_torch, restore_torch, torch_is_off_pin
 from doctor.rules.rule import rule
 from doctor.rules.views.link_faults import (
     Fault,
@@ -69,6 +69,7 @@ def companion_abi_mismatch(snapshot: Snapshot) -> Iterator[Finding]:
     """
     yield from _flashinfer_out_of_step(snapshot)
     mismatches = faults_of(snapshot, "companion-abi-mismatch")
+    causes: tuple[str, ...] = ("torch-cpu-build", "torch-abi-mismatch")
     for package, faults in grouped(mismatches, lambda fault: fault.binary.package).items():
         distribution = installed(snapshot)[package]
         torch_is_at_fault = _torch_is_at_fault(snapshot, package)
@@ -77,9 +78,12 @@ def companion_abi_mismatch(snapshot: Snapshot) -> Iterator[Finding]:
             _title(snapshot, f"{package} {distribution.version}", package),
             _explained(snapshot, faults, package),
             restore_torch(snapshot) if torch_is_at_fault else _mend_companion(snapshot, package),
-            follows=("torch-cpu-build", "torch-abi-mismatch") * torch_is_at_fault,
+            follows=causes * torch_is_at_fault,
             subject=f"{package} {distribution.version}",
         )
+        if torch_is_at_fault:
+            # vLLM's own extensions may load with the other torch. The first victim then leads.
+            causes = WRONG_TORCH
 
 
 @rule("torch-cpu-build")

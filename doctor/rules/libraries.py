@@ -9,7 +9,7 @@ from doctor.data.libraries import DEBIAN_PACKAGES
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.packages import install, reinstall_nvidia_wheels, remove
 from doctor.rules.remedies.system import apt_install, as_root
-from doctor.rules.remedies.torch import restore_torch
+from doctor.rules.remedies.torch import WRONG_TORCH, restore_torch, torch_is_off_pin
 from doctor.rules.remedies.variables import with_first, without_entries
 from doctor.rules.rule import rule
 from doctor.rules.views.link_faults import (
@@ -81,12 +81,15 @@ def library_shadowing(snapshot: Snapshot) -> Iterator[Finding]:
         first, *others = evidence(faults)
         lines = [first, f"The loader takes {short(path)}, found through {library.found_by}"]
         lines += [f"The right copy is {better}"] * bool(better)
+        # A torch brings the NVIDIA wheels of its own day.
+        came_with_torch = (library.package or "").startswith("nvidia-")
         yield Finding(
             worst(faults),
             f"A stale {library.name} is loaded"
             + (f", from {path.rpartition('/')[0]}" if not library.package else ""),
             (*lines, *others),
             _let_the_right_one_win(snapshot, library, better),
+            follows=WRONG_TORCH * (came_with_torch and torch_is_off_pin(snapshot)),
         )
     for library in snapshot.linkage.require().libraries:
         if library.wheel_copy and library.path not in by_library:
@@ -228,6 +231,9 @@ def _let_the_right_one_win(snapshot: Snapshot, library: Library, better: str | N
 
 
 def _restore_wheels(snapshot: Snapshot) -> Remedy:
+    if torch_is_off_pin(snapshot):
+        # No installer would agree to this torch beside this vLLM.
+        return restore_torch(snapshot)
     torch = installed(snapshot).get("torch")
     version = f"=={public(torch.version)}" if torch else ""
     return install(snapshot, "Install the NVIDIA wheels that torch requires", {"torch": version})

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from doctor.data.usage import ENFORCED_AT_IMPORT, NEEDED_AT_START, STOPPED_BY_UNDECLARED
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.packages import install, on_index
-from doctor.rules.remedies.torch import restore_torch, torch_is_off_pin
+from doctor.rules.remedies.torch import WRONG_TORCH, restore_torch, torch_is_off_pin
 from doctor.rules.rule import rule
 from doctor.rules.views.drift import joined
 from doctor.rules.views.link_faults import known_faults_of
@@ -20,8 +20,6 @@ from doctor.rules.views.packages import (
     vllm_demands,
 )
 from doctor.snapshot.model import Snapshot
-
-_WRONG_TORCH = ("torch-cpu-build", "torch-abi-mismatch", "companion-abi-mismatch")
 
 
 @rule("requirement-conflict")
@@ -125,7 +123,7 @@ def _causes(snapshot: Snapshot, demands: list[Demand]) -> tuple[str, ...]:
     names = {demand.name for demand in demands}
     involved = names | {demand.owner.name for demand in demands}
     if names == {"torch"} and torch_is_off_pin(snapshot):
-        return _WRONG_TORCH
+        return WRONG_TORCH
     if all(name.startswith("nvidia-") for name in names):
         return ("cuda-runtime-missing", "library-shadowing")
     faults = known_faults_of(snapshot, "companion-abi-mismatch")

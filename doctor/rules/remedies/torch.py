@@ -17,6 +17,8 @@ from doctor.rules.views.packages import (
 from doctor.rules.views.stack import vllm_cuda_major
 from doctor.snapshot.model import Snapshot
 
+WRONG_TORCH = ("torch-cpu-build", "torch-abi-mismatch", "companion-abi-mismatch")
+"""The findings that a torch other than vLLM's brings about."""
 # These must come from the same index as torch.
 _FAMILY = ("torchaudio", "torchvision")
 
