@@ -13,7 +13,7 @@ from doctor.rules.finding import Finding, NotChecked, Remedy, Severity
 from doctor.rules.rule import Rule
 from doctor.rules.views.gpus import visible_gpus
 from doctor.snapshot.fact import absent, failed
-from doctor.snapshot.linkage import Binary, Library, Linkage
+from doctor.snapshot.linkage import Binary, Library, Linkage, MissingSymbol
 from doctor.snapshot.machine import Driver, Host, PeerLink, Toolkit
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import TorchBuild, VllmBuild
@@ -214,6 +214,48 @@ def test_torch_comes_from_the_index_of_vllms_cuda():
         torch=TorchBuild("2.7.0", "cuda", (12, 6)),
     )
     assert commands(snapshot) == [f"{UV} --torch-backend cu118 torch==2.6.0"]
+
+
+def lacking(package, symbol, library=None):
+    path, role = f"{SITE}/{package}/_C.so", "vllm" if package == "vllm" else "companion"
+    missing = MissingSymbol(symbol, symbol, path, library=library)
+    return Binary(path, package, role, missing_symbols=(missing,))
+
+
+def with_torch(version, *binaries, libraries=()):
+    packages = dist("torch", version), dist("torchvision", "0.21"), dist("xformers", "0.0.29")
+    torch = TorchBuild(version, "cuda", (12, 4))
+    return machine(*packages, torch=torch, linkage=Linkage(binaries, libraries))
+
+
+def test_the_cuda_runtime_of_a_wrong_torch_is_no_cause_of_its_own():
+    path = f"{SITE}/nvidia/cuda_runtime/lib/libcudart.so.12"
+    runtime = (Library("libcudart.so.12", path, "RPATH", "nvidia-cuda-runtime-cu12"),)
+    binaries = lacking("vllm", "c10::f()"), lacking("xformers", "cudaNew", path)
+    snapshot = with_torch("2.5.1", *binaries, libraries=runtime)
+    assert "library-shadowing < torch-abi-mismatch" in found(snapshot)
+    assert len({finding.remedy.commands for finding in diagnose(snapshot).findings}) == 1
+    assert "warning library-shadowing" in found(with_torch("2.6.0", *binaries, libraries=runtime))
+
+
+def test_a_wrong_torch_that_spares_vllm_is_still_one_cause():
+    binaries = lacking("torchvision", "c10::f()"), lacking("xformers", "c10::f()")
+    assert found(with_torch("2.7.0", *binaries)) == [
+        "error companion-abi-mismatch",
+        "companion-abi-mismatch < companion-abi-mismatch",
+        "requirement-conflict < companion-abi-mismatch",
+    ]
+    assert found(with_torch("2.6.0", *binaries))[1] == "warning companion-abi-mismatch"
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [("4.50", ["warning transformers-too-old"]), ("4.55", []),
+     ("4.57", ["warning transformers-too-new"])],
+)  # fmt: skip
+def test_every_line_that_names_a_package_counts(version, expected):
+    lines = "transformers>=4.51", 'transformers<4.56; sys_platform == "linux"'
+    assert found(machine(vllm(*lines), dist("transformers", version))) == expected
 
 
 def test_a_user_site_package_is_ignored_not_uninstalled():

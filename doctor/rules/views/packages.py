@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -95,9 +95,16 @@ def vllm_distribution(snapshot: Snapshot) -> Distribution:
 
 
 def demand_of(snapshot: Snapshot, owner: str, name: str) -> Demand | None:
+    """Several lines may name one package, and installers hold it to all of them."""
     distribution = installed(snapshot).get(owner)
     demands = demands_of(snapshot, distribution) if distribution else ()
-    return next((demand for demand in demands if demand.name == name), None)
+    lines = [demand for demand in demands if demand.name == name]
+    return reduce(_both, lines) if lines else None
+
+
+def _both(one: Demand, other: Demand) -> Demand:
+    specifier, extras = one.specifier & other.specifier, one.extras | other.extras
+    return one._replace(specifier=specifier, extras=extras)
 
 
 def demands_of(snapshot: Snapshot, owner: Distribution, extra: str = "") -> tuple[Demand, ...]:
