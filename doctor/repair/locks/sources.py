@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import DecodeError, toml
 
 from doctor.repair.errors import Stopped
+from doctor.repair.locks.settings import anchored, merged, stand_in
 from doctor.snapshot.encoding import decode
 
 # These would aim uv at another environment, or change what a lock holds.
@@ -23,7 +24,8 @@ _DROPPED = (
     *("CONDA_PREFIX", "VIRTUAL_ENV", "PYTHON", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_FROZEN"),
     *("UV_LOCKED", "UV_NO_BINARY", "UV_NO_VERIFY_HASHES", "UV_OVERRIDE", "UV_PROJECT"),
     *("UV_REQUIRE_HASHES", "UV_RESOLUTION", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "UV_VENV_"),
-    *("UV_QUIET", "UV_WORKING_DIR"),
+    *("UV_QUIET", "UV_WORKING_DIR", "UV_BUILD_CONSTRAINT", "UV_NO_INSTALLER_METADATA"),
+    "UV_PRERELEASE",
 )
 _INDEX_VARIABLES = (
     *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
@@ -47,6 +49,8 @@ class Sources(NamedTuple):
     """The index settings in uv's files, the nearest file's first."""
     without_extras: Sources | None = None
     """The same without pip's extra indexes and folders, if it has any."""
+    config: Mapping[str, Any] | None = None
+    """For `uv pip`, in place of files that hold harmful settings."""
 
     @property
     def flags(self) -> list[str]:
@@ -55,7 +59,8 @@ class Sources(NamedTuple):
 
     def indexes(self) -> list[str]:
         """Every address that the user gave, which may hold a password."""
-        given = [word for name in _INDEX_VARIABLES for word in self.env.get(name, "").split()]
+        env = self.env | {"UV_FIND_LINKS": self.env.get("UV_FIND_LINKS", "").replace(",", " ")}
+        given = [word for name in _INDEX_VARIABLES for word in env.get(name, "").split()]
         given += [self.settings.get("index-url", ""), *self.settings.get("extra-index-url", ())]
         named = [f"{i.get('name', '')}={i.get('url', '')}" for i in self.settings.get("index", ())]
         return [address for address in (*given, *named, *self.find_links) if address]
@@ -72,7 +77,9 @@ def read_sources(
     if env.get("UV_LINK_MODE") == "symlink":
         # Cleaning the cache would then break the venv, and the one kept for a rollback.
         del env["UV_LINK_MODE"]
-    pip, settings = _pip_settings(environ, venv), _uv_settings(environ, cwd)
+    pip, whole = _pip_settings(environ, venv), _uv_settings(environ, cwd)
+    for_pip = merged([whole.get("pip", {}), whole])
+    settings = {key: for_pip[key] for key in _INDEX_KEYS if for_pip.get(key)}
     for key, names in _SAME_MEANING.items():
         for name in names:
             if pip.get(key) and not (env.get(name) or env.get(name.lower())):
@@ -88,7 +95,7 @@ def read_sources(
     no_index = offline and bool(links)
     if offline:
         env["UV_OFFLINE"] = "1"
-    own = Sources(env, tuple(links), no_index, offline, settings)
+    own = Sources(env, tuple(links), no_index, offline, settings, config=stand_in(whole))
     has_index = no_index or settings or any(map(env.get, _INDEX_VARIABLES))
     return own if has_index else _with_pips_indexes(own, pip)
 
@@ -167,19 +174,20 @@ def _uv_settings(environ: Mapping[str, str], cwd: str) -> dict[str, Any]:
             for folder in (Path(cwd), *Path(cwd).parents)
             for name in ("uv.toml", "pyproject.toml")
         )
-        folders = (_user_folder(environ), *_system_folders(environ), Path("/etc"))
-        tables = [next(filter(None, nearby), {}), *(_uv_table(f / "uv/uv.toml") for f in folders)]
-    merged = [{**table, **table.get("pip", {})} for table in reversed(tables)]
-    return {key: table[key] for table in merged for key in _INDEX_KEYS if table.get(key)}
+        tables = [next(filter(None, nearby), {}), _uv_table(_user_folder(environ) / "uv/uv.toml")]
+        if not _is_on(environ.get("UV_NO_SYSTEM_CONFIG", "")):
+            system = (folder / "uv/uv.toml" for folder in (*_system_folders(environ), Path("/etc")))
+            tables += map(_uv_table, [path for path in system if os.path.isfile(path)][:1])
+    return merged(tables)
 
 
 def _uv_table(path: Path) -> dict[str, Any]:
     # uv reports a file that it cannot parse.
     with suppress(OSError, DecodeError):
         document: dict[str, Any] = toml.decode(decode(path.read_bytes()))
-        if path.name != "pyproject.toml":
-            return document
-        return dict(document.get("tool", {}).get("uv", {}))
+        if path.name == "pyproject.toml":
+            document = document.get("tool", {}).get("uv", {})
+        return dict(anchored(document, path.absolute().parent))
     return {}
 
 

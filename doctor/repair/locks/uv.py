@@ -8,8 +8,11 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+from msgspec import toml
 from uv import find_uv_bin
 
 from doctor.repair.errors import Stopped
@@ -55,19 +58,31 @@ class Uv:
     def _run(
         self, arguments: list[str], stdin: str, stderr: int | None
     ) -> subprocess.CompletedProcess[str]:
-        result = subprocess.run(
-            [find_uv_bin(), *arguments],
-            input=stdin,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            env=self.sources.env,
-            encoding="utf-8",
-            errors="surrogateescape",
-            preexec_fn=_ending_with_us(),
-        )
+        with self._variables(is_pip="pip" in arguments[:2]) as env:
+            result = subprocess.run(
+                [find_uv_bin(), *arguments],
+                input=stdin,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                env=env,
+                encoding="utf-8",
+                errors="surrogateescape",
+                preexec_fn=_ending_with_us(),
+            )
         if result.returncode in (-signal.SIGINT, 128 + signal.SIGINT):
             raise KeyboardInterrupt
         return result
+
+    @contextmanager
+    def _variables(self, *, is_pip: bool) -> Iterator[dict[str, str]]:
+        if self.sources.config is None or not is_pip:
+            yield self.sources.env
+            return
+        # Only this user can read it, as it may hold passwords.
+        with tempfile.NamedTemporaryFile(suffix=".toml") as file:
+            file.write(toml.encode(self.sources.config))
+            file.flush()
+            yield self.sources.env | {"UV_CONFIG_FILE": file.name}
 
 
 def _ending_with_us() -> Callable[[], None] | None:
