@@ -60,6 +60,10 @@ def with_weights(model: Model, folder: str) -> Model:
     except Damaged as error:
         return replace(model, trouble=Trouble("damaged", (str(error),)))
     if not any(os.path.lexists(f"{folder}/{file}") for file in files):
+        # Of a repository that has both, newer releases fetch only Mistral's own files
+        # (`_prepare_weights` in 0.35.0).
+        files = [file for file in weight_files(names, None) if file.startswith("consolidated")]
+    if not files:
         return model
     for file in files:
         try:

@@ -38,7 +38,9 @@ def hub_context(context: Context, container: Container | None) -> Context:
     if container is None:
         return context
     env = {name: value for name, value in context.env.items() if name.upper().endswith(_NETWORK)}
-    env |= {"HF_HOME": "/root/.cache/huggingface", **container.env}
+    # `HF_HOME` in huggingface_hub's constants.py.
+    caches = container.env.get("XDG_CACHE_HOME", f"{container.env.get('HOME', '/root')}/.cache")
+    env |= {"HF_HOME": f"{caches}/huggingface", **container.env}
     if "HUGGINGFACE_HUB_CACHE" not in env:
         env.setdefault("HF_HUB_CACHE", f"{env['HF_HOME']}/hub")
     for name in env.keys() & _HUB_FOLDERS:
