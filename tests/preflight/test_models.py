@@ -149,3 +149,42 @@ def test_a_container_sees_the_cache_only_if_it_is_mounted(preflight, hub, tmp_pa
     for options, source in (((), "hub"), (mount, "cache")):
         checked = preflight(*line, *options, "an/image", "--model", "lab/it", env=hub.env)
         assert origin(checked) == ([], source, "headers")
+
+
+@pytest.mark.parametrize("setting", ["XDG_CACHE_HOME=/me/.cache", "HOME=/me"])
+def test_a_containers_own_variables_move_its_cache(setting, preflight, hub, tmp_path):
+    in_the_cache(tmp_path / "home")
+    options = ("-e", "HF_ENDPOINT", "-e", setting, "-v", f"{tmp_path}/home:/me/.cache/huggingface")
+    line = ("docker", "run", "--gpus", "all", *options, "an/image", "--model", "lab/it")
+    assert origin(preflight(*line, env=hub.env)) == ([], "cache", "headers")
+
+
+def test_a_mirror_that_ignores_ranges_is_not_asked_for_every_shard(preflight, hub):
+    hub.answers_ranges = False
+    assert origin(preflight("vllm", "serve", "lab/it", env=hub.env)) == ([], "hub", "config")
+    assert [file for file in hub.whole_files if file in SHARDS] == [SHARDS[0]]
+
+
+def test_a_spent_download_allowance(preflight, hub):
+    hub.status = 402
+    checked = preflight("vllm", "serve", "lab/it", env=hub.env)
+    assert (checked.graded, "allowance" in checked.words) == (["error model-access"], True)
+
+
+def test_mistrals_own_files_in_the_cache_are_no_fault_offline(preflight, hub, tmp_path):
+    offline = {**hub.env, "HF_HUB_OFFLINE": "1"}
+    snapshot = in_the_cache(tmp_path / "home")
+    (snapshot / SHARDS[0]).rename(snapshot / "consolidated.safetensors")
+    (snapshot / SHARDS[1]).unlink()
+    assert origin(preflight("vllm", "serve", "lab/it", env=offline)) == ([], "cache", "headers")
+    (snapshot / "config.json").rename(snapshot / "params.json")
+    checked = preflight("vllm", "serve", "lab/it", env=offline)
+    assert (checked.graded, "Mistral's" in checked.not_checked["model-access"]) == ([], True)
+
+
+def test_offline_the_cache_serves_despite_a_download_dir(preflight, hub, tmp_path):
+    in_the_cache(tmp_path / "home")
+    line = ("vllm", "serve", "lab/it", "--download-dir", "elsewhere")
+    offline = preflight(*line, env={**hub.env, "HF_HUB_OFFLINE": "1"})
+    assert "error model-access" not in offline.graded
+    assert origin(preflight(*line, env=hub.env))[1] == "hub"

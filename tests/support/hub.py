@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 COMMIT = "c" * 40
@@ -12,6 +13,7 @@ COMMIT = "c" * 40
 class Hub:
     def __init__(self):
         self.models, self.gated, self.sent, self.status = {}, {}, 0, None
+        self.answers_ranges, self.whole_files = True, []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.hub = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -40,8 +42,10 @@ class _Handler(BaseHTTPRequestHandler):
         if name in hub.gated and self.headers["Authorization"] != f"Bearer {hub.gated[name]}":
             return self._answer(401, X_Error_Code="GatedRepo")
         data = files[file]
-        if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+        part = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        if part and hub.answers_ranges:
             return self._answer(206, data[int(part[1]) : int(part[2]) + 1])
+        hub.whole_files.append(file)
         return self._answer(200, data, X_Repo_Commit=COMMIT, ETag=hashlib.sha1(data).hexdigest())
 
     do_HEAD = do_GET
@@ -53,7 +57,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.server.hub.sent += len(body)
-            self.wfile.write(body)
+            with suppress(ConnectionError):
+                self.wfile.write(body)
 
     def log_message(self, *_):
         pass

@@ -14,7 +14,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import HfApi, constants, errors, try_to_load_from_cache
+from huggingface_hub import (
+    HfApi,
+    constants,
+    errors,
+    get_session,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
+from huggingface_hub.utils import build_hf_headers
 from msgspec.structs import replace
 
 from doctor.probes.serving.checkpoint import INDEX, Damaged, Header, summarized, weight_files
@@ -61,12 +69,15 @@ def read_by_id(
 
 
 def _from_cache(name: str, revision: str | None, download_dir: str | None) -> Model | None:
-    config = try_to_load_from_cache(name, CONFIG, revision=revision)
-    if not isinstance(config, str):
+    # A model in Mistral's format has only the second.
+    found = (try_to_load_from_cache(name, f, revision=revision) for f in (CONFIG, "params.json"))
+    if not (config := next((path for path in found if isinstance(path, str)), None)):
         return None
     folder = os.path.dirname(config)
     model = read_folder(Model(name, "cache"), folder)
-    if download_dir and model.config:
+    # Offline, newer releases take the cache's folder for the model, and ignore --download-dir
+    # (`EngineArgs.__post_init__` in 0.35.0).
+    if download_dir and model.config and not (constants.HF_HUB_OFFLINE and model.has_weights):
         # vLLM keeps the configuration in the cache, and only the weights there.
         elsewhere = os.path.join(download_dir, os.path.relpath(folder, constants.HF_HUB_CACHE))
         return with_weights(Model(name, "cache", model.config), elsewhere)
@@ -93,10 +104,18 @@ def _from_hub(api: HfApi, name: str, revision: str | None, timeout: float) -> Mo
     with suppress(Damaged, OSError, errors.SafetensorsParsingError):
         files = [] if model.trouble else weight_files(names, index)
         model = replace(model, has_weights=bool(files))
-        with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
-            headers = pool.map(header, [file for file in files if file.endswith(".safetensors")])
-            return replace(model, tensors=summarized(headers))
+        files = [file for file in files if file.endswith(".safetensors")]
+        if files and _answers_ranges(api, hf_hub_url(name, files[0], revision=revision), timeout):
+            with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
+                return replace(model, tensors=summarized(pool.map(header, files)))
     return model
+
+
+def _answers_ranges(api: HfApi, url: str, timeout: float) -> bool:
+    """`parse_safetensors_file_metadata` (2.8.0) reads into memory whatever it is sent."""
+    headers = {**build_hf_headers(token=api.token), "range": "bytes=0-7"}
+    with get_session().stream("GET", url, headers=headers, timeout=timeout) as answer:
+        return bool(answer.status_code == 206)
 
 
 def _refusal(error: BaseException | None, hub: str) -> Trouble | None:
@@ -110,4 +129,7 @@ def _refusal(error: BaseException | None, hub: str) -> Trouble | None:
         return Trouble("no-model", (f"{hub} has the model, but not that revision",))
     if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
         return Trouble("no-model", (f"{hub} has no such model, or keeps it private ({status})",))
+    if status == 402:
+        # `EgressLimitError`, which older releases of huggingface_hub lack.
+        return Trouble("refused", (f"{hub} answered 402: the download allowance is used up",))
     return Trouble("refused", (f"{hub} answered {status}",)) if status in (401, 403) else None
