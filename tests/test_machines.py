@@ -49,6 +49,7 @@ def test_the_all_reduce_warning_says_what_is_lost(stack):
         ("nvml-hangs", "gpu-unhealthy", "NVML did not answer within 2 s"),
         ("nvml-crashes", "gpu-unhealthy", "NVML crashed (Segmentation fault)"),
         ("gpu-lost", "gpu-unhealthy", "GPU 1: GPU is lost"),
+        ("gpu-forbidden", "gpu-unhealthy", "GPU 1: Insufficient Permissions"),
         ("driver-upgraded", "driver-library-mismatch", "version mismatch"),
     ],
 )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from doctor.data import nvml
 from doctor.rules.finding import Finding, Remedy, Severity
+from doctor.rules.remedies.system import OPEN_EVERY_GPU
 from doctor.rules.remedies.variables import only_these_gpus
 from doctor.rules.rule import rule
 from doctor.rules.views.gpus import launch_size, numbered, visible_gpus
@@ -19,23 +20,18 @@ _KERNEL_LOG = ("sudo", "journalctl", "--dmesg", "--grep", "NVRM")
 
 @rule("gpu-unhealthy")
 def gpu_unhealthy(snapshot: Snapshot) -> Iterator[Finding]:
-    """A GPU is lost or faulty, or the driver hangs or crashes when asked about it.
+    """A GPU is lost, faulty or closed to this user, or the driver hangs or crashes when asked.
 
     vLLM puts the same questions to NVML as it starts, about every GPU, even one that
     `CUDA_VISIBLE_DEVICES` hides. No package can mend this.
 
-    Seen as: `GPU is lost`, `Failed to initialize NVML: Unknown Error`, `Xid 79`
+    Seen as: `GPU is lost`, `Failed to initialize NVML: Unknown Error`, `Xid 79`,
+    `NVMLError_NoPermission`
     Remedy: read the driver's messages in the kernel log, then reset the GPU or reboot.
     Source: `nvmlReturn_t` in `nvml.h`, and `log_warnings` in `vllm/platforms/cuda.py`.
     """
     require_nvidia(snapshot)
-    faults = [
-        fault
-        for fault in snapshot.nvml_faults.require()
-        # A scheduler may fence off other jobs' GPUs, which is no fault of theirs.
-        if fault.code != nvml.VERSION_MISMATCH
-        and not (fault.code == nvml.NO_PERMISSION and fault.gpu is not None)
-    ]
+    faults = [f for f in snapshot.nvml_faults.require() if f.code != nvml.VERSION_MISMATCH]
     if faults:
         title, remedy = _explained(snapshot, faults)
         lines = tuple(fault.message for fault in faults)
@@ -128,6 +124,9 @@ def _explained(snapshot: Snapshot, faults: list[NvmlFault]) -> tuple[str, Remedy
         return "The NVIDIA driver does not answer", Remedy(reboot + slow, look)
     if first.gpu is not None:
         lost = ", ".join(str(fault.gpu) for fault in faults)
+        if all(fault.code == nvml.NO_PERMISSION for fault in faults):
+            # NVML counts such a GPU (`nvmlDeviceGetCount_v2` in nvml.h), and vLLM asks its name.
+            return f"vLLM asks about GPU {lost}, which this user may not open", OPEN_EVERY_GPU
         return f"The driver cannot reach GPU {lost}", Remedy(reboot, look)
     if first.code == nvml.NO_PERMISSION:
         remedy = Remedy("Join the group that owns /dev/nvidia*", (("ls", "-l", "/dev/nvidiactl"),))

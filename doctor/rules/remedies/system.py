@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from doctor.rules.finding import Command
+from doctor.rules.finding import Command, Remedy
 from doctor.snapshot.machine import Host
+
+OPEN_EVERY_GPU = Remedy("Get access to its /dev/nvidia*, or use a container with only your GPUs")
 
 
 def as_root(host: Host, *command: str) -> Command:

@@ -12,6 +12,7 @@ from doctor.rules.finding import Remedy
 from doctor.rules.logs.remedies import on_that_machine
 from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
+from doctor.rules.remedies.system import OPEN_EVERY_GPU
 from doctor.snapshot.cuda import dotted, major_minor
 
 signatures = Signatures()
@@ -184,6 +185,16 @@ signatures.fixed(
         (("sudo", "dmesg"),),
     ),
 )
+
+
+@signatures.add("gpu-unhealthy", "NVMLError_NoPermission")
+def forbidden_gpu(seen: Seen) -> Cause | None:
+    # Other questions are refused on a healthy GPU, such as those about its memory under MIG.
+    if not seen.within("GetHandleByIndex", innermost=3):
+        return None
+    return Cause("vLLM asks about a GPU that this user may not open", OPEN_EVERY_GPU)
+
+
 signatures.fixed(
     "wsl",
     *("WSL environment detected but no adapters", "GPU access blocked by the operating system"),
