@@ -145,15 +145,15 @@ class Symptom(NamedTuple):
     bound: str
     """Empty if no version is known to mend it."""
     error_text: str
-    source: str
+    source: str = ""
+    """Its report, if there is one."""
 
 
 DRIFT_IN_LOGS = (
     Symptom("transformers", "<5", "name 'ALLOWED_LAYER_TYPES'", "vllm-project/vllm#31190"),
-    Symptom("transformers", "<5", "has no attribute batch_encode_plus", "its 5.25.1 wheel"),
-    Symptom(
-        "transformers", "<5", "Config' object has no attribute 'rope_theta'", "its 5.25.1 wheel"
-    ),
+    # These two are read from the wheel of transformers 5.25.1.
+    Symptom("transformers", "<5", "has no attribute batch_encode_plus"),
+    Symptom("transformers", "<5", "Config' object has no attribute 'rope_theta'"),
     Symptom("transformers", "", "transformers is not installed. Please", "vllm-project/vllm#14401"),
     Symptom("fastapi", "==0.112.2", "schema for <class 'starlette", "vllm-project/vllm#8212"),
     Symptom("outlines", "", "No module named 'pyairports'", "vllm-project/vllm#23983"),

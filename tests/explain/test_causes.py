@@ -22,6 +22,7 @@ from tests.support.logs import (
 OLD_ABI = "_ZN5torch3jit17parseSchemaOrNameERKSsb"
 NO_FILE = "cannot open shared object file: No such file or directory"
 CACHE = "/home/a/.cache/vllm/torch_compile_cache"
+FORBIDDEN = "pynvml.NVMLError_NoPermission: Insufficient Permissions"
 # fmt: off
 CAUSES = [
     ("torch-abi-mismatch", raised(f"ImportError: {SITE}/vllm/_C.abi3.so: undefined symbol: {OLD_ABI}"),
@@ -80,6 +81,7 @@ CAUSES = [
     ("compat-lib-mismatch", "RuntimeError: Error 804: forward compatibility was attempted on non supported HW", "compat"),
     ("fabric-manager", "RuntimeError: Error 802: system not yet initialized", "nvidia-fabricmanager"),
     ("gpu-unhealthy", raised("pynvml.NVMLError_GpuIsLost: GPU is lost"), "Xid"),
+    ("gpu-unhealthy", raised(FORBIDDEN, "log_warnings", "nvmlDeviceGetHandleByIndex"), "may not open"),
     ("toolkit-mismatch", "nvcc fatal   : Unsupported gpu architecture 'compute_120a'", "CUDA_HOME"),
     ("jit-toolchain-missing", "/tmp/x/main.c:5:10: fatal error: Python.h: No such file or directory\n" + raised(WRAPPER), "python3.12-dev"),
     ("jit-toolchain-missing", raised("FileNotFoundError: [Errno 2] No such file or directory: 'ninja'"), "ninja is missing"),
@@ -143,6 +145,7 @@ WARNINGS = [
 ]
 LOOK_ALIKES = [
     raised(OOM, "forward"),
+    raised(FORBIDDEN, "nvmlDeviceGetMemoryInfo"),
     raised("RuntimeError: Cannot access data pointer of Tensor that doesn't have storage"),
     raised("RuntimeError: shapes do not match", f"{CACHE}/a/b.py:call", "torch/_ops.py:__call__"),
     raised("ValueError: too many values to unpack (expected 2)", f"{CACHE}/a/b.py:call", "forward"),
@@ -191,6 +194,12 @@ def test_what_only_resembles_a_known_error_gets_no_guess(text):
 def test_a_real_limit_is_not_the_bug_that_lacks_a_space():
     text = "NotImplementedError: Apply router weight on input is not supported for fused Marlin MoE"
     assert graded(text) == ["error quant-unsupported"]
+
+
+def test_only_a_report_is_cited_as_one():
+    assert "Reported in vllm-project" in words(first("ImportError: name 'ALLOWED_LAYER_TYPES'"))
+    unreported = first("AttributeError: Tokenizer has no attribute batch_encode_plus")
+    assert (unreported.id, "Reported" in words(unreported)) == ("transformers-too-new", False)
 
 
 def test_every_id_is_shown_by_some_log_and_has_a_page():
