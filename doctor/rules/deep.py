@@ -38,7 +38,8 @@ def extension_mismatch(snapshot: Snapshot) -> Iterator[Finding]:
     A Python-only install (`VLLM_USE_PRECOMPILED`) or a `git pull` without a rebuild leaves
     extensions that load, but lack operators that the code calls. `check` needs `--deep` for this.
 
-    Seen as: `'_OpNamespace' '_C' object has no attribute`, `expected at most 21 argument(s)`
+    Seen as: `'_OpNamespace' '_C' object has no attribute`,
+    `_C::...() expected at most ... argument(s)`
     Remedy: reinstall the wheel, or rebuild the checkout.
     Source: the calls in `vllm/_custom_ops.py`, and torch's list of operators.
     """
@@ -65,7 +66,8 @@ def p2p_broken(snapshot: Snapshot) -> Iterator[Finding]:
     IOMMU or PCIe ACS settings are the usual cause. With exactly two PCIe cards vLLM keeps its
     own all-reduce on, which then hangs or gives garbage. `check` needs `--deep` for this.
 
-    Seen as: a hang after `vLLM is using nccl`, or nonsense with tensor parallelism only
+    Seen as: a hang after `vLLM is using nccl`, nonsense with tensor parallelism only, or
+    `peer access is not supported between these two devices`
     Remedy: keep vLLM and NCCL from using direct copies.
     Source: `vllm/distributed/device_communicators/custom_all_reduce_utils.py`.
     """

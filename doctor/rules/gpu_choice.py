@@ -84,7 +84,7 @@ def visible_devices(snapshot: Snapshot) -> Iterator[Finding]:
 def too_few_gpus(snapshot: Snapshot) -> Iterator[Finding]:
     """Fewer GPUs are visible than the launch takes, or than `--expect-gpus` demands.
 
-    Seen as: `World size (4) is larger than the number of available GPUs`
+    Seen as: `World size (...) is larger than the number of available GPUs`
     Remedy: show the hidden GPUs, or give the job more.
     Source: NVML, and `CUDA_VISIBLE_DEVICES`.
     """

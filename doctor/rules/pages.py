@@ -27,7 +27,8 @@ _TEXTS = {
     Every error in a compiled model has frames in the cache. Only one that arises in reading or
     calling the cached file is taken for this.
 
-    Seen as: `too many values to unpack` in a file of `torch_compile_cache`
+    Seen as: `too many values to unpack` or `not enough values to unpack`, in a file of
+    `torch_compile_cache`
     Remedy: move the cache aside, or set `VLLM_DISABLE_COMPILE_CACHE=1`.
     Source: `vllm/compilation/compiler_interface.py`.""",
     "flag-unknown": """This release of vLLM does not have a flag of the launch.
