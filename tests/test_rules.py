@@ -90,6 +90,8 @@ def test_a_rule_that_raises_costs_only_itself():
         ([dist("transformers", "4.45.0")], ["warning transformers-too-old"]),
         ([dist("transformers", "4.57.6")], []),
         ([dist("transformers", "5.0.0rc1")], ["error transformers-too-new"]),
+        ([vllm("transformers<5", version="0.11.2"), dist("transformers", "5.2")],
+         ["error transformers-too-new"]),
         ([vllm("transformers<5", version="0.16.0"), dist("transformers", "5.2")],
          ["warning transformers-too-new"]),
         ([vllm("transformers", version="0.9.2"), dist("transformers", "4.54.0")],
@@ -120,6 +122,12 @@ def test_drift_that_needs_two_packages(fastapi, metrics, expected):
     name = "prometheus-fastapi-instrumentator"
     snapshot = machine(vllm("fastapi", name), dist("fastapi", fastapi), dist(name, metrics))
     assert found(snapshot) == expected
+
+
+def test_a_release_that_never_imports_the_instrumentator_is_spared():
+    name = "prometheus-fastapi-instrumentator"
+    packages = vllm("fastapi", name, version="0.8.2"), dist("fastapi", "0.137"), dist(name, "7.1")
+    assert found(machine(*packages)) == []
 
 
 @pytest.mark.parametrize(("version", "reads"), [("0.8.5", False), ("0.99.dev1+g1234", True)])

@@ -41,7 +41,8 @@ KNOWN_DRIFT = (
         error_text="has no attribute all_special_tokens_extended",
         source="vllm-project/vllm#29686",
         certain=True,
-        vllm="<=0.11.0",
+        # `get_cached_tokenizer` reads it in every wheel up to 0.11.2.
+        vllm="<=0.11.2",
         trait=READS_EXTENDED_SPECIAL_TOKENS,
     ),
     Drift(
@@ -62,6 +63,8 @@ KNOWN_DRIFT = (
         error_text="'_IncludedRouter' object has no attribute 'path'",
         source="vllm-project/vllm#45594",
         certain=True,
+        # Earlier wheels require the instrumentator, and never import it.
+        vllm=">=0.8.3",
         only_with=("prometheus-fastapi-instrumentator", "<8.0.1"),
     ),
     Drift(

@@ -22,6 +22,8 @@ class Trigger(NamedTuple):
     """Empty where the failure is only reported, which makes it a warning."""
     no_way_round_with: str = ""
     """A setting of the quantization."""
+    unless: str = ""
+    """A setting of the quantization that spares a checkpoint."""
     reported_as: str = ""
     """The id of the finding, if that is not `known-vllm-bug`."""
 
@@ -43,6 +45,21 @@ class Bug(NamedTuple):
     trigger: Trigger | None = None
 
 
+_ROUTER = Trigger(
+    ("qwen3_moe",),
+    tensor=r"\.mlp\.gate\.qweight$",
+    raised_in="load_weights, in models/qwen3_moe.py",
+)
+# The releases are read from `self.gate` in each wheel's models/qwen3_moe.py.
+_QUANTIZED_ROUTER = Bug(
+    "vllm-project/vllm#25029",
+    ">=0.8.4,<0.10.1",
+    "Qwen3 MoE checkpoints with a quantized router fail with KeyError on gate.g_idx",
+    cues=(".mlp.gate.g_idx'", ".mlp.gate.qweight'", ".mlp.gate.qzeros'", ".mlp.gate.scales'"),
+    mended="0.11.1",
+    way_round="Use a checkpoint whose router is not quantized, such as Qwen's own",
+    trigger=_ROUTER,
+)
 KNOWN_BUGS = (
     Bug(
         "vislee/leevis.com#225",
@@ -59,18 +76,11 @@ KNOWN_BUGS = (
             no_way_round_with="desc_act",
         ),
     ),
-    Bug(
-        "vllm-project/vllm#25029",
-        ">=0.8.4,<0.11",
-        "Qwen3 MoE checkpoints with a quantized router fail with KeyError on gate.g_idx",
-        cues=(".mlp.gate.g_idx'", ".mlp.gate.qweight'", ".mlp.gate.qzeros'", ".mlp.gate.scales'"),
-        mended="0.11.1",
-        way_round="Use a checkpoint whose router is not quantized, such as Qwen's own",
-        trigger=Trigger(
-            ("qwen3_moe",),
-            tensor=r"\.mlp\.gate\.qweight$",
-            raised_in="load_weights, in models/qwen3_moe.py",
-        ),
+    _QUANTIZED_ROUTER,
+    # 0.10.1 loads such a router. 0.10.2 does too, unless it is GPTQ and not AutoRound's.
+    _QUANTIZED_ROUTER._replace(
+        versions="==0.10.2",
+        trigger=_ROUTER._replace(methods=("gptq", "gptq_marlin"), unless="autoround_version"),
     ),
     # A log shows this one as an invalid choice, whose signature gives the way round.
     Bug(

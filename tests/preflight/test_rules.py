@@ -130,6 +130,22 @@ def test_a_quantized_router_is_told_from_the_headers():
         assert graded(launch("", m.QWEN3_30B_GPTQ, vllm="0.10.2", model=model)) == found
 
 
+@pytest.mark.parametrize(
+    ("vllm", "settings", "is_hit"),
+    [
+        ("0.10.0", m.AWQ, True),
+        ("0.10.1.1", m.GPTQ, False),
+        ("0.10.2", m.AWQ, False),
+        ("0.10.2", {**m.GPTQ, "autoround_version": "0.6"}, False),
+        ("0.11.0", m.GPTQ, False),
+    ],
+)
+def test_some_releases_load_a_quantized_router(vllm, settings, is_hit):
+    model = {"tensors": (Tensors("model.layers.0.mlp.gate.qweight", "I32", 4096),)}
+    snapshot = launch("", m.quantized(m.QWEN3_30B, settings), vllm=vllm, model=model)
+    assert graded(snapshot) == ["error known-vllm-bug"] * is_hit
+
+
 def test_a_hybrids_block_must_fit_a_batch_where_the_release_asserts_it():
     flags = f"{HYBRID} --max-num-batched-tokens 2048 {SHARE} 0.9 --dtype float16"
     warnings = ["warning dtype-unsupported", "warning runtime-oom"]

@@ -81,9 +81,11 @@ def _meets(snapshot: Snapshot, trigger: Trigger) -> bool:
     if not whole_config(snapshot).text("model_type").startswith(trigger.model_types):
         return False
     tensors = (re.search(trigger.tensor, tensor.name) for tensor in model_of(snapshot).tensors)
+    packing = packing_of(snapshot)
     return (
         (not trigger.methods or method_of(snapshot) in trigger.methods)
         and trigger.dtype in ("", dtype_of(snapshot))
         and (trigger.has_experts is None or trigger.has_experts == bool(shape_of(snapshot).experts))
         and (not trigger.tensor or any(tensors))
+        and not (packing and packing.settings.values.get(trigger.unless))
     )
