@@ -22,7 +22,7 @@ from huggingface_hub import (
     hf_hub_url,
     try_to_load_from_cache,
 )
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from msgspec.structs import replace
 
 from doctor.probes.serving.checkpoint import INDEX, Damaged, Header, summarized, weight_files
