@@ -11,11 +11,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -107,7 +110,10 @@ class Bench(NamedTuple):
             for binary in linkage.binaries
             if binary.role != "torch"
         }
-        shipped = {str(path.relative_to(site)) for path in site.glob("vllm/**/*.so")}
+        # Some wheels hold a module once for each Python.
+        own = ".cpython-" + site.parent.name.removeprefix("python").replace(".", "")
+        files = (str(path.relative_to(site)) for path in site.glob("vllm/**/*.so"))
+        shipped = {file for file in files if own in file or ".cpython-" not in file}
         started = self._run_python(venv, "real_start.py")
         vllm, torch = report["subject"]["vllm"], report["subject"]["torch"].partition("+")[0]
         kept = {"snapshot.json": saved, "report.json": checked.stdout, "log": started.stderr}
@@ -139,15 +145,21 @@ class Bench(NamedTuple):
 
     def _run(self, venv: Path, *command: str | Path) -> subprocess.CompletedProcess[str]:
         env = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": str(venv.parent)}
-        return subprocess.run(
-            [TESTS / "rigs/with-rig", self.machine, *command],
-            env=env | {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"},
-            cwd="/",
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=1200,
-        )
+        env |= {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
+        words = [TESTS / "rigs/with-rig", self.machine, *command]
+        out, errors = venv.with_name("stdout"), venv.with_name("stderr")
+        # Importing vLLM starts compilers in the background, which would outlive their venv.
+        with out.open("w") as stdout, errors.open("w") as stderr:
+            process = subprocess.Popen(
+                words, env=env, cwd="/", stdout=stdout, stderr=stderr, start_new_session=True
+            )
+        try:
+            status = process.wait(timeout=1200)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        texts = (path.read_text(errors="replace") for path in (out, errors))
+        return subprocess.CompletedProcess(words, status, *texts)
 
 
 def day_after(version: str) -> str:
