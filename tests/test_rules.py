@@ -1,12 +1,13 @@
 """Rules and remedies on hand-written snapshots, and the engine around them."""
 
 import pytest
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from doctor.data.cuda import RECOMMENDATIONS, RECOMMENDED_PYTHON
 from doctor.data.drift import KNOWN_DRIFT
-from doctor.data.source_traits import READS_EXTENDED_SPECIAL_TOKENS, SOURCE_TRAITS
+from doctor.data.source_traits import NEEDS_TORCHCODEC, READS_EXTENDED_SPECIAL_TOKENS, SOURCE_TRAITS
 from doctor.rules.catalog import RULES
 from doctor.rules.engine import diagnose
 from doctor.rules.finding import Finding, NotChecked, Remedy, Severity
@@ -264,6 +265,27 @@ def test_a_wrong_torch_that_spares_vllm_is_still_one_cause():
 def test_every_line_that_names_a_package_counts(version, expected):
     lines = "transformers>=4.51", 'transformers<4.56; sys_platform == "linux"'
     assert found(machine(vllm(*lines), dist("transformers", version))) == expected
+
+
+CORE = Binary(f"{SITE}/torchcodec/libtorchcodec_core7.so", "torchcodec", "companion")
+UNFIT_CORE = replace(CORE, missing_symbols=(MissingSymbol("c10::f()", "c10::f()", CORE.path),))
+
+
+@pytest.mark.parametrize(
+    ("stops", "version", "cores", "expected"),
+    [
+        (True, "0.15.0", (), ["error system-library-missing"]),
+        (True, "0.15.0", (CORE,), []),
+        (True, "0.16.0", (), []),
+        (False, "0.15.0", (), []),
+        (True, "0.15.0", (UNFIT_CORE,), ["error companion-abi-mismatch"]),
+        (False, "0.15.0", (UNFIT_CORE,), ["warning companion-abi-mismatch"]),
+    ],
+)
+def test_torchcodec_is_vital_only_where_its_failure_stops_vllm(stops, version, cores, expected):
+    build = VllmBuild(f"{SITE}/vllm", traits={NEEDS_TORCHCODEC: stops})
+    snapshot = machine(dist("torchcodec", version), vllm=build, linkage=Linkage(cores))
+    assert found(snapshot) == expected
 
 
 def test_a_user_site_package_is_ignored_not_uninstalled():

@@ -6,6 +6,7 @@ forks too, where a version number says little.
 
 READS_EXTENDED_SPECIAL_TOKENS = "reads-extended-special-tokens"
 IMPORTS_TORCHAUDIO = "imports-torchaudio"
+NEEDS_TORCHCODEC = "needs-torchcodec"
 USES_CACHETOOLS_INTERNALS = "uses-cachetools-internals"
 READS_ONLY_GPU_NUMBERS = "reads-only-gpu-numbers"
 PLATFORM_READS_ONLY_GPU_NUMBERS = "platform-reads-only-gpu-numbers"
@@ -22,6 +23,11 @@ SOURCE_TRAITS = {
     # 0.35.0 imports it at start and catches ImportError, but a library that fails to load
     # raises OSError. 0.8.5.post1 does not import it.
     IMPORTS_TORCHAUDIO: ("multimodal/audio.py", r"(?m)^(?:try:\n +)?import torchaudio\b"),
+    # Only 0.25.0. torchcodec raises RuntimeError, which vllm-project/vllm#47888 catches.
+    NEEDS_TORCHCODEC: (
+        "multimodal/video.py",
+        r"(?m)^try:\n +from torchcodec\b.*\nexcept ImportError:",
+    ),
     # Removed in vllm-project/vllm#16689.
     USES_CACHETOOLS_INTERNALS: ("utils.py", r"\bself\._LRUCache__update\("),
     # In platforms/cuda.py in 0.8.5.post1, later in the base class. 0.35.0 asks NVML for a UUID.

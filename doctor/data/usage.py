@@ -28,6 +28,9 @@ UNDECLARED = {"triton": ("<3.3", "setuptools")}
 STOPPED_BY_UNDECLARED = ">=0.8"
 """These releases default to the V1 engine, whose worker imports Triton. Seen with 0.8.5.post1."""
 
+TORCHCODEC_WITHOUT_FFMPEG = "0.16"
+"""The first that can be imported where there is no FFmpeg. Tried with 0.14 to 1.0."""
+
 USED_WHEN_PRESENT = frozenset({
     "deep-ep", "deep-gemm", "flash-attn", "flashinfer", "flashinfer-python", "torchao",
     "torchaudio", "torchcodec", "torchvision", "xformers",

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from doctor.data.libraries import DEBIAN_PACKAGES
+from doctor.data.usage import TORCHCODEC_WITHOUT_FFMPEG
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.packages import install, reinstall_nvidia_wheels, remove
 from doctor.rules.remedies.system import apt_install, as_root
@@ -18,6 +19,8 @@ from doctor.rules.views.link_faults import (
     faults_of,
     file_name,
     grouped,
+    is_torchcodec_core,
+    needs_torchcodec,
     short,
     worst,
 )
@@ -107,9 +110,9 @@ def system_library_missing(snapshot: Snapshot) -> Iterator[Finding]:
     """A library that should come with the operating system cannot be found.
 
     Slim images lack libraries such as libgomp and libnuma. FFmpeg and SoX, which torchaudio and
-    torchcodec merely try, are not reported.
+    torchcodec merely try, are reported only where vLLM does not start without them.
 
-    Seen as: `libnuma.so.1: cannot open shared object file`
+    Seen as: `libnuma.so.1: cannot open shared object file`, `Could not load libtorchcodec`
     Remedy: install it with the system's package manager, or with conda.
     Source: the libraries' own lists of what they need.
     """
@@ -121,6 +124,7 @@ def system_library_missing(snapshot: Snapshot) -> Iterator[Finding]:
             evidence(faults),
             _system_package(snapshot, name, f"Install the package that provides {name}"),
         )
+    yield from _no_ffmpeg(snapshot)
 
 
 @rule("glibc-too-old")
@@ -180,6 +184,24 @@ def libstdcxx_too_old(snapshot: Snapshot) -> Iterator[Finding]:
         evidence(faults),
         remedy,
     )
+
+
+def _no_ffmpeg(snapshot: Snapshot) -> Iterator[Finding]:
+    if not needs_torchcodec(snapshot):
+        return
+    # The loader model leaves out each of torchcodec's builds whose FFmpeg is not there.
+    if not any(is_torchcodec_core(binary) for binary in snapshot.linkage.require().binaries):
+        version, mended = installed(snapshot)["torchcodec"].version, TORCHCODEC_WITHOUT_FFMPEG
+        summary = f"Install torchcodec {mended}, which does without, or the system's FFmpeg"
+        yield Finding(
+            Severity.ERROR,
+            f"torchcodec {version} needs FFmpeg, which this system does not provide",
+            (
+                "The loader finds no libavutil, of any version that torchcodec was built for",
+                f"{describe_vllm(snapshot)} imports torchcodec at start, and stops on its error",
+            ),
+            install(snapshot, summary, {"torchcodec": f"=={mended}.*"}),
+        )
 
 
 def _wheel(fault: Fault) -> str | None:

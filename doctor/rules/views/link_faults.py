@@ -13,12 +13,13 @@ from doctor.data.libraries import (
     is_torch_library,
     is_torch_symbol,
 )
-from doctor.data.source_traits import IMPORTS_TORCHAUDIO
-from doctor.data.usage import USED_WHEN_PRESENT
+from doctor.data.source_traits import IMPORTS_TORCHAUDIO, NEEDS_TORCHCODEC
+from doctor.data.usage import TORCHCODEC_WITHOUT_FFMPEG, USED_WHEN_PRESENT
 from doctor.rules.finding import Severity
 from doctor.rules.rule import view
 from doctor.rules.views.gpus import capabilities_in_use
-from doctor.rules.views.packages import demand_of, our_business
+from doctor.rules.views.packages import demand_of, installed_if_known, our_business, satisfies
+from doctor.rules.views.stack import has_trait
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.linkage import (
     Binary,
@@ -100,6 +101,20 @@ def known_faults_of(snapshot: Snapshot, cause: str) -> list[Fault]:
     """For a rule to which the loader is only one of several witnesses."""
     faults = _faults(snapshot) if snapshot.linkage.value else ()
     return [fault for fault in faults if fault.cause == cause]
+
+
+def needs_torchcodec(snapshot: Snapshot) -> bool:
+    """Whether vLLM stops unless one of torchcodec's builds for FFmpeg loads."""
+    if not has_trait(snapshot, NEEDS_TORCHCODEC):
+        return False
+    codec = installed_if_known(snapshot).get("torchcodec")
+    # conda's comes with FFmpeg, and may have no list of its files.
+    is_a_wheel = codec and not codec.is_the_systems and codec.origin == "index"
+    return bool(codec and is_a_wheel and satisfies(codec.version, f"<{TORCHCODEC_WITHOUT_FFMPEG}"))
+
+
+def is_torchcodec_core(binary: Binary) -> bool:
+    return file_name(binary.path).startswith("libtorchcodec_core")
 
 
 @view
@@ -194,6 +209,9 @@ def _severity(binary: Binary, snapshot: Snapshot) -> Severity:
         return Severity.error_if(vllm)
     if binary.package == "torchaudio" and module in ("libtorchaudio", "_torchaudio"):
         return Severity.error_if(vllm and vllm.traits.get(IMPORTS_TORCHAUDIO))
+    if is_torchcodec_core(binary) and needs_torchcodec(snapshot):
+        cores = filter(is_torchcodec_core, snapshot.linkage.require().binaries)
+        return Severity.error_if(not any(core.loads for core in cores))
     if binary.package == "xformers" and module == "_C" and demand_of(snapshot, "vllm", "xformers"):
         # The attention of Volta and Turing (`get_attn_backend_cls` in 0.8.5's platforms/cuda.py).
         return Severity.error_if(7 in majors)
