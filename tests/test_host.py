@@ -7,7 +7,12 @@ import sys
 
 import pytest
 
-from doctor.data.source_traits import CHECKS_SHARED_MEMORY, DOES_WITHOUT_UVA, NEEDS_UVA
+from doctor.data.source_traits import (
+    CHECKS_SHARED_MEMORY,
+    DOES_WITHOUT_UVA,
+    NEEDS_UVA,
+    V2_RUNNER_IS_OPT_IN,
+)
 from doctor.probes.host import memory_limit
 from doctor.snapshot.launch import Cache, Caches, JitTools, Launch
 from doctor.snapshot.machine import DriverLibrary
@@ -88,6 +93,9 @@ def test_wsl():
     assert found(machine(host=host(wsl=True, kernel="4.4.0-19041-Microsoft"))) == ["error wsl"]
     assert found(machine(host=WSL2, vllm=vllm_that(NEEDS_UVA))) == ["warning wsl"]
     assert found(machine(host=WSL2, vllm=vllm_that(NEEDS_UVA, DOES_WITHOUT_UVA))) == ["info wsl"]
+    opt_in = {"host": WSL2, "vllm": vllm_that(NEEDS_UVA, V2_RUNNER_IS_OPT_IN)}
+    assert found(machine(**opt_in)) == ["info wsl"]
+    assert found(machine(**opt_in, env={"VLLM_USE_V2_MODEL_RUNNER": "1"})) == ["warning wsl"]
     windows = DriverLibrary("libcuda.so.1", "/usr/lib/wsl/lib/x", "a cache", "/usr/lib/wsl/lib")
     linux = DriverLibrary("libcuda.so.1", "/usr/lib/y", "a cache", "/usr/lib", "535.54.03")
     assert found(machine(host=WSL2, driver_libraries=(windows, linux))) == ["info wsl"]

@@ -13,6 +13,7 @@ PLATFORM_READS_ONLY_GPU_NUMBERS = "platform-reads-only-gpu-numbers"
 CHECKS_SHARED_MEMORY = "checks-shared-memory"
 NEEDS_UVA = "needs-uva"
 DOES_WITHOUT_UVA = "does-without-uva"
+V2_RUNNER_IS_OPT_IN = "v2-runner-is-opt-in"
 
 SOURCE_TRAITS = {
     # `get_cached_tokenizer` in 0.8.5.post1; gone in 0.35.0.
@@ -44,4 +45,6 @@ SOURCE_TRAITS = {
     # vllm-project/vllm#43381. 0.35.0 has both.
     NEEDS_UVA: ("v1/worker/gpu/buffer_utils.py", "UVA is not available"),
     DOES_WITHOUT_UVA: ("v1/worker/gpu/buffer_utils.py", "class NonUvaBuffer"),
+    # Only that runner needs UVA. From 0.22.0 on, vLLM chooses it unasked for some models.
+    V2_RUNNER_IS_OPT_IN: ("envs.py", "VLLM_USE_V2_MODEL_RUNNER: bool = False"),
 }

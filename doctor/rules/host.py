@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from doctor.data.libraries import LIBCUDA
-from doctor.data.source_traits import CHECKS_SHARED_MEMORY, DOES_WITHOUT_UVA, NEEDS_UVA
+from doctor.data.source_traits import (
+    CHECKS_SHARED_MEMORY,
+    DOES_WITHOUT_UVA,
+    NEEDS_UVA,
+    V2_RUNNER_IS_OPT_IN,
+)
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.variables import with_first
 from doctor.rules.rule import rule
@@ -151,7 +156,8 @@ def host_oom(snapshot: Snapshot) -> Iterator[Finding]:
 
 def _no_pinned_memory(snapshot: Snapshot) -> Finding:
     needs_it = has_trait(snapshot, NEEDS_UVA) and not has_trait(snapshot, DOES_WITHOUT_UVA)
-    if needs_it and snapshot.env.require().get("VLLM_USE_V2_MODEL_RUNNER") != "0":
+    default = "0" if has_trait(snapshot, V2_RUNNER_IS_OPT_IN) else ""
+    if needs_it and snapshot.env.require().get("VLLM_USE_V2_MODEL_RUNNER", default) != "0":
         return Finding(
             Severity.WARNING,
             f"The V2 model runner of {describe_vllm(snapshot)} does not start in WSL",
