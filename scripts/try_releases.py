@@ -31,13 +31,14 @@ from doctor.repair.locks.sources import sources_to_publish_from
 from doctor.repair.locks.uv import Uv
 from doctor.repair.stacks.table import MACHINE, table
 from doctor.snapshot import store
+from doctor.snapshot.linkage import Binary, Linkage
 
 TESTS = Path(__file__).absolute().parents[1] / "tests"
 DOCTOR = Path(sys.executable).with_name("vllm-doctor")
 UV = Uv(sources_to_publish_from())
-ABOUT_THIS_HOST = "shm-too-small,host-oom,wsl,jit-toolchain-missing,fabric-manager"
+ABOUT_THIS_HOST = "shm-too-small,host-oom,wsl,jit-toolchain-missing,toolkit-mismatch,fabric-manager"
 """These judge the machine that runs the script, which is not the simulated one."""
-HEADINGS = ("vLLM", "torch", "`check` finds", "really imports", "files that load", "agrees")
+HEADINGS = ("vLLM", "torch", "`check` finds", "really imports", "files that link", "agrees")
 
 
 class Outcome(NamedTuple):
@@ -49,14 +50,16 @@ class Outcome(NamedTuple):
     imports: bool
     modelled: dict[str, bool]
     loaded: dict[str, bool]
-    """Whether each file loads; torch stands for all of its own."""
+    """Whether the loader finds all that each file needs; torch stands for all of its own."""
+    crashes: int
+    """How many of those then die in their own initializers, which no model of the loader sees."""
 
     @property
     def differences(self) -> list[str]:
         found = [
-            f"{path} {'loads' if loads else 'does not load'}"
-            for path, loads in self.loaded.items()
-            if self.modelled.get(path) is not loads
+            f"{path} {'loads' if really else 'does not load'}"
+            for path, really in self.loaded.items()
+            if self.modelled.get(path) is not really
         ]
         if self.has_error is self.imports:
             found.append("a false error" if self.imports else "a missed error")
@@ -69,7 +72,8 @@ class Outcome(NamedTuple):
             self.torch,
             ", ".join(self.findings) or "nothing",
             "yes" if self.imports else "no",
-            f"{sum(self.loaded.values())} of {len(self.loaded)}",
+            f"{sum(self.loaded.values())} of {len(self.loaded)}"
+            + f"; {self.crashes} then abort" * bool(self.crashes),
             "no: " + "; ".join(self.differences) if self.differences else "yes",
         )
 
@@ -106,7 +110,7 @@ class Bench(NamedTuple):
         report, linkage = json.loads(checked.stdout), store.load(saved.encode()).linkage.require()
         site = next(venv.glob("lib/python*/site-packages"))
         modelled = {
-            binary.path.partition("/site-packages/")[2]: binary.loads
+            binary.path.partition("/site-packages/")[2]: loads(binary, linkage)
             for binary in linkage.binaries
             if binary.role != "torch"
         }
@@ -127,16 +131,20 @@ class Bench(NamedTuple):
             checked.returncode == 1,
             started.returncode == 0,
             {"torch": linkage.torch_loads, **modelled},
-            self._really_load(venv, site, sorted(shipped | modelled.keys())),
+            *self._really_load(venv, site, sorted(shipped | modelled.keys())),
         )
 
-    def _really_load(self, venv: Path, site: Path, files: Sequence[str]) -> dict[str, bool]:
+    def _really_load(
+        self, venv: Path, site: Path, files: Sequence[str]
+    ) -> tuple[dict[str, bool], int]:
         result = self._run_python(venv, "real_loader.py", *(site / file for file in files))
         if result.returncode:
             raise Stopped("the real loader gave no answer", details=result.stderr.splitlines())
         if (answer := json.loads(result.stdout.splitlines()[-1])) is None:
-            return {"torch": False}
-        return {"torch": True, **{file: answer["verdicts"][str(site / file)] for file in files}}
+            return {"torch": False}, 0
+        linked = {*answer["crashed"], *(path for path, ok in answer["verdicts"].items() if ok)}
+        verdicts = {file: str(site / file) in linked for file in files}
+        return {"torch": True, **verdicts}, len(answer["crashed"])
 
     def _run_python(
         self, venv: Path, script: str, *arguments: Path
@@ -160,6 +168,15 @@ class Bench(NamedTuple):
                 os.killpg(process.pid, signal.SIGKILL)
         texts = (path.read_text(errors="replace") for path in (out, errors))
         return subprocess.CompletedProcess(words, status, *texts)
+
+
+def loads(binary: Binary, linkage: Linkage) -> bool:
+    """The model blames a broken library once, and not each file of its package that needs it."""
+    return binary.loads and all(
+        other.loads
+        for other in linkage.binaries
+        if other.package == binary.package and Path(other.path).name in binary.needs
+    )
 
 
 def day_after(version: str) -> str:

@@ -34,7 +34,7 @@ def package_of(path):
     return path.partition("/site-packages/")[2].partition("/")[0]
 
 
-verdicts, files = {}, sys.argv[1:]
+verdicts, crashed, files = {}, [], sys.argv[1:]
 for path in files:
     if not os.fork():
         own = [file for file in files if package_of(file) == package_of(path) != "vllm"]
@@ -43,7 +43,10 @@ for path in files:
         except OSError:
             os._exit(1)
         os._exit(0)
-    verdicts[path] = os.wait()[1] == 0
+    status = os.wait()[1]
+    verdicts[path] = status == 0
+    # The loader found everything, and then the file's own initializers died.
+    crashed += [path] * os.WIFSIGNALED(status)
 with open("/proc/self/maps") as maps:
     mapped = sorted({line.split()[-1] for line in maps if ".so" in line})
-print(json.dumps({"verdicts": verdicts, "mapped": mapped}))
+print(json.dumps({"verdicts": verdicts, "crashed": crashed, "mapped": mapped}))
