@@ -267,6 +267,30 @@ def test_every_line_that_names_a_package_counts(version, expected):
     assert found(machine(vllm(*lines), dist("transformers", version))) == expected
 
 
+@pytest.mark.parametrize(
+    ("version", "pin", "torch", "module", "aborts"),
+    [
+        ("0.10.2", "2.8.0", "2.9.1", "_C", True),
+        ("0.15.1", "2.9.1", "2.8.0+cu128", "_C", True),
+        ("0.15.1", "2.9.1", "2.10.0", "_C", False),
+        ("0.10.2", "2.8.0", "2.7.1", "_C", False),
+        ("0.10.3.dev1", "2.8.0", "2.9.1", "_C", False),
+        ("0.15.1", "2.9.1", "2.8.0", "_C_stable_libtorch", False),
+    ],
+)
+def test_an_extension_that_links_can_still_abort(version, pin, torch, module, aborts):
+    snapshot = machine(
+        dist("vllm", version, f"torch=={pin}", "torchvision==1"),
+        dist("torchvision", "2"),
+        dist("torch", torch),
+        torch=TorchBuild(torch, "cuda", (12, 4)),
+        vllm=VllmBuild(f"{SITE}/vllm", (module,), (f"{module}.abi3.so",)),
+        linkage=Linkage((Binary(f"{SITE}/vllm/{module}.abi3.so", "vllm", "vllm"),)),
+    )
+    error = ["error torch-abi-mismatch", *["requirement-conflict < torch-abi-mismatch"] * 2]
+    assert found(snapshot) == (error if aborts else ["warning requirement-conflict"] * 2)
+
+
 CORE = Binary(f"{SITE}/torchcodec/libtorchcodec_core7.so", "torchcodec", "companion")
 UNFIT_CORE = replace(CORE, missing_symbols=(MissingSymbol("c10::f()", "c10::f()", CORE.path),))
 

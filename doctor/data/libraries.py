@@ -34,6 +34,14 @@ _SYMBOL_PREFIXES = (
     (r"cu[A-Z]", "libcuda.so"),
 )
 
+TORCH_LAYOUT_CHANGES = ("2.9",)
+"""Releases that changed what an extension hands torch to register its operators. Across one, every
+symbol may resolve and loading still abort.
+
+2.9 added `tokens_` to `ATen/core/boxing/KernelFunction.h`. Seen both ways, as `std::bad_alloc`:
+vLLM 0.10.2 with torch 2.9.1, and 0.15.1 with 2.8.0.
+"""
+
 DEBIAN_PACKAGES = {
     "libgomp.so.1": "libgomp1",
     "libibverbs.so.1": "libibverbs1",

@@ -7,12 +7,19 @@ from collections.abc import Iterator
 
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.packages import install, on_index, rebuild, reinstall, remove
-from doctor.rules.remedies.torch import WRONG_TORCH, pinned_torch, restore_torch, torch_is_off_pin
+from doctor.rules.remedies.torch import (
+    WRONG_TORCH,
+    layout_change,
+    pinned_torch,
+    restore_torch,
+    torch_is_off_pin,
+)
 from doctor.rules.rule import rule
 from doctor.rules.views.link_faults import (
     Fault,
     evidence,
     faults_of,
+    file_name,
     grouped,
     known_faults_of,
     short,
@@ -30,6 +37,7 @@ from doctor.rules.views.packages import (
 from doctor.rules.views.stack import describe_vllm, runs_a_stranger
 from doctor.snapshot.linkage import MissingSymbol
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.packages import main_extensions
 
 
 @rule("torch-abi-mismatch")
@@ -38,18 +46,20 @@ def torch_abi_mismatch(snapshot: Snapshot) -> Iterator[Finding]:
 
     torch's C++ interface changes with every release, and with its choice of string ABI.
     Installing another package often swaps torch without a word. The first error shown is
-    frequently torchvision's, which breaks for the same reason.
+    frequently torchvision's, which breaks for the same reason. Between torch 2.8 and 2.9 every
+    symbol may be found, and loading the extension aborts.
 
     Seen as: `_C.abi3.so: undefined symbol: _ZN5torch...`,
-    `operator torchvision::nms does not exist`
+    `operator torchvision::nms does not exist`, `std::bad_alloc`
     Remedy: install the torch that vLLM pins, or rebuild a vLLM that was built from source.
     Source: the extensions' own symbol tables, and vLLM's metadata.
     """
-    if faults := faults_of(snapshot, "torch-abi-mismatch"):
+    faults, aborts = faults_of(snapshot, "torch-abi-mismatch"), _aborts_on_loading(snapshot)
+    if faults or aborts:
         yield Finding(
-            worst(faults),
+            Severity.ERROR if aborts else worst(faults),
             _title(snapshot, describe_vllm(snapshot), "vllm"),
-            _explained(snapshot, faults, "vllm"),
+            (*aborts, *(_explained(snapshot, faults, "vllm") if faults else ())),
             restore_torch(snapshot),
             follows=("source-shadowing",) * runs_a_stranger(snapshot),
         )
@@ -142,6 +152,22 @@ def numpy_abi(snapshot: Snapshot) -> Iterator[Finding]:
             remedy,
             follows=("torch-abi-mismatch",) * (user.package == "torch"),
         )
+
+
+def _aborts_on_loading(snapshot: Snapshot) -> list[str]:
+    release = layout_change(snapshot)
+    if not release or runs_a_stranger(snapshot):
+        return []
+    # torch's stable interface hides such changes.
+    exposed = [name for name in main_extensions(snapshot.vllm.value) if "stable" not in name]
+    passed = {trial.subject for trial in snapshot.trials.value or () if trial.outcome == "passed"}
+    return [
+        f"{short(binary.path)} finds its symbols, but aborts with std::bad_alloc: "
+        f"torch {release} changed how operators are registered"
+        for binary in snapshot.linkage.require().binaries
+        if binary.role == "vllm" and binary.loads and binary.path not in passed
+        if file_name(binary.path).partition(".")[0] in exposed
+    ]
 
 
 def _upgrade(snapshot: Snapshot, package: str) -> Remedy:

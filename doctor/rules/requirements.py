@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from doctor.data.usage import ENFORCED_AT_IMPORT, NEEDED_AT_START, STOPPED_BY_UNDECLARED
+from doctor.data.usage import (
+    ENFORCED_AT_IMPORT,
+    NEEDED_AT_START,
+    STOPPED_BY_UNDECLARED,
+    TORCH_FAMILY,
+)
 from doctor.rules.finding import Finding, Remedy, Severity
 from doctor.rules.remedies.packages import install, on_index
 from doctor.rules.remedies.torch import WRONG_TORCH, restore_torch, torch_is_off_pin
@@ -122,7 +127,7 @@ def _causes(snapshot: Snapshot, demands: list[Demand]) -> tuple[str, ...]:
     """Other findings that show the same conflict at work."""
     names = {demand.name for demand in demands}
     involved = names | {demand.owner.name for demand in demands}
-    if names == {"torch"} and torch_is_off_pin(snapshot):
+    if names.issubset(TORCH_FAMILY) and torch_is_off_pin(snapshot):
         return WRONG_TORCH
     if all(name.startswith("nvidia-") for name in names):
         return ("cuda-runtime-missing", "library-shadowing")

@@ -196,6 +196,15 @@ def test_a_real_limit_is_not_the_bug_that_lacks_a_space():
     assert graded(text) == ["error quant-unsupported"]
 
 
+@pytest.mark.parametrize(
+    ("torch", "cause"), [("2.9.1", "torch-abi-mismatch"), ("2.8.0", "host-oom")]
+)
+def test_a_failed_allocation_is_torchs_across_its_change_of_layout(torch, cause):
+    listed = f"Package Version\n------- -------\ntorch {torch}\nvllm 0.10.2\n"
+    text = listed + "terminate called after throwing an instance of 'std::bad_alloc'\n"
+    assert graded(text)[0] == f"error {cause}"
+
+
 def test_only_a_report_is_cited_as_one():
     assert "Reported in vllm-project" in words(first("ImportError: name 'ALLOWED_LAYER_TYPES'"))
     unreported = first("AttributeError: Tokenizer has no attribute batch_encode_plus")

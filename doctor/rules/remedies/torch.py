@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 
+from doctor.data.libraries import TORCH_LAYOUT_CHANGES
 from doctor.rules.finding import Remedy
 from doctor.rules.remedies.packages import install, on_index, rebuild, torch_index
 from doctor.rules.views.packages import (
     demand_of,
     installed,
+    installed_if_known,
     interpreter_of,
     overwritten_wheels,
     public,
@@ -31,6 +33,18 @@ def pinned_torch(snapshot: Snapshot, package: str = "vllm") -> str | None:
 def torch_is_off_pin(snapshot: Snapshot) -> bool:
     pin, torch = pinned_torch(snapshot), snapshot.torch.value
     return bool(pin and torch and not satisfies(torch.version, f"=={pin}"))
+
+
+def layout_change(snapshot: Snapshot) -> str | None:
+    """The one of `TORCH_LAYOUT_CHANGES` between the published wheel's torch and this one."""
+    packages = installed_if_known(snapshot)
+    vllm, torch = packages.get("vllm"), snapshot.torch.value or packages.get("torch")
+    if not (vllm and torch and on_index(vllm) and (pin := pinned_torch(snapshot))):
+        return None
+    for release in TORCH_LAYOUT_CHANGES:
+        if {satisfies(v, f">={release}.0a0") for v in (pin, torch.version)} == {True, False}:
+            return release
+    return None
 
 
 def restore_torch(snapshot: Snapshot) -> Remedy:

@@ -7,6 +7,7 @@ import re
 from doctor.rules.finding import Remedy
 from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
+from doctor.rules.remedies.torch import layout_change, restore_torch
 
 signatures = Signatures()
 
@@ -42,7 +43,7 @@ signatures.fixed(
 )
 signatures.fixed(
     "host-oom",
-    *("OOMKilled", "oom-kill", "oom_kill event", "Out of memory: Killed process", "std::bad_alloc"),
+    *("OOMKilled", "oom-kill", "oom_kill event", "Out of memory: Killed process"),
     *("node running low on memory", "killed due to memory pressure", "Too large swap space"),
     *("exceeds the memory usage threshold", "DefaultCPUAllocator: can't allocate"),
     *("DefaultCPUAllocator: not enough memory", "[Errno 12] Cannot allocate memory"),
@@ -51,6 +52,22 @@ signatures.fixed(
     title="The host ran out of RAM, which is not the GPU's memory",
     remedy=_MORE_MEMORY,
 )
+
+
+@signatures.add("host-oom", "std::bad_alloc")
+def failed_allocation(seen: Seen) -> Cause:
+    if seen.entry.stage != "serving" and (release := layout_change(seen.snapshot)):
+        return Cause(
+            f"The extensions of {seen.this_vllm} abort with this torch",
+            restore_torch(seen.snapshot),
+            (f"torch {release} changed how operators are registered",),
+            id="torch-abi-mismatch",
+        )
+    return Cause(
+        "C++ code could not get memory, most often for lack of the host's RAM",
+        _MORE_MEMORY,
+        ("During an import, it points instead to an extension that was built for another torch",),
+    )
 
 
 @signatures.add("host-oom", "MemoryError")
