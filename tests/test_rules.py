@@ -1,19 +1,20 @@
 """Rules and remedies on hand-written snapshots, and the engine around them."""
 
 import pytest
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from doctor.data.cuda import RECOMMENDATIONS, RECOMMENDED_PYTHON
 from doctor.data.drift import KNOWN_DRIFT
-from doctor.data.source_traits import READS_EXTENDED_SPECIAL_TOKENS, SOURCE_TRAITS
+from doctor.data.source_traits import NEEDS_TORCHCODEC, READS_EXTENDED_SPECIAL_TOKENS, SOURCE_TRAITS
 from doctor.rules.catalog import RULES
 from doctor.rules.engine import diagnose
 from doctor.rules.finding import Finding, NotChecked, Remedy, Severity
 from doctor.rules.rule import Rule
 from doctor.rules.views.gpus import visible_gpus
 from doctor.snapshot.fact import absent, failed
-from doctor.snapshot.linkage import Binary, Library, Linkage
+from doctor.snapshot.linkage import Binary, Library, Linkage, MissingSymbol
 from doctor.snapshot.machine import Driver, Host, PeerLink, Toolkit
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import TorchBuild, VllmBuild
@@ -90,6 +91,8 @@ def test_a_rule_that_raises_costs_only_itself():
         ([dist("transformers", "4.45.0")], ["warning transformers-too-old"]),
         ([dist("transformers", "4.57.6")], []),
         ([dist("transformers", "5.0.0rc1")], ["error transformers-too-new"]),
+        ([vllm("transformers<5", version="0.11.2"), dist("transformers", "5.2")],
+         ["error transformers-too-new"]),
         ([vllm("transformers<5", version="0.16.0"), dist("transformers", "5.2")],
          ["warning transformers-too-new"]),
         ([vllm("transformers", version="0.9.2"), dist("transformers", "4.54.0")],
@@ -120,6 +123,12 @@ def test_drift_that_needs_two_packages(fastapi, metrics, expected):
     name = "prometheus-fastapi-instrumentator"
     snapshot = machine(vllm("fastapi", name), dist("fastapi", fastapi), dist(name, metrics))
     assert found(snapshot) == expected
+
+
+def test_a_release_that_never_imports_the_instrumentator_is_spared():
+    name = "prometheus-fastapi-instrumentator"
+    packages = vllm("fastapi", name, version="0.8.2"), dist("fastapi", "0.137"), dist(name, "7.1")
+    assert found(machine(*packages)) == []
 
 
 @pytest.mark.parametrize(("version", "reads"), [("0.8.5", False), ("0.99.dev1+g1234", True)])
@@ -214,6 +223,93 @@ def test_torch_comes_from_the_index_of_vllms_cuda():
         torch=TorchBuild("2.7.0", "cuda", (12, 6)),
     )
     assert commands(snapshot) == [f"{UV} --torch-backend cu118 torch==2.6.0"]
+
+
+def lacking(package, symbol, library=None):
+    path, role = f"{SITE}/{package}/_C.so", "vllm" if package == "vllm" else "companion"
+    missing = MissingSymbol(symbol, symbol, path, library=library)
+    return Binary(path, package, role, missing_symbols=(missing,))
+
+
+def with_torch(version, *binaries, libraries=()):
+    packages = dist("torch", version), dist("torchvision", "0.21"), dist("xformers", "0.0.29")
+    torch = TorchBuild(version, "cuda", (12, 4))
+    return machine(*packages, torch=torch, linkage=Linkage(binaries, libraries))
+
+
+def test_the_cuda_runtime_of_a_wrong_torch_is_no_cause_of_its_own():
+    path = f"{SITE}/nvidia/cuda_runtime/lib/libcudart.so.12"
+    runtime = (Library("libcudart.so.12", path, "RPATH", "nvidia-cuda-runtime-cu12"),)
+    binaries = lacking("vllm", "c10::f()"), lacking("xformers", "cudaNew", path)
+    snapshot = with_torch("2.5.1", *binaries, libraries=runtime)
+    assert "library-shadowing < torch-abi-mismatch" in found(snapshot)
+    assert len({finding.remedy.commands for finding in diagnose(snapshot).findings}) == 1
+    assert "warning library-shadowing" in found(with_torch("2.6.0", *binaries, libraries=runtime))
+
+
+def test_a_wrong_torch_that_spares_vllm_is_still_one_cause():
+    binaries = lacking("torchvision", "c10::f()"), lacking("xformers", "c10::f()")
+    assert found(with_torch("2.7.0", *binaries)) == [
+        "error companion-abi-mismatch",
+        "companion-abi-mismatch < companion-abi-mismatch",
+        "requirement-conflict < companion-abi-mismatch",
+    ]
+    assert found(with_torch("2.6.0", *binaries))[1] == "warning companion-abi-mismatch"
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [("4.50", ["warning transformers-too-old"]), ("4.55", []),
+     ("4.57", ["warning transformers-too-new"])],
+)  # fmt: skip
+def test_every_line_that_names_a_package_counts(version, expected):
+    lines = "transformers>=4.51", 'transformers<4.56; sys_platform == "linux"'
+    assert found(machine(vllm(*lines), dist("transformers", version))) == expected
+
+
+@pytest.mark.parametrize(
+    ("version", "pin", "torch", "module", "aborts"),
+    [
+        ("0.10.2", "2.8.0", "2.9.1", "_C", True),
+        ("0.15.1", "2.9.1", "2.8.0+cu128", "_C", True),
+        ("0.15.1", "2.9.1", "2.10.0", "_C", False),
+        ("0.10.2", "2.8.0", "2.7.1", "_C", False),
+        ("0.10.3.dev1", "2.8.0", "2.9.1", "_C", False),
+        ("0.15.1", "2.9.1", "2.8.0", "_C_stable_libtorch", False),
+    ],
+)
+def test_an_extension_that_links_can_still_abort(version, pin, torch, module, aborts):
+    snapshot = machine(
+        dist("vllm", version, f"torch=={pin}", "torchvision==1"),
+        dist("torchvision", "2"),
+        dist("torch", torch),
+        torch=TorchBuild(torch, "cuda", (12, 4)),
+        vllm=VllmBuild(f"{SITE}/vllm", (module,), (f"{module}.abi3.so",)),
+        linkage=Linkage((Binary(f"{SITE}/vllm/{module}.abi3.so", "vllm", "vllm"),)),
+    )
+    error = ["error torch-abi-mismatch", *["requirement-conflict < torch-abi-mismatch"] * 2]
+    assert found(snapshot) == (error if aborts else ["warning requirement-conflict"] * 2)
+
+
+CORE = Binary(f"{SITE}/torchcodec/libtorchcodec_core7.so", "torchcodec", "companion")
+UNFIT_CORE = replace(CORE, missing_symbols=(MissingSymbol("c10::f()", "c10::f()", CORE.path),))
+
+
+@pytest.mark.parametrize(
+    ("stops", "version", "cores", "expected"),
+    [
+        (True, "0.15.0", (), ["error system-library-missing"]),
+        (True, "0.15.0", (CORE,), []),
+        (True, "0.16.0", (), []),
+        (False, "0.15.0", (), []),
+        (True, "0.15.0", (UNFIT_CORE,), ["error companion-abi-mismatch"]),
+        (False, "0.15.0", (UNFIT_CORE,), ["warning companion-abi-mismatch"]),
+    ],
+)
+def test_torchcodec_is_vital_only_where_its_failure_stops_vllm(stops, version, cores, expected):
+    build = VllmBuild(f"{SITE}/vllm", traits={NEEDS_TORCHCODEC: stops})
+    snapshot = machine(dist("torchcodec", version), vllm=build, linkage=Linkage(cores))
+    assert found(snapshot) == expected
 
 
 def test_a_user_site_package_is_ignored_not_uninstalled():

@@ -41,7 +41,8 @@ KNOWN_DRIFT = (
         error_text="has no attribute all_special_tokens_extended",
         source="vllm-project/vllm#29686",
         certain=True,
-        vllm="<=0.11.0",
+        # `get_cached_tokenizer` reads it in every wheel up to 0.11.2.
+        vllm="<=0.11.2",
         trait=READS_EXTENDED_SPECIAL_TOKENS,
     ),
     Drift(
@@ -62,6 +63,8 @@ KNOWN_DRIFT = (
         error_text="'_IncludedRouter' object has no attribute 'path'",
         source="vllm-project/vllm#45594",
         certain=True,
+        # Earlier wheels require the instrumentator, and never import it.
+        vllm=">=0.8.3",
         only_with=("prometheus-fastapi-instrumentator", "<8.0.1"),
     ),
     Drift(
@@ -145,15 +148,15 @@ class Symptom(NamedTuple):
     bound: str
     """Empty if no version is known to mend it."""
     error_text: str
-    source: str
+    source: str = ""
+    """Its report, if there is one."""
 
 
 DRIFT_IN_LOGS = (
     Symptom("transformers", "<5", "name 'ALLOWED_LAYER_TYPES'", "vllm-project/vllm#31190"),
-    Symptom("transformers", "<5", "has no attribute batch_encode_plus", "its 5.25.1 wheel"),
-    Symptom(
-        "transformers", "<5", "Config' object has no attribute 'rope_theta'", "its 5.25.1 wheel"
-    ),
+    # These two are read from the wheel of transformers 5.25.1.
+    Symptom("transformers", "<5", "has no attribute batch_encode_plus"),
+    Symptom("transformers", "<5", "Config' object has no attribute 'rope_theta'"),
     Symptom("transformers", "", "transformers is not installed. Please", "vllm-project/vllm#14401"),
     Symptom("fastapi", "==0.112.2", "schema for <class 'starlette", "vllm-project/vllm#8212"),
     Symptom("outlines", "", "No module named 'pyairports'", "vllm-project/vllm#23983"),

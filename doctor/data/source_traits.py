@@ -6,12 +6,14 @@ forks too, where a version number says little.
 
 READS_EXTENDED_SPECIAL_TOKENS = "reads-extended-special-tokens"
 IMPORTS_TORCHAUDIO = "imports-torchaudio"
+NEEDS_TORCHCODEC = "needs-torchcodec"
 USES_CACHETOOLS_INTERNALS = "uses-cachetools-internals"
 READS_ONLY_GPU_NUMBERS = "reads-only-gpu-numbers"
 PLATFORM_READS_ONLY_GPU_NUMBERS = "platform-reads-only-gpu-numbers"
 CHECKS_SHARED_MEMORY = "checks-shared-memory"
 NEEDS_UVA = "needs-uva"
 DOES_WITHOUT_UVA = "does-without-uva"
+V2_RUNNER_IS_OPT_IN = "v2-runner-is-opt-in"
 
 SOURCE_TRAITS = {
     # `get_cached_tokenizer` in 0.8.5.post1; gone in 0.35.0.
@@ -22,6 +24,11 @@ SOURCE_TRAITS = {
     # 0.35.0 imports it at start and catches ImportError, but a library that fails to load
     # raises OSError. 0.8.5.post1 does not import it.
     IMPORTS_TORCHAUDIO: ("multimodal/audio.py", r"(?m)^(?:try:\n +)?import torchaudio\b"),
+    # Only 0.25.0. torchcodec raises RuntimeError, which vllm-project/vllm#47888 catches.
+    NEEDS_TORCHCODEC: (
+        "multimodal/video.py",
+        r"(?m)^try:\n +from torchcodec\b.*\nexcept ImportError:",
+    ),
     # Removed in vllm-project/vllm#16689.
     USES_CACHETOOLS_INTERNALS: ("utils.py", r"\bself\._LRUCache__update\("),
     # In platforms/cuda.py in 0.8.5.post1, later in the base class. 0.35.0 asks NVML for a UUID.
@@ -38,4 +45,6 @@ SOURCE_TRAITS = {
     # vllm-project/vllm#43381. 0.35.0 has both.
     NEEDS_UVA: ("v1/worker/gpu/buffer_utils.py", "UVA is not available"),
     DOES_WITHOUT_UVA: ("v1/worker/gpu/buffer_utils.py", "class NonUvaBuffer"),
+    # Only that runner needs UVA. From 0.22.0 on, vLLM chooses it unasked for some models.
+    V2_RUNNER_IS_OPT_IN: ("envs.py", "VLLM_USE_V2_MODEL_RUNNER: bool = False"),
 }
