@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from doctor.binaries.hashes import sysv_hash
 
-_HEADER = struct.Struct("<4sBB10xHH12xQQ6xHHHHH")
+_HEADER = struct.Struct("<4sBBBB8xHH12xQQ6xHHHHH")
 _SEGMENT = struct.Struct("<I4xQQ8xQ16x")
 _SECTION = struct.Struct("<I20xQQ24x")
 _DYNAMIC_ENTRY = struct.Struct("<qQ")
@@ -37,7 +37,10 @@ _DT_NEEDED, _DT_PLTRELSZ, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_RELA, _DT_RELASZ
 _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_JMPREL, _DT_RUNPATH = 10, 14, 15, 23, 29
 _DT_GNU_HASH, _DT_VERSYM, _DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
 _DT_VERDEF, _DT_VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
-_DF_1_NODEFLIB = 0x800
+_DF_1_NOOPEN, _DF_1_NODEFLIB, _DF_1_PIE = 0x40, 0x800, 0x8000000
+_ET_DYN = 3
+# EI_VERSION, with the EI_OSABI of System V or GNU.
+_LOADABLE_ABIS = ((1, 0), (1, 3))
 _STB_LOCAL = 0
 # st_info is STB_GLOBAL with any type, and st_shndx is SHN_UNDEF.
 _UNDEFINED_GLOBALS = {(0x10 | kind, 0) for kind in range(16)}
@@ -48,6 +51,8 @@ _VERSION_HIDDEN, _VERSION_INDEX = 0x8000, 0x7FFF
 _RELOCATION_SIZE = 24
 _ENCODING = sys.getfilesystemencoding()
 _MAX_DYNAMIC_SIZE = 1 << 20
+# Names may overlap, so a small file could otherwise unfold to gigabytes.
+_MAX_NAME_BYTES = 64 << 20
 
 _OUT_OF_BOUNDS = (struct.error, IndexError, KeyError, ValueError, OverflowError, ZeroDivisionError)
 
@@ -78,8 +83,10 @@ Import = tuple[bytes, VersionNeed | None, int]
 class Elf:
     """A 64-bit little-endian ELF file. Raises `OSError` if it cannot be opened."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, machine: int | None = None) -> None:
+        """A file for another `machine` is foreign, however damaged the rest of it is."""
         self.path = path
+        self._name_budget = _MAX_NAME_BYTES
         # O_NONBLOCK: a named pipe in a library's place must not hang us.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -93,21 +100,25 @@ class Elf:
             os.close(descriptor)
         self.identity = (status.st_dev, status.st_ino)
         try:
-            self._read_dynamic_section(*self._read_segments())
+            self._read_dynamic_section(*self._read_segments(machine))
         except _OUT_OF_BOUNDS:
             raise self._corrupt("dynamic section") from None
 
     def _corrupt(self, part: str) -> ElfError:
         return ElfError(self.path, f"corrupt {part}")
 
-    def _read_segments(self) -> tuple[int, int]:
+    def _read_segments(self, wanted: int | None) -> tuple[int, int]:
         """Return the dynamic section's offset and size; both are 0 in a static program."""
         data = self._data
-        magic, bits, order, _, machine, table, _, size, count, *_ = _HEADER.unpack_from(data)
+        header = _HEADER.unpack_from(data)
+        magic, bits, order, version, abi, self._type, machine, table, _, size, count, *_ = header
         if magic != b"\x7fELF":
             raise ElfError(self.path, "not an ELF file")
         if (bits, order) != (2, 1):
             raise ForeignElf(self.path, "not a 64-bit little-endian file")
+        if wanted not in (None, machine):
+            raise ForeignElf(self.path, "built for another processor")
+        self._abi = (version, abi)
         if size != _SEGMENT.size or not count:
             raise self._corrupt("header")
         self.machine: int = machine
@@ -121,22 +132,26 @@ class Elf:
             if kind == _PT_LOAD:
                 self._segments.append((address, length, offset))
             elif kind == _PT_DYNAMIC:
-                dynamic = (offset, length)
+                dynamic = (address, length)
             elif kind == _PT_INTERP:
-                self.interpreter = os.fsdecode(data[offset : offset + min(length, 4096)][:-1])
+                name = data[offset : offset + min(length, 4096)]
+                self.interpreter = os.fsdecode(name.partition(b"\0")[0])
         self._require_length(max(offset + length for _, length, offset in self._segments))
-        return dynamic
+        # The loader goes by its address, and never looks at its offset.
+        return (self._offset(dynamic[0]), dynamic[1]) if dynamic[1] else (0, 0)
 
     def _require_length(self, length: int) -> None:
         if length > len(self._data):
             raise ElfError(self.path, f"truncated: {len(self._data)} of at least {length} bytes")
 
     def _read_dynamic_section(self, offset: int, size: int) -> None:
-        section = self._data[offset : offset + min(size, _MAX_DYNAMIC_SIZE)]
+        whole = min(size, _MAX_DYNAMIC_SIZE) // _DYNAMIC_ENTRY.size * _DYNAMIC_ENTRY.size
+        section = self._data[offset : offset + whole]
         entries = list(takewhile(itemgetter(0), _DYNAMIC_ENTRY.iter_unpack(section)))
         self._tags: dict[int, int] = dict(entries)
         self.is_dynamic = bool(size)
         self._strings = self._table(_DT_STRTAB) if size else 0
+        self._strings_end = min(self._strings + self._tags.get(_DT_STRSZ, 0), len(self._data))
         self._symbols = self._table(_DT_SYMTAB) if size else 0
         self._symbol_versions = self._table(_DT_VERSYM) if _DT_VERSYM in self._tags else None
         self.needed = tuple(self._text(name) for tag, name in entries if tag == _DT_NEEDED)
@@ -146,8 +161,24 @@ class Elf:
         self.rpath = self._tag_text(_DT_RPATH) if self.runpath is None else None
         self.skips_default_folders = bool(self._tags.get(_DT_FLAGS_1, 0) & _DF_1_NODEFLIB)
 
+    def refusal(self, *, by_dlopen: bool) -> str | None:
+        """Why the loader would stop at this file, though it is sound.
+
+        Source: `open_verify` and `_dl_map_object_from_fd` in `elf/dl-load.c`.
+        """
+        flags = self._tags.get(_DT_FLAGS_1, 0)
+        if self._abi not in _LOADABLE_ABIS:
+            return "built for another operating system"
+        if not self.is_dynamic or self._type != _ET_DYN or flags & _DF_1_PIE:
+            return "not a shared library"
+        if any((address - offset) % mmap.PAGESIZE for address, _, offset in self._segments):
+            return f"its segments are not aligned to this machine's pages of {mmap.PAGESIZE} bytes"
+        return "linked with -z nodlopen" if by_dlopen and flags & _DF_1_NOOPEN else None
+
     def _table(self, tag: int) -> int:
-        address = self._tags[tag]
+        return self._offset(self._tags[tag])
+
+    def _offset(self, address: int) -> int:
         for start, length, offset in self._segments:
             if start <= address < start + length:
                 return address - start + offset
@@ -155,9 +186,10 @@ class Elf:
 
     def _bytes(self, offset: int) -> bytes:
         start = self._strings + offset
-        end = self._data.find(b"\0", start, self._strings + self._tags[_DT_STRSZ])
-        if end < 0:
-            raise ValueError("string outside its table")
+        end = self._data.find(b"\0", start, self._strings_end)
+        if not 0 <= end - start <= self._name_budget:
+            raise ValueError("string outside its table, or too many")
+        self._name_budget -= end - start
         return self._data[start:end]
 
     def _text(self, offset: int) -> str:
@@ -204,6 +236,8 @@ class Elf:
         if _DT_VERNEED not in self._tags:
             return needs
         try:
+            # Each has an index of its own, which bounds all the chains together.
+            left = _VERSION_INDEX
             for position, (_, file, first, _) in self._chain(
                 self._table(_DT_VERNEED), _VERSION_NEED
             ):
@@ -211,6 +245,8 @@ class Elf:
                 for _, (flags, index, name, _) in self._chain(
                     position + first, _VERSION_NEED_ENTRY
                 ):
+                    if (left := left - 1) < 0:
+                        raise ValueError("endless chain")
                     weak = bool(flags & _VER_FLG_WEAK)
                     needs[index & _VERSION_INDEX] = VersionNeed(library, self._text(name), weak)
         except _OUT_OF_BOUNDS:
@@ -253,6 +289,7 @@ class Elf:
         self, *, unversioned_cxx: bool = True, leaving_out: Collection[VersionNeed] = ()
     ) -> list[Import]:
         """The undefined symbols that are not weak."""
+        self._name_budget = _MAX_NAME_BYTES
         try:
             count = self._import_limit()
             self._require_length(self._symbols + count * _SYMBOL.size)
@@ -339,8 +376,7 @@ class Elf:
 
     def names_contain(self, text: bytes) -> bool:
         """Whether `text` is part of any dynamic symbol's name."""
-        size = min(self._tags.get(_DT_STRSZ, 0), len(self._data))
-        return self._data.find(text, self._strings, self._strings + size) >= 0
+        return self._data.find(text, self._strings, self._strings_end) >= 0
 
     def section_span(self, name: str) -> tuple[int, int] | None:
         """The offset and size of a named section."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from doctor.binaries.elf import Elf, ElfError
@@ -81,7 +81,7 @@ def _entries(file: int, position: int, end: int) -> FatBinary:
     return _described(tuple(entries))
 
 
-@cache
+@lru_cache(maxsize=256)
 def _described(entries: tuple[tuple[int, int, int, int, int], ...]) -> FatBinary:
     """Most of a file's fat binaries are alike."""
     machine_code, ptx = set(), set()

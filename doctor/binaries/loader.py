@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from errno import EACCES, ENOENT
 
 from doctor.binaries.elf import Elf, ElfError, ForeignElf, Import, VersionNeed
 from doctor.binaries.hashes import gnu_hash
@@ -66,6 +67,7 @@ class Process:
         self._providers: dict[tuple[bytes, str | None], Loaded] = {}
         self.objects = [self._program]
         self._names: dict[str, Loaded] = {}
+        self._started = False
         startup = Outcome()
         for name in self._search.preloads:
             # The loader warns about a bad preload and carries on.
@@ -73,6 +75,7 @@ class Process:
                 if preloaded := self._find(name, self._program, startup):
                     preloaded.found_by = "LD_PRELOAD"
         self._global_scope = self._load_dependencies(list(self.objects), startup)
+        self._started = True
 
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that unloads whatever is loaded after this call."""
@@ -125,7 +128,8 @@ class Process:
     def lacks(self, name: str, path: str) -> bool:
         """Whether the file at `path` would find no library called `name`."""
         requester = Loaded(self.read(path), path, "its path", self._program)
-        return name not in self._names and not self.other_copies(name, requester)
+        tried = (p for paths, _ in self._search.attempts(name, requester.chain) for p in paths)
+        return name not in self._names and not any(map(os.path.isfile, tried))
 
     def other_copies(self, name: str, requester: Loaded) -> list[str]:
         """Every file that the search for `name` could reach, the winner included."""
@@ -137,37 +141,43 @@ class Process:
     ) -> Loaded | None:
         if name in self._names:
             return self._names[name]
-        candidates: Iterable[tuple[str, str]] = (
-            [(name, "its path")] if literal else self._search.candidates(name, requester.chain)
+        if not (found := self._locate(name, requester, literal)):
+            return None
+        elf, path, rule = found
+        loaded = next((o for o in self.objects if o.elf.identity == elf.identity), None)
+        if loaded is None:
+            loaded = Loaded(elf, path, rule, requester)
+            self.objects.append(loaded)
+            outcome.added.append(loaded)
+            if elf.soname:
+                self._names.setdefault(elf.soname, loaded)
+        self._names[name] = loaded
+        return loaded
+
+    def _locate(self, name: str, requester: Loaded, literal: bool) -> tuple[Elf, str, str] | None:
+        attempts: Iterable[tuple[list[str], str]] = (
+            [([name], "its path")] if literal else self._search.attempts(name, requester.chain)
         )
-        for path, rule in candidates:
-            try:
-                elf = self.read(path)
-            except ForeignElf:
-                if literal:
-                    raise
-                continue
-            except OSError as error:
-                if literal and os.path.lexists(path):
-                    raise ElfError(path, error.strerror or "unreadable") from None
-                continue
-            loaded = next((o for o in self.objects if o.elf.identity == elf.identity), None)
-            if loaded is None:
-                loaded = Loaded(elf, path, rule, requester)
-                self.objects.append(loaded)
-                outcome.added.append(loaded)
-                if elf.soname:
-                    self._names.setdefault(elf.soname, loaded)
-            self._names[name] = loaded
-            return loaded
+        for paths, rule in attempts:
+            for path in paths:
+                try:
+                    return self.read(path), path, rule
+                except ForeignElf:
+                    if literal:
+                        raise
+                except OSError as error:
+                    if literal and os.path.lexists(path):
+                        raise ElfError(path, error.strerror or "unreadable") from None
+                    # Such as a link to itself: `open_path` gives up the rest of this list.
+                    if error.errno not in (ENOENT, EACCES) and os.path.isdir(os.path.dirname(path)):
+                        break
         return None
 
     def read(self, path: str) -> Elf:
-        elf = self._files.get(path) or self._files.setdefault(path, Elf(path))
-        if elf.machine != self._program.elf.machine:
-            raise ForeignElf(path, "built for another processor")
-        if not elf.is_dynamic:
-            raise ElfError(path, "not a shared library")
+        if not (elf := self._files.get(path)):
+            elf = self._files[path] = Elf(path, self._program.elf.machine)
+        if reason := elf.refusal(by_dlopen=self._started):
+            raise ElfError(path, reason)
         return elf
 
     def _load_dependencies(self, scope: list[Loaded], outcome: Outcome) -> list[Loaded]:
@@ -176,7 +186,9 @@ class Process:
             if loaded in outcome.added or (loaded is self._program and not loaded.dependencies):
                 for name in loaded.elf.needed:
                     try:
-                        if dependency := self._find(name, loaded, outcome):
+                        # `$ORIGIN/lib.so` is another name to each who asks (`dl-deps.c`).
+                        own = self._search.without_tokens(name, loaded.chain[0].origin)
+                        if dependency := self._find(own, loaded, outcome):
                             loaded.dependencies[name] = dependency
                         else:
                             outcome.missing_libraries.append((loaded, name))

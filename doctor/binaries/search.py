@@ -13,7 +13,8 @@ from typing import NamedTuple
 from doctor.binaries.elf import Elf
 from doctor.binaries.ldcache import LoaderCache
 
-_TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?!\w)|\{(ORIGIN|LIB|PLATFORM)\})")
+_TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?!\w)|\{(ORIGIN|LIB|PLATFORM)\})", re.A)
+_CACHE = "the loader cache"
 
 
 class SystemLoader(NamedTuple):
@@ -42,28 +43,39 @@ class Search:
         self._expanded: dict[tuple[str, str], list[str]] = {}
         library_path = env.get("LD_LIBRARY_PATH", "").replace(";", ":")
         self._library_path = self._folders(library_path, program_origin)
-        self.preloads = (*env.get("LD_PRELOAD", "").replace(":", " ").split(), *system.preloads)
+        # A tab or a line break is part of a name (`handle_preload_list` in `elf/rtld.c`).
+        named = env.get("LD_PRELOAD", "").replace(":", " ").split(" ")
+        self.preloads = (*filter(None, named), *system.preloads)
 
     def candidates(self, name: str, chain: Sequence[Requester]) -> Iterator[tuple[str, str]]:
-        """Yield each path to try, with the rule that offers it.
+        """Each path that is offered, with its rule, also those that the cache lists in vain."""
+        for paths, rule in self._offers(name, chain):
+            yield from ((path, rule) for path in paths)
+
+    def attempts(self, name: str, chain: Sequence[Requester]) -> Iterator[tuple[list[str], str]]:
+        """Each list of paths that the loader tries, with the rule that offers it.
 
         `chain` is the object that needs `name`, the one that needed it, and so on to the program.
         """
+        for paths, rule in self._offers(name, chain):
+            # The cache gives one answer, even if that file is gone (`_dl_load_cache_lookup`).
+            yield (paths[:1] if rule == _CACHE else paths), rule
+
+    def _offers(self, name: str, chain: Sequence[Requester]) -> Iterator[tuple[list[str], str]]:
         requester = chain[0]
         if "/" in name:
-            yield self._expand(name, requester.origin), "its path"
+            yield [self._expand(name, requester.origin)], "its path"
             return
         for folders, rule in self._search_paths(chain):
-            for folder in folders:
-                yield f"{folder}/{name}", rule
+            yield [f"{folder}/{name}" for folder in folders], rule
         system = self._system
-        no_defaults = requester.elf.skips_default_folders
-        for path in system.cache.paths(name, system.hwcaps):
-            if not (no_defaults and path.startswith(tuple(f"{f}/" for f in system.folders))):
-                yield path, "the loader cache"
-        if not no_defaults:
-            for folder in self._folders(":".join(system.folders), ""):
-                yield f"{folder}/{name}", "a system folder"
+        cached = system.cache.paths(name, system.hwcaps, requester.elf.machine)
+        if not requester.elf.skips_default_folders:
+            yield cached, _CACHE
+            folders = self._folders(":".join(system.folders), "")
+            yield [f"{folder}/{name}" for folder in folders], "a system folder"
+        elif cached and not cached[0].startswith(tuple(f"{f}/" for f in system.folders)):
+            yield cached, _CACHE
 
     def _search_paths(self, chain: Sequence[Requester]) -> Iterator[tuple[list[str], str]]:
         requester = chain[0]
@@ -86,7 +98,11 @@ class Search:
         return self._expanded[path_list, origin]
 
     def _expand(self, path: str, origin: str) -> str:
-        """Replace the tokens. An empty or relative entry starts at the working directory."""
+        """An empty or relative entry starts at the working directory."""
+        return os.path.join(self._cwd, self.without_tokens(path, origin))
+
+    def without_tokens(self, text: str, origin: str) -> str:
+        if "$" not in text:
+            return text
         values = {**self._system.tokens, "ORIGIN": origin}
-        expanded = _TOKEN.sub(lambda token: values.get(token[1] or token[2], token[0]), path)
-        return os.path.join(self._cwd, expanded)
+        return _TOKEN.sub(lambda token: values.get(token[1] or token[2], token[0]), text)
