@@ -50,9 +50,9 @@ def steps(remedy: Remedy) -> list[list[str]]:
     They are chained, so that a paste stops at the first that fails.
     """
     exports = [
-        ["export", f"{name}={':'.join(quote(part) if part else '' for part in value.split(':'))}"]
+        ["export", f"{exact(name)}={':'.join(quote(p) if p else '' for p in value.split(':'))}"]
         if value
-        else ["unset", name]
+        else ["unset", exact(name)]
         for name, value in remedy.env.items()
     ]
     chain = exports + [words(command) for command in remedy.commands]
