@@ -10,6 +10,7 @@ import msgspec
 from doctor.snapshot.encoding import decode
 from doctor.snapshot.fact import Fact, failed
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.soundness import contradictions, require_within_limits
 
 KIND = "vllm-doctor-snapshot"
 SCHEMA = 1
@@ -40,11 +41,17 @@ def load(data: bytes) -> Snapshot:
             value = msgspec.convert(document[field.name], field.type, strict=False)
             if isinstance(value, Fact) and (value.state == "known") != (value.value is not None):
                 raise ValueError("its state and value disagree")
+            require_within_limits(value)
             fields[field.name] = value
         except (msgspec.ValidationError, ValueError) as error:
             if isinstance(field.default, Fact):
-                fields[field.name] = failed(f"the snapshot's {field.name} is unreadable: {error}")
+                fields[field.name] = _unreadable(field.name, str(error))
+    fields |= {name: _unreadable(name, why) for name, why in contradictions(Snapshot(**fields))}
     return Snapshot(**fields)
+
+
+def _unreadable(name: str, why: str) -> Fact[Any]:
+    return failed(f"the snapshot's {name} is unreadable: {why}")
 
 
 def _document(data: bytes) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from msgspec import inspect
 import doctor
 from doctor.snapshot import store
 from doctor.snapshot.model import Snapshot
+from fuzz.machines import machines
 from fuzz.reports import judge_and_report
-from tests.support.snapshots import SITE, dist, gpus, machine
+from tests.support.snapshots import SITE, machine
 
 MAX_SIZE = 1 << 16
 
@@ -48,12 +49,7 @@ _TEXTS = (
 
 def seeds(folder: Path) -> Iterator[bytes]:
     yield from map(Path.read_bytes, sorted(_PACKAGE.parent.glob("tests/stored/*.json")))
-    for snapshot in (
-        machine(),
-        machine(dist("torch", "2.7.0"), dist("numpy", "2.2.0"), trials=()),
-        machine(gpus=gpus((8, 6), (8, 6), (7, 5), (12, 0)), env={"CUDA_VISIBLE_DEVICES": "0,1,2"}),
-    ):
-        yield store.dump(snapshot).encode()
+    yield from (store.dump(snapshot).encode() for snapshot in machines())
 
 
 def exercise(data: bytes) -> None:
@@ -91,6 +87,8 @@ def _changed(value: Any, kind: inspect.Type, random: Random) -> Any:
             return {**value, field.name: _changed(value.get(field.name), field.type, random)}
         case inspect.VarTupleType(), [_, *_]:
             at = random.randrange(len(value))
+            if random.random() < 0.1:
+                return [*value[:at], *value[at + 1 :]]
             item = _changed(value[at], kind.item_type, random)
             return [*value[:at], item, *value[at + (random.random() < 0.7) :]]
         case inspect.DictType(), dict():
