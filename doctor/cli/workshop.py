@@ -24,6 +24,7 @@ from doctor.report.page import Page
 from doctor.report.repair import write_stop
 from doctor.snapshot.encoding import printable
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.secrets import without_credentials
 
 _REPEATED = {
     "python": "--python",
@@ -57,7 +58,7 @@ def _this_command(options: Namespace) -> tuple[str, ...]:
 
 
 def say(progress: str) -> None:
-    print(printable(progress), file=sys.stderr, flush=True)
+    print(printable(without_credentials(progress)), file=sys.stderr, flush=True)
 
 
 def agrees(question: str) -> bool:
@@ -86,4 +87,5 @@ def refusing() -> Iterator[None]:
     except Stopped as stop:
         page = Page(screen(sys.stderr).width)
         write_stop(stop, page)
-        raise Refusal(str(stop), "".join(text for text, _ in page.spans)) from None
+        more = "".join(without_credentials(text) for text, _ in page.spans)
+        raise Refusal(str(stop), more) from None

@@ -16,6 +16,7 @@ from doctor.repair.locks.resolver import Packages, Resolver
 from doctor.repair.stacks.table import MACHINE, shipped_lock
 from doctor.rules.views.jit import NVCC_USERS
 from doctor.snapshot.cuda import dotted, major_minor
+from doctor.snapshot.secrets import without_credentials
 
 BASE_IMAGE = "docker.io/library/debian:bookworm-20261104-slim"
 """Its gcc 12 and glibc 2.36 suit every nvcc from 12.4 to 13."""
@@ -119,7 +120,8 @@ def _beside(lock: Lock, requirements: Sequence[str], resolver: Resolver) -> Lock
         return Lock(())
     if not lock.options:
         packages = resolver.with_every_wheel(packages)
-    found = resolver.lock(packages, f"added to the lock: {', '.join(requirements)}")
+    about = f"added to the lock: {', '.join(map(without_credentials, requirements))}"
+    found = resolver.lock(packages, about)
     return replace(found, options=lock.options)
 
 

@@ -15,6 +15,7 @@ from typing import Literal
 from doctor.snapshot.cuda import RuntimeCuda, ToolkitCuda, major_minor
 from doctor.snapshot.machine import Host, Toolkit
 from doctor.snapshot.packages import TorchBuild
+from doctor.snapshot.secrets import REMOVED, is_secret_flag
 
 _VARIABLE = (
     r"(?m)^[ \t]*(?:export )?"
@@ -90,4 +91,5 @@ def read_toolkit(text: str) -> Toolkit | None:
 
 
 def read_variables(text: str) -> dict[str, str]:
-    return {name: value.strip("'\"") for name, value in re.findall(_VARIABLE, text)}
+    found = re.findall(_VARIABLE, text)
+    return {name: REMOVED if is_secret_flag(name) else value.strip("'\"") for name, value in found}

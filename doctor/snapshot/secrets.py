@@ -9,21 +9,27 @@ REMOVED = "<removed>"
 
 _NAME = (
     r"(?:api[_-]?keys?|access[_-]?key(?:[_-]?id)?|private[_-]?key|(?<![a-z])token"
-    r"|secret(?:[_-]?key)?|passw(?:or)?d|credentials?|authorization)"
+    r"|secret(?:[_-]?key)?|passw(?:or)?d|passphrase|credentials?|authorization"
+    r"|(?-i:(?<=[A-Z\d]_)(?:KEY|PASS|AUTH|PAT)))"
 )
 _VALUE = r"""\[[^\]]{0,999}\]|\\?'[^']{0,999}'|\\?"[^"]{0,999}"|(?:Bearer |Basic )?[^\s,;)}'"]+"""
+_UNCLOSED = r"""['"][^\s,;)}'"]+"""
 # Given to a name, or to a flag, which may take several.
 _GIVEN = (
     rf"""(?i)(?P<name>{_NAME}\\?["']? ?[=:] ?|--[\w-]{{0,30}}{_NAME}["'], |\bBearer )"""
-    rf"(?P<value>{_VALUE})|(?P<flag>--[\w-]{{0,30}}{_NAME} +)"
-    rf"(?P<values>(?!--)(?:{_VALUE})(?: (?![-\[])[^\s\\]+){{0,3}})"
+    rf"(?P<value>{_VALUE}|{_UNCLOSED})|(?P<flag>--[\w-]{{0,30}}{_NAME} +)"
+    rf"(?P<values>(?!--)(?:{_VALUE}|{_UNCLOSED})(?: (?![-\[])[^\s\\]+){{0,3}})"
 )
-_HINTS = ("key", "token", "secret", "passw", "credential", "authorization", "bearer")
+_HINTS = ("key", "token", "secret", "pass", "credential", "auth", "bearer", "_pat=")
 # Those of Hugging Face, OpenAI, Anthropic, GitHub, GitLab, NVIDIA, PyPI, Slack, AWS, and JWTs.
 _BY_ITS_FORM = (
     r"(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{20,}|(?:sk|glpat|nvapi|pypi|xox[abp])-[\w-]{16,}"
     r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
 )
+# A password may hold a slash that nobody encoded. What follows a host's colon is a number.
+_LOGIN = r"""(?<=://)(?:[^/\s]*@|[^/\s:\[]{0,999}:(?!\d+\b)[^\s@'"]{0,999}@)"""
+_QUERY = r"""(://[^\s?]{0,4096})\?([^\s;'"]*)"""
+_SECRET_PARAMETER = r"(?i)(?:^|&)[\w.-]*(?:token|key|sig|secret|pass|auth|credential)[\w.-]*="
 _NO_SECRET = ("None", "True", "False", "null", "true", "false", "''", '""', "[]")
 _LEAST_TO_TRACE, _MOST_TRACED = 8, 50
 
@@ -55,6 +61,11 @@ class Secrets:
         return re.sub(_BY_ITS_FORM, REMOVED, without_credentials(text))
 
 
+def without_secrets(message: str) -> str:
+    """For a message that quotes what the user typed."""
+    return Secrets(()).removed_from(message)
+
+
 def is_secret_flag(flag: str) -> bool:
     return bool(re.search(f"(?i){_NAME}$", flag))
 
@@ -72,9 +83,14 @@ def without_credentials(text: str) -> str:
     """Drop the user, password and query from every URL in `text`."""
     if "://" not in text:
         return text
-    return re.sub(r"(://[^\s?]*)\?[^\s;]*", r"\1", without_logins(text))
+    return re.sub(_QUERY, r"\1", re.sub(_LOGIN, "", text))
 
 
 def without_logins(text: str) -> str:
-    """Drop only the user and password, so that the URLs still lead to the same place."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    """Keep a query that names no token, so that the URLs still lead to the same place."""
+
+    def without_token(found: re.Match[str]) -> str:
+        query, mark, fragment = found[2].partition("#")
+        return found[1] + mark + fragment if re.search(_SECRET_PARAMETER, query) else found[0]
+
+    return re.sub(_QUERY, without_token, re.sub(_LOGIN, "", text))

@@ -33,7 +33,9 @@ def as_project(lock: Lock, uv: Uv, python: str) -> dict[str, str]:
         uv.ask("lock the project", "lock", f"--project={folder}", f"--python={python}")
         return {
             project.name: without_logins(text),
-            locked.name: _only_locked_files(locked.read_text(encoding="utf-8"), lock),
+            locked.name: without_logins(
+                _only_locked_files(locked.read_text(encoding="utf-8"), lock)
+            ),
         }
 
 

@@ -15,10 +15,11 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from doctor.repair.errors import Stopped
 from doctor.repair.locks.sources import Sources
+from doctor.repair.settings_files import read_settings
 from doctor.snapshot.secrets import without_credentials
 
 _LARGEST_PAGE = 4 << 20
@@ -107,10 +108,10 @@ class Web:
 
     def login(self, url: str) -> tuple[str, str] | None:
         """Only one that was given for this very scheme, host and port."""
-        env, wanted = self._sources.env, urlsplit(url)
+        env, wanted = self._sources.env, _parts(url)
         for index in (url, *self._indexes):
             named = re.fullmatch(r"([\w.-]*)=(.*)", index)
-            given = urlsplit(named[2] if named else index)
+            given = _parts(named[2] if named else index)
             if (given.scheme, given.hostname, given.port) != (
                 wanted.scheme,
                 wanted.hostname,
@@ -123,9 +124,22 @@ class Web:
             if prefix and f"{prefix}_PASSWORD" in env:
                 return env.get(f"{prefix}_USERNAME", ""), env[f"{prefix}_PASSWORD"]
         with suppress(OSError, netrc.NetrcParseError):
-            if entry := netrc.netrc(env.get("NETRC")).authenticators(wanted.hostname or ""):
+            # The library would read it to its end, whether it has one or not.
+            if (path := env.get("NETRC")) and not Path(path).is_fifo():
+                read_settings(Path(path))
+            if entry := netrc.netrc(path).authenticators(wanted.hostname or ""):
                 return entry[0], entry[2] or ""
         return None
+
+
+def _parts(url: str) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        # Its message would quote the part of the password that it took for a port.
+        raise Stopped("an index's address is malformed; percent-encode its password") from None
+    return parts
 
 
 def hash_of(path: Path, kind: str = "sha256") -> str:

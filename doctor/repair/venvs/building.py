@@ -34,9 +34,10 @@ def build(
     _create(new, store, uv, in_place)
     flags = ("--require-hashes", "--allow-empty-requirements", *uv.sources.flags)
     text = as_requirements(new.lock, strictly=True)
-    uv.show(
-        "install the lock", "pip", "sync", "-", f"--python={built}/bin/python", *flags, stdin=text
-    )
+    addresses = (*(pin.url for pin in new.lock.pins), *new.lock.options, *uv.sources.indexes())
+    # uv masks a login in what it prints, but not a token in a query.
+    run = uv.ask if any("?" in address for address in addresses) else uv.show
+    run("install the lock", "pip", "sync", "-", f"--python={built}/bin/python", *flags, stdin=text)
     site = Path(site_folders(str(built))[0])
     relocate(built, venv, site)
     left_out = [
