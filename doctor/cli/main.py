@@ -38,10 +38,12 @@ def main(arguments: Sequence[str]) -> int:
 
 def _complain(message: str, more: str = "") -> int:
     from doctor.snapshot.encoding import printable
+    from doctor.snapshot.secrets import without_secrets
 
     with suppress(OSError):
         sys.stdout.flush()
-    print(f"vllm-doctor: {printable(message)}\n{more}", end="", file=sys.stderr, flush=True)
+    message = printable(without_secrets(message))
+    print(f"vllm-doctor: {message}\n{more}", end="", file=sys.stderr, flush=True)
     return EXIT_REFUSED
 
 

@@ -5,12 +5,21 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 from functools import partial
+from typing import NoReturn
 
 from doctor import __version__
 from doctor.cli.flags import FORMATS, add_launch, add_report, add_subject
 from doctor.cli.terminal import columns
 
 _EXIT_STATUS = "Exit status: 0 no error found, 1 an error found, 2 the doctor could not do its job."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It quotes the arguments, among which vLLM's `--api-key` can stray."""
+        from doctor.snapshot.secrets import without_secrets
+
+        super().error(without_secrets(message))
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -36,7 +45,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 def _parser(chosen: str) -> argparse.ArgumentParser:
     formatter = partial(argparse.HelpFormatter, width=columns() - 2)
     # No abbreviations: one that works today could become ambiguous when a flag is added.
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="vllm-doctor",
         description="Find out why vLLM will not start. With no command, runs check.",
         epilog=_EXIT_STATUS,
