@@ -24,7 +24,7 @@ _ASSIGNMENT = re.compile(rf"[ \t]*({_NAME})[ \t]*=[ \t]*")
 # Comments, a Markdown fence, a shell's options, a name that Docker passes on, a bash function.
 _NO_SETTING = re.compile(
     rf"[ \t]*(?:(?:[#;]|```|set [-+]).*|{_NAME}[ \t]*|)(?:\n|\Z)"
-    r"|BASH_FUNC_[^=\n]*=\(\) \{(?s:.*?)\n\}\n?"
+    r"|BASH_FUNC_[^=\n]*=\(\) \{.*(?:\n(?!\}|BASH_FUNC_).*)*\n\}\n?"
 )
 _SECTION = r"(?m)^[ \t]*\[(?:Unit|Service)\]"
 _REFERENCE = re.compile(

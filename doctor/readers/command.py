@@ -76,7 +76,7 @@ def _server(words: list[str]) -> Command | None:
 def _split(line: str, home: str) -> list[str]:
     """A whole command in one argument, as pasted from a script or a page."""
     line = re.sub(r"\\[ \t]*\r?\n", "", line.replace("\N{NO-BREAK SPACE}", " "))
-    line = re.sub(r"(?m)^\s*#.*|\A\s*\$ ", "", line.lstrip("\N{BYTE ORDER MARK}"))
+    line = re.sub(r"(?m)^[^\S\n]*#.*|\A\s*\$ ", "", line.lstrip("\N{BYTE ORDER MARK}"))
     bare = re.sub(_QUOTED, _expanded_part, line)
     line = re.sub(
         rf"{_QUOTED}|(?<![^\s=])~(?=/)", lambda m: shlex.quote(home) if m[0] == "~" else m[0], line

@@ -62,7 +62,8 @@ def _plain(text: str) -> str:
     if "&quot;" in text:
         import html
 
-        text = html.unescape(text)
+        # Python refuses to read a number of thousands of digits.
+        text = html.unescape(re.sub(r"&(?=#\d{20})", "&amp;", text))
     text = _ESCAPES.sub("", text) if "\x1b" in text or re.search(r"\[[\d;]{1,17}m", text) else text
     return text.translate(_TYPED) if "\0" in text or not text.isascii() else text
 
@@ -73,7 +74,8 @@ def _from_json(line: str) -> Iterator[str]:
     except (ValueError, RecursionError):
         record = {}
     texts = [record[k] for k in (*_MESSAGE_KEYS, *_TRACEBACK_KEYS) if type(record.get(k)) is str]
-    level = next((f"[{record[key]!s:.9}] " for key in _LEVEL_KEYS if key in record), "")
+    levels = (record[key] for key in _LEVEL_KEYS if type(record.get(key)) in (str, int))
+    level = next((f"[{level!s:.9}] " for level in levels), "")
     for text in texts or [line]:
         for part in re.split(r"\r\n?|\n", _plain(text).rstrip("\r\n")):
             yield level + part

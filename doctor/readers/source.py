@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import codecs
 import json
+import os
 import re
+import stat
 import zlib
 from collections.abc import Iterator
-from io import BufferedIOBase, BufferedReader
+from contextlib import suppress
+from io import BufferedIOBase, BufferedReader, UnsupportedOperation
 from itertools import chain
 
 BLOCK = 32 << 10
+MAX_BYTES = 32 << 30
+_ZEROS = bytes(BLOCK)
 _GZIP = b"\x1f\x8b"
 _NOT_TEXT = "[\x01-\x07\x0e-\x1a\x1c-\x1f\N{REPLACEMENT CHARACTER}]"
 _MOST_NOT_TEXT = 0.2
@@ -23,14 +28,38 @@ class NotText(Exception):
 
 def blocks(file: BufferedReader) -> Iterator[str]:
     """Each ends with a line, unless the line is longer than a block."""
+    _refuse_if_endless(file)
+    chunks = _unpacked(file) if file.peek(2).startswith(_GZIP) else _chunks(file)
     rest = ""
-    for text in _decoded(_unpacked(file) if file.peek(2).startswith(_GZIP) else _chunks(file)):
+    for text in _decoded(_counted(chunks)):
         rest += text
         if len(rest) >= BLOCK // 2:
             end = rest.rfind("\n") + 1 or rest.rfind("\r") + 1 or len(rest)
             yield rest[:end]
             rest = rest[end:]
     yield rest
+
+
+def _refuse_if_endless(file: BufferedReader) -> None:
+    with suppress(UnsupportedOperation):
+        status = os.fstat(file.fileno())
+        _require_within_limit(status.st_size)
+        # /dev/null is merely empty.
+        if stat.S_ISCHR(status.st_mode) and not file.isatty() and file.peek(1):
+            raise NotText("it is a device, not a log")
+
+
+def _counted(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """A pipe or a gzip file does not tell its size."""
+    size = 0
+    for chunk in chunks:
+        _require_within_limit(size := size + len(chunk))
+        yield chunk
+
+
+def _require_within_limit(size: int) -> None:
+    if size > MAX_BYTES:
+        raise NotText(f"it is larger than the {MAX_BYTES >> 30} GiB limit; give its end, by `tail`")
 
 
 def _chunks(file: BufferedIOBase) -> Iterator[bytes]:
@@ -52,7 +81,7 @@ def _unpacked(file: BufferedReader) -> Iterator[bytes]:
 
 def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
     # A log that was truncated while it was open starts with zeros.
-    first = next((chunk for chunk in chunks if chunk.strip(b"\0")), b"")
+    first = next((chunk for chunk in chunks if not _ZEROS.startswith(chunk)), b"")
     if first.startswith(b"\0" * 4):
         first = first.lstrip(b"\0")
     if kind := next((name for magic, name in _ARCHIVES.items() if first.startswith(magic)), None):

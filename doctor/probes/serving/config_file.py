@@ -10,7 +10,7 @@ from doctor.snapshot.encoding import decode
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.serving import ConfigFile
 
-MOST_BYTES, _MOST_VALUES = 256 << 10, 20_000
+MOST_BYTES, _MOST_VALUES, _DEEPEST = 256 << 10, 20_000, 64
 
 
 def read_config_file(named: str, path: str) -> ConfigFile:
@@ -23,8 +23,9 @@ def read_config_file(named: str, path: str) -> ConfigFile:
         data = read_bytes(path, MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
             raise OverflowError
-        entries = yaml.safe_load(decode(data))
-        _require_small(entries)
+        text = decode(data)
+        _require_small(yaml.compose(text, yaml.SafeLoader))
+        entries = yaml.safe_load(text)
         if not isinstance(entries, dict):
             return ConfigFile(named, problem="It holds no `name: value` lines")
         # vLLM makes text of dates and the like.
@@ -41,11 +42,20 @@ def read_config_file(named: str, path: str) -> ConfigFile:
         raise NotKnown(f"{named} is over the limits of {limits}", failed=True) from None
 
 
-def _require_small(entries: Any) -> None:
-    """Aliases let a short file stand for billions of values, or for endless ones."""
-    values = [entries]
-    for value in values:
-        if isinstance(value, (dict, list, tuple)):
-            values += value.values() if isinstance(value, dict) else value
-        if len(values) > _MOST_VALUES:
+def _require_small(root: Any) -> None:
+    """Aliases let a short file stand for billions of values, or for endless ones.
+
+    The nodes are counted, since a merge key multiplies them before any value exists.
+    """
+    nodes, characters = [(root, 0)] if root else [], 0
+    for node, depth in nodes:
+        if node.id == "scalar":
+            characters += len(node.value)
+        elif node.id == "mapping":
+            characters += sum(len(key.value) for key, _ in node.value)
+            nodes += [(key, depth + 1) for key, _ in node.value if key.id != "scalar"]
+            nodes += [(value, depth + 1) for _, value in node.value]
+        else:
+            nodes += [(item, depth + 1) for item in node.value]
+        if len(nodes) > _MOST_VALUES or depth > _DEEPEST or characters > 4 * MOST_BYTES:
             raise OverflowError

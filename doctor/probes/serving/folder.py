@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from collections.abc import Callable, Collection
@@ -22,12 +23,12 @@ _SIDE_FILES = {
     "quantize_config.json": "",
     "quant_config.json": "",
 }
-_MOST_CONFIG_BYTES = 16 << 20
+_MOST_CONFIG_BYTES, _DEEPEST = 16 << 20, 64
 
 
 def read_folder(model: Model, folder: str) -> Model:
     names = os.listdir(folder)
-    model = with_config(model, names, lambda name: read_bytes(f"{folder}/{name}"))
+    model = with_config(model, names, lambda name: _read(folder, name))
     return model if model.trouble else with_weights(model, folder)
 
 
@@ -39,12 +40,12 @@ def with_config(model: Model, names: Collection[str], read: Callable[[str], byte
         return replace(model, trouble=Trouble("no-config", (listed,)))
     try:
         config = _parsed(read(CONFIG))
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         return replace(model, trouble=Trouble("bad-config", (str(error),)))
     for name in _SIDE_FILES.keys() & names if not config.get("quantization_config") else ():
         try:
             side = _parsed(read(name))
-        except (ValueError, RecursionError):
+        except ValueError:
             continue
         inner = side.get("quantization")
         settings = inner if isinstance(inner, dict) else side
@@ -56,7 +57,7 @@ def with_weights(model: Model, folder: str) -> Model:
     names = list_folder(folder)
     faults, headers = [], []
     try:
-        files = weight_files(names, read_bytes(f"{folder}/{INDEX}") if INDEX in names else None)
+        files = weight_files(names, _read(folder, INDEX) if INDEX in names else None)
     except Damaged as error:
         return replace(model, trouble=Trouble("damaged", (str(error),)))
     if not any(os.path.lexists(f"{folder}/{file}") for file in files):
@@ -71,10 +72,35 @@ def with_weights(model: Model, folder: str) -> Model:
     return replace(model, tensors=summarized(headers), has_weights=True)
 
 
+def _read(folder: str, name: str) -> bytes:
+    try:
+        return read_bytes(f"{folder}/{name}")
+    except OSError as error:
+        # The limit is the doctor's, and no fault of the model.
+        if error.errno == errno.EFBIG:
+            raise NotKnown(f"its {name} is over the limit: {error.strerror}") from None
+        raise
+
+
 def _parsed(data: bytes) -> dict[str, Any]:
     if len(data) > _MOST_CONFIG_BYTES:
         raise NotKnown(f"its configuration is over the limit of {_MOST_CONFIG_BYTES >> 20} MiB")
-    config = json.loads(decode(data))
+    try:
+        config = json.loads(decode(data))
+        _require_shallow(config)
+    except RecursionError:
+        raise NotKnown(f"its configuration is nested more than {_DEEPEST} deep") from None
     if not isinstance(config, dict):
         raise ValueError("It holds no JSON object")
     return config
+
+
+def _require_shallow(config: Any) -> None:
+    level = [config]
+    for _ in range(_DEEPEST):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)
+        )
+        level = [value for values in nested for value in values]
+    if level:
+        raise RecursionError

@@ -9,11 +9,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from msgspec import DecodeError, Struct, ValidationError, convert, field, toml
+from msgspec import DecodeError, Struct, convert, field, toml
 from msgspec.structs import replace
 from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
@@ -28,7 +29,10 @@ from doctor.snapshot.encoding import decode, without_colors
 from doctor.snapshot.packages import normalized
 from doctor.snapshot.secrets import without_credentials
 
-MAX_BYTES = 16 << 20
+MAX_BYTES, MOST_LINES, MOST_PINS = 16 << 20, 300_000, 10_000
+_LONGEST_PIN, _MOST_BRACKETS, _MOST_DIGITS = 20_000, 100, 100
+# tomllib takes quadratic time and memory over the parts of a dotted key.
+_LONG_KEY = r"(?m)^(?:[^=.#\n]*\.){100}"
 _HASH = re.compile(r"\s--hash(?:=|\s+)(\S*)")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
 _PLAIN_PIN = re.compile(r"([A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?)==(\d+(?:\.\d+)*)")
@@ -68,6 +72,8 @@ class PylockPackage(Struct):
 
 
 def read_lock(path: str, uv: Uv) -> Lock:
+    if "://" in path and not os.path.exists(path):
+        raise Stopped(f"{without_credentials(path)} is an address; --lock takes a file")
     file = Path(path, "uv.lock") if os.path.isdir(path) else Path(path)
     try:
         with open(file, "rb") as source:
@@ -75,6 +81,8 @@ def read_lock(path: str, uv: Uv) -> Lock:
         if len(data) > MAX_BYTES:
             raise Unreadable(f"it is larger than {MAX_BYTES >> 20} MiB")
         lock = _whichever(_plain(decode(data)), file.absolute(), uv)
+        if len(lock.pins) > MOST_PINS:
+            raise Unreadable(f"it is over the limit of {MOST_PINS:,} pins")
         if "vllm" not in lock.versions:
             raise Unreadable("it pins no vLLM" if lock.pins else "it holds no pins")
     except OSError as error:
@@ -92,7 +100,11 @@ def _plain(text: str) -> str:
 def _whichever(text: str, file: Path, uv: Uv) -> Lock:
     if "\0" in text:
         raise Unreadable("it is not text")
+    if text.count("\n") > MOST_LINES:
+        raise Unreadable(f"it is over the limit of {MOST_LINES:,} lines")
     if re.search(r"^lock-version *=", text, re.M):
+        if re.search(_LONG_KEY, text):
+            raise Unreadable("it is nested too deeply")
         return Lock(tuple(pin for p in parse_pylock(text) for pin in _pylock_pins(p, file)))
     if file.name == "uv.lock":
         flags = ("--frozen", "--no-emit-workspace", "--no-dev", f"--project={file.parent}")
@@ -118,7 +130,7 @@ def parse_requirements(text: str, folder: Path) -> Lock:
 
 
 def _header(text: str) -> Lock:
-    title = re.search(rf"^\s*{TITLE}(\d{{1,9}})", text, re.M)
+    title = re.search(rf"^[^\S\n]*{TITLE}(\d{{1,9}})", text, re.M)
     if not title:
         return Lock(())
     if int(title[1]) > FORMAT:
@@ -153,6 +165,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 def _pin(line: str) -> Pin:
     hashes = tuple(digest.lower() for digest in _HASH.findall(line))
     text = _HASH.sub("", line).strip()
+    _require_simple(text)
     shown = repr(without_credentials(text)[:80])
     if not all(map(_DIGEST.fullmatch, hashes)):
         raise Unreadable(f"a hash of {shown} is cut short or malformed")
@@ -160,7 +173,7 @@ def _pin(line: str) -> Pin:
         return Pin(normalized(plain[1]), plain[2], hashes)
     try:
         requirement = Requirement(text)
-    except (InvalidRequirement, RecursionError):
+    except InvalidRequirement:
         raise Unreadable(f"{shown} is not a pin such as name==1.2") from None
     name, marker = normalized(requirement.name), str(requirement.marker or "")
     if requirement.url:
@@ -177,6 +190,17 @@ def _pin(line: str) -> Pin:
     return Pin(name, exact[0], hashes, marker)
 
 
+def _require_simple(text: str) -> None:
+    """`packaging` recurses for each bracket, and makes an `int` of each run of digits."""
+    if len(text) > _LONGEST_PIN:
+        raise Unreadable(f"a pin is over the limit of {_LONGEST_PIN:,} characters")
+    steps = (1 if bracket == "(" else -1 for bracket in re.findall("[()]", text))
+    if max(accumulate(steps), default=0) > _MOST_BRACKETS:
+        raise Unreadable(f"a marker is nested more than {_MOST_BRACKETS} deep")
+    if re.search(rf"(?<!\d)\d{{{_MOST_DIGITS + 1}}}", text):
+        raise Unreadable(f"a number is over the limit of {_MOST_DIGITS} digits")
+
+
 def file_name(url: str) -> str:
     return unquote(urlsplit(url).path).rpartition("/")[2]
 
@@ -185,7 +209,8 @@ def _version_in(url: str) -> str:
     try:
         return str(parse_wheel_filename(file_name(url))[1])
     except (InvalidWheelFilename, InvalidVersion, ValueError):
-        raise Unreadable(f"{url[:200]} is no wheel, and only wheels can be locked") from None
+        shown = without_credentials(url)[:200]
+        raise Unreadable(f"{shown} is no wheel, and only wheels can be locked") from None
 
 
 def parse_pylock(text: str) -> list[PylockPackage]:
@@ -194,13 +219,14 @@ def parse_pylock(text: str) -> list[PylockPackage]:
         if not str(document.get("lock-version")).startswith("1."):
             raise Unreadable("its lock-version is not 1")
         return convert(document.get("packages", []), list[PylockPackage])
-    except (DecodeError, ValidationError, RecursionError) as error:
+    except (DecodeError, RecursionError, ValueError) as error:
         raise Unreadable(f"it is not a sound pylock.toml: {error}") from None
 
 
 def _pylock_pins(package: PylockPackage, lock: Path) -> Iterator[Pin]:
     if not package.files:
         raise Unreadable(f"{package.name} has no wheel, and only wheels can be locked")
+    _require_simple(package.marker)
     try:
         marker = str(Marker(package.marker)) if package.marker else ""
     except InvalidMarker:

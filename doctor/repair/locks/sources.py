@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import DecodeError, toml
 
 from doctor.repair.errors import Stopped
-from doctor.snapshot.encoding import decode
+from doctor.repair.settings_files import read_settings
 
 # These would aim uv at another environment, or change what a lock holds.
 _DROPPED = (
@@ -126,7 +126,7 @@ def _pip_settings(environ: Mapping[str, str], venv: str | None) -> dict[str, str
     for path in _pip_files(environ, venv):
         try:
             parser.clear()
-            parser.read_string(decode(path.read_bytes()), str(path))
+            parser.read_string(read_settings(path), str(path))
         except OSError:
             continue
         except configparser.Error:
@@ -175,8 +175,8 @@ def _uv_settings(environ: Mapping[str, str], cwd: str) -> dict[str, Any]:
 
 def _uv_table(path: Path) -> dict[str, Any]:
     # uv reports a file that it cannot parse.
-    with suppress(OSError, DecodeError):
-        document: dict[str, Any] = toml.decode(decode(path.read_bytes()))
+    with suppress(OSError, DecodeError, RecursionError, ValueError):
+        document: dict[str, Any] = toml.decode(read_settings(path))
         if path.name != "pyproject.toml":
             return document
         return dict(document.get("tool", {}).get("uv", {}))

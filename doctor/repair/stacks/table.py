@@ -12,9 +12,9 @@ from packaging.version import Version
 
 import doctor
 from doctor.repair.errors import Stopped
+from doctor.repair.settings_files import read_settings
 from doctor.repair.stacks.release import Build, Part, Release, Table
 from doctor.rules.views.packages import parsed, public
-from doctor.snapshot.encoding import decode
 
 if TYPE_CHECKING:
     from doctor.repair.locks.lock import Lock
@@ -28,8 +28,8 @@ MACHINE = "x86_64"
 def table() -> Table:
     path = Path(os.environ.get("VLLM_DOCTOR_RELEASES") or _PACKAGE / "data/releases.json")
     try:
-        return json.decode(decode(path.read_bytes()), type=Table)
-    except DecodeError as error:
+        return json.decode(read_settings(path), type=Table)
+    except (DecodeError, RecursionError) as error:
         raise Stopped(f"{path} is not a release table: {error}") from None
 
 

@@ -120,7 +120,7 @@ class VllmIndex:
             found = [(parse_wheel_filename(file_name(url))[1], url) for url in urls]
         except NotThere:
             return None
-        except (DecodeError, ValueError):
+        except (DecodeError, RecursionError, ValueError):
             raise Unreachable(f"{address} is not a list of wheels") from None
         if not found:
             return None

@@ -21,6 +21,7 @@ from typing import Annotated
 
 from msgspec import DecodeError, Meta, Struct, json
 
+from doctor.probes.files import read_bytes
 from doctor.probes.target import venv_settings
 from doctor.repair.errors import Stopped
 from doctor.repair.venvs import swap
@@ -95,13 +96,13 @@ class Store:
 
     def journal(self) -> Journal:
         try:
-            data = self._journal.read_bytes()
+            data = read_bytes(str(self._journal))
             if (schema := json.decode(data, type=_Version).schema) > SCHEMA:
                 raise Stopped(f"{self._journal} has format {schema}: use a newer vllm-doctor")
             return json.decode(data, type=Journal)
         except FileNotFoundError:
             return Journal(SCHEMA)
-        except (DecodeError, UnicodeError) as error:
+        except (DecodeError, RecursionError, UnicodeError) as error:
             raise Stopped(
                 f"{self._journal} is damaged ({error}). Nothing was touched; rename that file to "
                 "go on without its rollbacks"
