@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from doctor.snapshot.cuda import ToolkitCuda
 from doctor.snapshot.fact import absent
 from doctor.snapshot.kernels import KernelFile, KernelSet, Ptx
 from doctor.snapshot.launch import Cache, Caches, JitTools, VllmVariable
@@ -75,7 +76,7 @@ def _with_bad_packages() -> Iterator[Snapshot]:
     yield machine(
         dist("flashinfer-python", "0.2.5"),
         jit_tools=JitTools(None, "/usr/include/Python.h", False),
-        toolkits=(Toolkit("/cuda", ("PATH",), (11, 8), "/cuda/bin/nvcc", selected_by="PATH"),),
+        toolkits=(Toolkit("/cuda", ("PATH",), ToolkitCuda((11, 8)), "nvcc", selected_by="PATH"),),
         caches=Caches((Cache("vllm", "/c", "VLLM_CACHE_ROOT", "read-only", 0),), "/spare"),
     )
 

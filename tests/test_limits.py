@@ -24,8 +24,9 @@ from doctor.rules.engine import diagnose
 from doctor.rules.finding import Remedy
 from doctor.snapshot import store
 from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.linkage import Binary, Linkage
 from doctor.snapshot.machine import Driver
-from doctor.snapshot.packages import NumpyUser
+from doctor.snapshot.packages import MissingFiles, NumpyUser
 from doctor.snapshot.serving import Model
 from doctor.snapshot.trials import Trial
 from fuzz.readers.ldcache import new_cache
@@ -116,8 +117,10 @@ def test_a_symbol_that_would_unfold_to_gigabytes_stays_mangled():
         ("trials", (Trial("cuda", seconds=float("nan")),), "beyond 64 bits"),
         ("trials", (Trial("", outcome="raised"),), "no kind"),
         ("numpy_users", (NumpyUser("absent", "/a.so", False),), "the distributions lack"),
+        ("missing_files", (MissingFiles("absent", 1, (), True),), "the distributions lack"),
+        ("linkage", Linkage((Binary("/a.so", "absent", "companion"),)), "the distributions lack"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_an_impossible_fact_costs_only_itself(name, value, words):
     snapshot = store.load(store.dump(machine(**{name: value, "peer_links": ()})).encode())

@@ -49,8 +49,9 @@ def contradictions(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     if imports and imports.installed and "vllm" not in packages:
         yield "vllm_imports", "it names an installed vLLM that the distributions lack"
     binaries = snapshot.linkage.value.binaries if snapshot.linkage.value else ()
+    users = snapshot.numpy_users.value or ()
     named = {
-        "numpy_users": {user.package for user in snapshot.numpy_users.value or ()},
+        "numpy_users": {user.package for user in users if not user.supports_numpy_2},
         "missing_files": {files.package for files in snapshot.missing_files.value or ()},
         # torch and vLLM can be imported from a checkout, which no distribution lists.
         "linkage": {binary.package for binary in binaries if binary.role == "companion"},
