@@ -20,7 +20,7 @@ from fuzz.reports import judge_and_report
 from tests.explain import test_causes, test_command, test_forms, test_reports
 from tests.support.logs import HEALTHY, start
 
-MAX_SIZE = 1 << 15
+MAX_SIZE, _USUAL_SIZE = 1 << 15, 3000
 
 _TEXTS: list[str] = [
     *(cause[1] for cause in (*test_causes.CAUSES, *test_causes.WARNINGS)),
@@ -53,6 +53,9 @@ def exercise(data: bytes) -> None:
 
 def mutate(data: bytes, random: Random) -> bytes:
     text = data.decode(errors="replace") or " "
+    # Long texts are slow, so they are tried once and not built upon.
+    at = random.randint(0, max(len(text) - _USUAL_SIZE, 0))
+    text = text[at : at + _USUAL_SIZE]
     for _ in range(random.randint(1, 3)):
         change = random.choice((_splice, _splice, _number, _number, _word, _repeat, _lines))
         text = change(text, random)[:MAX_SIZE] or " "
@@ -84,7 +87,8 @@ def _repeat(text: str, random: Random) -> str:
     """A long run of one piece is what makes a regular expression backtrack."""
     at = random.randrange(len(text))
     piece = random.choice((text[at : at + random.randint(1, 12)], random.choice(_SIGNS)))
-    return text[:at] + piece * random.choice((2, 3, 10, 100, 20_000 // len(piece))) + text[at:]
+    times = 20_000 // len(piece) if random.random() < 0.03 else random.choice((2, 3, 10, 100))
+    return text[:at] + piece * times + text[at:]
 
 
 def _lines(text: str, random: Random) -> str:
