@@ -26,8 +26,8 @@ _BY_ITS_FORM = (
     r"(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{20,}|(?:sk|glpat|nvapi|pypi|xox[abp])-[\w-]{16,}"
     r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
 )
-# A password may hold a slash that nobody encoded. What follows a host's colon is a number.
-_LOGIN = r"""(?<=://)(?:[^/\s]*@|[^/\s:\[]{0,999}:(?!\d+\b)[^\s@'"]{0,999}@)"""
+# A password may hold a slash that nobody encoded. A port, or an image's tag and digest, is none.
+_LOGIN = r"""(?<=://)(?:[^/\s]*@|[^/\s:\[]{0,999}:(?!\d+\b)[^\s@'"]{0,999}@(?!sha\d))"""
 _QUERY = r"""(://[^\s?]{0,4096})\?([^\s;'"]*)"""
 _SECRET_PARAMETER = r"(?i)(?:^|&)[\w.-]*(?:token|key|sig|secret|pass|auth|credential)[\w.-]*="
 _NO_SECRET = ("None", "True", "False", "null", "true", "false", "''", '""', "[]")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from doctor.snapshot.secrets import without_logins
 from tests.support import models, running
 from tests.support.contexts import PYTHON, publish_nightly
 from tests.support.logs import raised, start
@@ -232,3 +233,18 @@ def test_an_address_that_uv_cannot_parse(clinic):
 def test_a_mistake_is_not_echoed(clinic, arguments):
     (clinic.folder / "broken").write_text(f"HF_TOKEN='{MARK}-unclosed\n")
     assert silent(clinic, *arguments).returncode == 2
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "http://host:8000/a@b",
+        "http://[::1]:80/a@b",
+        "git+https://host/repo.git@v1",
+        "docker://vllm/vllm-openai:latest@sha256:ab",
+        "oras://registry:tag/x@sha256:ab",
+        "https://host/links?page=2#sha256=ab",
+    ],
+)
+def test_an_address_with_no_secret_stays_whole(address):
+    assert without_logins(address) == address
