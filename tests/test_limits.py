@@ -22,6 +22,7 @@ from doctor.repair.venvs.store import Store
 from doctor.report import shell
 from doctor.rules.engine import diagnose
 from doctor.rules.finding import Remedy
+from doctor.rules.remedies.packages import install
 from doctor.snapshot import store
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.linkage import Binary, Linkage
@@ -32,7 +33,7 @@ from doctor.snapshot.trials import Trial
 from fuzz.readers.ldcache import new_cache
 from tests.support.logs import OOM, graded, raised, snapshot_of
 from tests.support.running import doctor
-from tests.support.snapshots import gpus, machine
+from tests.support.snapshots import dist, gpus, machine
 
 DEEP = "[" * 200_000
 FAILED = raised(OOM, "load_model")
@@ -131,6 +132,12 @@ def test_an_impossible_fact_costs_only_itself(name, value, words):
 
 def test_an_installed_vllm_that_no_distribution_backs():
     assert store.load(store.dump(machine(distributions=())).encode()).vllm_imports.failed
+
+
+def test_a_malformed_version_in_front_of_a_sound_copy():
+    hiding = dist("torch", "2.6.0;", site="/opt/site")
+    remedy = install(machine(hiding, dist("torch", "2.6.0")), "Again", {"torch": "==2.6.0;"})
+    assert remedy.summary.startswith("Again")
 
 
 def test_a_variables_name_stays_text_in_a_remedy():

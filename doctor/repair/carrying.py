@@ -108,7 +108,4 @@ def _conflicts(
 
 
 def _allows(specifier: str | None, python: str) -> bool:
-    try:
-        return bool(satisfies(f"{python}.99", specifier or ""))
-    except ValueError:
-        return True
+    return satisfies(f"{python}.99", specifier or "") is not False

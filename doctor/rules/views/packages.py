@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from doctor.data.usage import UNDECLARED
@@ -65,7 +65,11 @@ def satisfies(version: str, specifier: SpecifierSet | str) -> bool | None:
     if (comparable := parsed(version)) is None:
         return None
     if isinstance(specifier, str):
-        specifier = _specifier(specifier)
+        try:
+            specifier = _specifier(specifier)
+        except InvalidSpecifier:
+            # Such as `==` and another distribution's malformed version.
+            return None
     return specifier.contains(comparable, prereleases=True)
 
 
