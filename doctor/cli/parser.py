@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from doctor import __version__
 from doctor.cli.commands import COMMANDS, EXIT_STATUS
@@ -64,6 +64,12 @@ class _Parser(argparse.ArgumentParser):
         formatter = partial(argparse.HelpFormatter, width=columns() - 2)
         # No abbreviations: one that works today could become ambiguous when a flag is added.
         super().__init__(**settings, formatter_class=formatter, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        """It quotes the arguments, among which vLLM's `--api-key` can stray."""
+        from doctor.snapshot.secrets import without_secrets
+
+        super().error(without_secrets(message))
 
     def format_help(self) -> str:
         """Examples are not wrapped, so that they paste as they are."""
