@@ -10,7 +10,7 @@ from doctor.probes import record
 
 NAMES = st.sampled_from(["__init__.py", "a.py", "b.so", "libc.so.1.2", "d.some", "sub/__init__.py"])
 PACKAGES = st.dictionaries(
-    st.sampled_from(["pkg/", "pkg_two/", "x-1.dist-info/", "../../bin/"]),
+    st.sampled_from(["pkg/", "pkg_two/", "x-1.dist-info/", "../../bin/", "__pycache__/"]),
     st.lists(NAMES, unique=True),
 )
 
@@ -27,4 +27,5 @@ def test_the_search_finds_what_csv_finds(packages, lone_module, newline):
     entry_points = ("pkg/__init__.py", "pkg_two/__init__.py", "lone.py")
     assert list(record.top_level_modules(data)) == [path for path in paths if path in entry_points]
     modules = [path for path in paths if path.startswith("pkg/") and path.endswith(".py")]
-    assert record.modules_under(data, "pkg") == modules
+    found = record.modules_under(data, "pkg")
+    assert sorted(f"{folder}/{n}" for folder in found for n in found[folder]) == sorted(modules)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from functools import partial
 
 from doctor.cli.errors import EXIT_FOUND, EXIT_OK, Refusal
 from doctor.cli.members import read_members, snapshot_files
 from doctor.cli.reporting import ignored_ids
-from doctor.cli.terminal import screen
+from doctor.cli.terminal import show
 from doctor.fleet.groups import compare
 from doctor.fleet.member import Member
 from doctor.report.diff import diff_markdown, write_diff
 from doctor.report.diff_json import diff_json
-from doctor.report.page import Page
 
 
 def run(options: Namespace) -> int:
@@ -29,10 +29,7 @@ def run(options: Namespace) -> int:
 
     comparison = compare(members, from_first=given or len(members) == 2, strict=options.strict)
     if options.format == "text":
-        display = screen(sys.stdout)
-        page = Page(display.width)
-        write_diff(comparison, unreadable, page, verbose=options.verbose)
-        display.show(page.spans)
+        show(partial(write_diff, comparison, unreadable, verbose=options.verbose))
     elif options.format == "markdown":
         sys.stdout.write(diff_markdown(comparison, unreadable, verbose=options.verbose))
     else:

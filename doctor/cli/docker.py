@@ -8,7 +8,8 @@ from pathlib import Path
 
 from doctor.cli.errors import EXIT_OK
 from doctor.cli.subject import examine
-from doctor.cli.workshop import locksmith, refusing, request_of, say, show
+from doctor.cli.terminal import show
+from doctor.cli.workshop import locksmith, refusing, request_of, say
 from doctor.data.targets import AUTO
 from doctor.image.certificates import read_certificates
 from doctor.image.context import files_of, write

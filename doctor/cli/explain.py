@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from doctor.cli.errors import Refusal
 from doctor.cli.reporting import judged, status_of, writer_for
+from doctor.cli.streams import reading
 from doctor.readers.paste import read_paste
 from doctor.readers.source import NotText, blocks
 from doctor.rules.views.packages import installed_if_known
@@ -25,13 +25,7 @@ def run(options: Namespace) -> int:
 
 
 def _read(path: str) -> Snapshot:
-    name = "standard input" if path == "-" else path
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            if file.isatty():
-                print("Paste the log, then press Ctrl-D twice.", file=sys.stderr, flush=True)
-            return read_paste(blocks(file))
-    except OSError as error:
-        raise Refusal(f"cannot read {name}: {error.strerror}") from None
-    except NotText as error:
-        raise Refusal(f"cannot read {name}: {error}") from None
+    with reading(path, NotText) as file:
+        if file.isatty():
+            print("Paste the log, then press Ctrl-D twice.", file=sys.stderr, flush=True)
+        return read_paste(blocks(file))

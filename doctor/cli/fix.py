@@ -11,7 +11,8 @@ from pathlib import Path
 
 from doctor.cli.errors import EXIT_FOUND, EXIT_OK, Refusal
 from doctor.cli.subject import TIMEOUT, context_of
-from doctor.cli.workshop import agrees, has_terminal, locksmith, refusing, request_of, say, show
+from doctor.cli.terminal import show
+from doctor.cli.workshop import agrees, has_terminal, locksmith, refusing, request_of, say
 from doctor.repair.applying import Repair, last_change, roll_back
 from doctor.repair.belongings import Belongings
 from doctor.repair.choosing import Chooser

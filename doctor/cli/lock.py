@@ -8,6 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from doctor.cli.errors import EXIT_OK
+from doctor.cli.streams import save
 from doctor.cli.subject import examine
 from doctor.cli.workshop import locksmith, refusing, request_of, say
 from doctor.probes.files import read_text
@@ -19,7 +20,6 @@ from doctor.repair.locks.projects import PROJECT_FILES, PROJECT_NAME, as_project
 from doctor.repair.locks.wheelhouse import fill
 from doctor.repair.named import Locksmith
 from doctor.repair.patient import Patient
-from doctor.repair.venvs.files import replace_file
 from doctor.report import shell
 from doctor.rules.engine import diagnose
 from doctor.snapshot.secrets import without_logins
@@ -111,9 +111,6 @@ def _destinations(options: Namespace) -> list[Path]:
 
 
 def _write(path: Path, text: str) -> None:
-    if path.exists() and not path.is_file():
-        path.write_text(text, encoding="utf-8")
-        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(path.resolve(), text.encode())
-    say(f"Wrote {path}")
+    if save(str(path), text):
+        say(f"Wrote {path}")

@@ -6,9 +6,9 @@ import getpass
 import os
 import sys
 from argparse import Namespace
-from contextlib import suppress
 
-from doctor.cli.errors import EXIT_OK, Refusal
+from doctor.cli.errors import EXIT_OK
+from doctor.cli.streams import save
 from doctor.cli.subject import examine, refuse_if_no_environment
 from doctor.snapshot import store
 from doctor.snapshot.redact import anonymize
@@ -23,7 +23,7 @@ def run(options: Namespace) -> int:
     if options.output in (None, "-"):
         sys.stdout.write(text)
     else:
-        _save(text, options.output)
+        save(options.output, text)
     return EXIT_OK
 
 
@@ -33,20 +33,3 @@ def _user() -> str:
     except (KeyError, OSError):
         # Containers often run under a UID that has no name.
         return ""
-
-
-def _save(text: str, path: str) -> None:
-    """An earlier file is replaced only by a complete one."""
-    is_stream = os.path.exists(path) and not os.path.isfile(path)
-    destination = path if is_stream else os.path.realpath(path)
-    draft = path if is_stream else f"{destination}.{os.getpid()}.partial"
-    try:
-        with open(draft, "w", encoding="ascii") as file:
-            file.write(text)
-        if not is_stream:
-            os.replace(draft, destination)
-    except OSError as error:
-        if not is_stream:
-            with suppress(OSError):
-                os.unlink(draft)
-        raise Refusal(f"cannot write {path}: {error.strerror}") from None

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from doctor.cli.errors import Refusal
+from doctor.cli.streams import reading
 
 if TYPE_CHECKING:
     from doctor.probes.context import Context
@@ -79,11 +80,5 @@ def _other_platform() -> Snapshot:
 def load_snapshot(path: str) -> Snapshot:
     from doctor.snapshot import store
 
-    name = "standard input" if path == "-" else path
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            return store.load(file.read(store.MAX_BYTES + 1))
-    except OSError as error:
-        raise Refusal(f"cannot read {name}: {error.strerror}") from None
-    except store.SnapshotError as error:
-        raise Refusal(f"cannot read {name}: {error}") from None
+    with reading(path, store.SnapshotError) as file:
+        return store.load(file.read(store.MAX_BYTES + 1))

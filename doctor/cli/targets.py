@@ -8,7 +8,8 @@ from functools import partial
 
 from doctor.cli.errors import EXIT_OK
 from doctor.cli.subject import examine
-from doctor.cli.workshop import locksmith, refusing, show
+from doctor.cli.terminal import show
+from doctor.cli.workshop import locksmith, refusing
 from doctor.repair.overview import overview
 from doctor.report.targets import targets_json, targets_markdown, write_targets
 

@@ -1,12 +1,15 @@
-"""The terminal's width and colours."""
+"""The terminal: its width and colours, and showing a page on it."""
 
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
+    from doctor.report.page import Page
     from doctor.report.screen import Screen
 
 
@@ -19,6 +22,16 @@ def screen(out: TextIO) -> Screen:
         import_module("rich.style")
     width = columns() if terminal else 80
     return Screen(out, columns=width, styled=styled, colour=not env.get("NO_COLOR"))
+
+
+def show(write: Callable[[Page], object]) -> None:
+    from doctor.report.page import Page
+
+    display = screen(sys.stdout)
+    page = Page(display.width)
+    write(page)
+    display.show(page.spans)
+    sys.stdout.flush()
 
 
 def columns() -> int:

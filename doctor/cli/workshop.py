@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from doctor.cli.errors import Refusal
@@ -68,14 +68,6 @@ def agrees(question: str) -> bool:
 
 def has_terminal() -> bool:
     return bool(sys.stdin and sys.stdin.isatty())
-
-
-def show(write: Callable[[Page], object]) -> None:
-    display = screen(sys.stdout)
-    page = Page(display.width)
-    write(page)
-    display.show(page.spans)
-    sys.stdout.flush()
 
 
 @contextmanager

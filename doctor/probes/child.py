@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
 import select
@@ -82,6 +83,18 @@ def _kill_group(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
+class _OnlyFacts(pickle.Unpickler):
+    """A child may have run another user's library, which must not get to call ours."""
+
+    def find_class(self, module: str, name: str) -> object:
+        if module.startswith("doctor.snapshot.") or module == "doctor.probes.nvml_query":
+            found = super().find_class(module, name) if name.isidentifier() else None
+            is_data = hasattr(found, "__struct_fields__") or hasattr(found, "_fields")
+            if isinstance(found, type) and is_data:
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} is no fact")
+
+
 class Forked(Generic[T]):
     """Calls `work` in a fork, which starts at once and shares what is already imported."""
 
@@ -137,7 +150,10 @@ class Forked(Generic[T]):
         if not answer:
             raise Crashed(f"{self._what} {ending(status)}")
         value: T
-        value, error = pickle.loads(answer)
+        try:
+            value, error = _OnlyFacts(io.BytesIO(answer)).load()
+        except (pickle.UnpicklingError, EOFError, TypeError, ValueError):
+            raise Crashed(f"{self._what} gave an answer that cannot be read") from None
         if error:
             raise NoAnswer(f"{self._what} failed: {error}")
         return value

@@ -17,8 +17,9 @@ from doctor.snapshot.packages import Distribution, normalized
 from doctor.snapshot.python import Interpreter
 from doctor.snapshot.secrets import without_credentials
 
-_HEADER = re.compile(r"\n(name|version|requires-dist|requires-python):(.*)", re.I)
-_FOLD = re.compile(rb"\n(?=[ \t])")
+_VALUE = r":[ \t]*(.*(?:\n[ \t].*)*)"
+_FIELD = re.compile(rf"\n(name|version|requires-python){_VALUE}", re.I)
+_REQUIREMENT = re.compile(rf"\nrequires-dist{_VALUE}", re.I)
 
 
 def read_distributions(interpreter: Interpreter) -> tuple[Distribution, ...]:
@@ -35,33 +36,32 @@ def _read(path: str) -> Distribution:
     is_wheel = path.endswith(".dist-info")
     file = f"{path}/METADATA" if is_wheel else f"{path}/PKG-INFO" if os.path.isdir(path) else path
     try:
-        headers = _headers(read_bytes(file))
+        header = _header(read_bytes(file))
     except OSError as error:
         return _unreadable(path, f"{os.path.basename(file)}: {error.strerror}")
-    if not all(headers.get(key, [""])[0] for key in ("name", "version")):
+    fields = {k.lower(): v.replace("\n", "").strip() for k, v in _FIELD.findall(header)[::-1]}
+    if not (fields.get("name") and fields.get("version")):
         return _unreadable(path, f"{os.path.basename(file)} gives no name and version")
-    requires = headers.get("requires-dist") or ([] if is_wheel else _egg_requirements(path))
+    requires = [line.replace("\n", "").strip() for line in _REQUIREMENT.findall(header)]
+    requires = requires or ([] if is_wheel else _egg_requirements(path))
     return Distribution(
-        name=normalized(headers["name"][0]),
-        version=headers["version"][0],
+        name=normalized(fields["name"]),
+        version=fields["version"],
         metadata_path=path,
-        requires=tuple(without_credentials(requirement) for requirement in requires),
-        requires_python=headers.get("requires-python", [None])[0],
+        requires=tuple(map(without_credentials, requires)),
+        requires_python=fields.get("requires-python"),
         installer=read_text(f"{path}/INSTALLER").strip() or None,
         **_origin(path),
     )
 
 
-def _headers(data: bytes) -> dict[str, list[str]]:
+def _header(data: bytes) -> str:
+    """With a line break before each field."""
     data = data.removeprefix(b"\xef\xbb\xbf")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n")
-    headers: dict[str, list[str]] = {}
     end = data.find(b"\n\n")
-    unfolded = _FOLD.sub(b"", data if end < 0 else data[:end]).decode(errors="replace")
-    for key, value in _HEADER.findall("\n" + unfolded):
-        headers.setdefault(key.lower(), []).append(value.strip())
-    return headers
+    return "\n" + (data if end < 0 else data[:end]).decode(errors="replace")
 
 
 def _unreadable(path: str, reason: str) -> Distribution:

@@ -15,6 +15,7 @@ from doctor.probes.inventory import Inventory
 from doctor.probes.torch_build import read_torch_build
 from doctor.probes.vllm_build import read_vllm_build
 from doctor.snapshot.fact import Fact, failed, known
+from doctor.snapshot.packages import Distribution, in_use
 from doctor.snapshot.python import Interpreter
 
 if TYPE_CHECKING:
@@ -22,35 +23,50 @@ if TYPE_CHECKING:
 
 
 class Environment:
-    """Reads at once what the other probes build on. Those import their code when they run."""
+    """Each process reads what the probes build on when it first needs it, and imports as it goes.
+
+    So the longest group can start before anything has been read.
+    """
 
     def __init__(self, interpreter: Fact[Interpreter], context: Context, timeout: float) -> None:
         self._interpreter = interpreter
         self._context = context
         self._timeout = timeout
-        self._inventory: Fact[Inventory] = interpreter.passed_on()
-        self.facts: dict[str, Fact[Any]] = {"interpreter": interpreter}
-        try:
-            if interpreter.value:
-                self._read_packages(interpreter.value)
-        except Exception as error:
-            self._inventory = failed(f"reading the packages failed: {describe(error)}")
-        for name in ("distributions", "vllm_imports", "vllm", "torch"):
-            self.facts.setdefault(name, self._inventory.passed_on())
 
-    def _read_packages(self, interpreter: Interpreter) -> None:
-        distributions = read_distributions(interpreter)
-        self.facts["distributions"] = known(distributions)
-        inventory = Inventory(distributions)
-        imports = self._imports = ImportSystem(interpreter, distributions, self._context)
-        vllm_imports = imports.vllm()
-        self.facts["vllm_imports"] = known(vllm_imports)
-        self.facts["vllm"] = read_vllm_build(vllm_imports.command, interpreter, inventory)
-        self.facts["torch"] = read_torch_build(imports.for_command("torch"), interpreter)
-        self._inventory = known(inventory)
+    @cached_property
+    def facts(self) -> dict[str, Fact[Any]]:
+        """Those that take no process of their own."""
+        facts: dict[str, Fact[Any]] = {}
+        gap = self._interpreter.passed_on()
+        try:
+            if interpreter := self._interpreter.value:
+                facts.update(self._read_packages(interpreter))
+        except Exception as error:
+            gap = failed(f"reading the packages failed: {describe(error)}")
+        names = ("distributions", "vllm_imports", "vllm", "torch")
+        return {"interpreter": self._interpreter, **dict.fromkeys(names, gap), **facts}
+
+    def _read_packages(self, interpreter: Interpreter) -> Iterator[tuple[str, Fact[Any]]]:
+        yield "distributions", known(self._distributions)
+        imports = self._imports.vllm()
+        yield "vllm_imports", known(imports)
+        yield "vllm", read_vllm_build(imports.command, interpreter, self._inventory)
+        yield "torch", read_torch_build(self._imports.for_command("torch"), interpreter)
+
+    @cached_property
+    def _distributions(self) -> tuple[Distribution, ...]:
+        return read_distributions(self._interpreter.require())
+
+    @cached_property
+    def _inventory(self) -> Inventory:
+        return Inventory(self._distributions)
+
+    @cached_property
+    def _imports(self) -> ImportSystem:
+        return ImportSystem(self._interpreter.require(), self._distributions, self._context)
 
     def remaining_probes(self) -> Iterator[tuple[str, Probes]]:
-        """Probes by fact name, in groups that each share a process. The longest is first."""
+        """Probes by fact name, in groups that each share a process. Start each as it comes."""
         yield (
             "reading the shared libraries",
             {
@@ -59,6 +75,8 @@ class Environment:
                 "missing_files": self._missing_files,
             },
         )
+        # Read here, these are there for the next process too.
+        _ = self.facts
         yield (
             "reading the kernels and tools",
             {
@@ -77,7 +95,7 @@ class Environment:
     def _support(self) -> Fact[Any]:
         from doctor.probes.serving.support import read_support
 
-        vllm, packages = self._source, self._inventory.require().distributions
+        vllm, packages = self._source, self._inventory.distributions
         transformers = self._imports.for_command("transformers")
         return known(
             read_support(vllm, transformers.path if transformers else None, packages.values())
@@ -101,25 +119,24 @@ class Environment:
             self._interpreter.require(),
             self.facts["torch"].require(),
             self.facts["vllm"].value,
-            self._inventory.require(),
+            self._inventory,
             self._context,
         )
 
     def _missing_files(self) -> Fact[Any]:
         from doctor.probes.missing_files import find_missing_files
 
-        return known(find_missing_files(self._inventory.require()))
+        return known(find_missing_files(self._inventory))
 
     def _numpy_users(self) -> Fact[Any]:
         from doctor.probes.numpy_users import find_numpy_users
 
-        return known(find_numpy_users(self._inventory.require()))
+        return known(find_numpy_users(self._inventory))
 
     def _toolkits(self) -> Fact[Any]:
         from doctor.probes.toolkits import find_toolkits
 
-        inventory = self._inventory.value
-        pip_nvcc = inventory.distributions.get("nvidia-cuda-nvcc") if inventory else None
+        pip_nvcc = in_use(self.facts["distributions"].value or ()).get("nvidia-cuda-nvcc")
         return known(find_toolkits(self._context, self._interpreter.value, pip_nvcc, self._timeout))
 
     def _driver_libraries(self) -> Fact[Any]:
@@ -132,7 +149,7 @@ class Environment:
         from doctor.probes.kernels import read_kernels
 
         torch, vllm = self.facts["torch"].require(), self.facts["vllm"].value
-        return known(read_kernels(torch, vllm, self._inventory.require()))
+        return known(read_kernels(torch, vllm, self._inventory))
 
     def _vllm_variables(self) -> Fact[Any]:
         from doctor.probes.vllm_variables import read_vllm_variables
@@ -147,5 +164,5 @@ class Environment:
     def _caches(self) -> Fact[Any]:
         from doctor.probes.jit import examine_caches
 
-        packages = self._inventory.require().distributions
+        packages = self._inventory.distributions
         return known(examine_caches(packages, self._context, self._timeout))

@@ -72,7 +72,7 @@ def gather(
         wanted = [environment.offer_probes()] * with_offer
         groups = [
             own(closing(ProbeGroup(what, probes, patience, urgent="linkage" in probes)))
-            for what, probes in chain(wanted, environment.remaining_probes())
+            for what, probes in chain(environment.remaining_probes(), wanted)
         ]
         facts: dict[str, Fact[Any]] = {
             "target": target,

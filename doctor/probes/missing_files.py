@@ -65,13 +65,9 @@ def _missing(paths: list[str]) -> list[str]:
 
 def _missing_modules(distribution: Distribution) -> list[str]:
     """One listing per folder is much cheaper than one `stat` per file."""
-    root = distribution.location
-    listings: dict[str, list[str]] = {}
     gone = []
-    for path in modules_under(read_record(distribution), distribution.name):
-        folder, _, name = path.rpartition("/")
-        if folder not in listings:
-            listings[folder] = list_folder(f"{root}/{folder}")
-        if name not in listings[folder]:
-            gone.append(f"{root}/{path}")
+    for folder, names in modules_under(read_record(distribution), distribution.name).items():
+        path = f"{distribution.location}/{folder}"
+        present = set(list_folder(path))
+        gone += [f"{path}/{name}" for name in names if name not in present]
     return gone

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 _SHARED_OBJECT_END = re.compile(rb'\.so(?:\.[0-9.]+)?"?,[^,\n]*,(\d{0,18})')
 _FIRST_COMPONENT = re.compile(rb"[^/,\n]*/?")
+_NO_MODULES = re.compile(rb"(?:(?:\.\.|__pycache__|[^/,\n]*-info)/[^\n]*\n)+")
 # Wheels that share a namespace share its empty `__init__.py`, and the first to go takes it along.
 _MODULE_WITH_CODE = re.compile(rb"([^,\n]+\.py),[^,\n]*,[1-9]")
 
@@ -27,8 +28,10 @@ def top_level_modules(record: bytes) -> Iterator[str]:
     start = 0
     while start < len(record) and (first := _FIRST_COMPONENT.match(record, start)):
         top, last, candidate = first[0], start, start
-        # Scripts, metadata and bytecode may be listed anywhere, so they are not leapt over.
-        if top.endswith(b"/") and top[:-1].replace(b"_", b"a").isalnum() and top != b"__pycache__/":
+        # Scripts, metadata and bytecode may be listed anywhere, so only a run of them is passed.
+        if run := _NO_MODULES.match(record, start):
+            last, candidate = run.end() - 1, -1
+        elif top.endswith(b"/") and top[:-1].replace(b"_", b"a").isalnum():
             last = max(start, record.rfind(b"\n" + top, start) + 1)
             if not record.startswith(top + b"__init__.py,", start):
                 candidate = record.find(b"\n" + top + b"__init__.py,", start) + 1 or -1
@@ -39,6 +42,11 @@ def top_level_modules(record: bytes) -> Iterator[str]:
         start = record.find(b"\n", last) + 1 or len(record)
 
 
-def modules_under(record: bytes, package: str) -> list[str]:
-    paths = re.findall(rf"\n({re.escape(package)}/[^,\n]*),", "\n" + os.fsdecode(record))
-    return [path for path in paths if path.endswith(".py")]
+def modules_under(record: bytes, package: str) -> dict[str, list[str]]:
+    """The names of its Python files, by folder."""
+    modules: dict[str, list[str]] = {}
+    # Each piece but the last ends with such a file's path.
+    for piece in os.fsdecode(record).split(".py,")[:-1]:
+        folder, _, stem = piece[piece.rfind("\n") + 1 :].rpartition("/")
+        modules.setdefault(folder, []).append(f"{stem}.py")
+    return {f: names for f, names in modules.items() if f.partition("/")[0] == package}

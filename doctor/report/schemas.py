@@ -26,6 +26,6 @@ def _saved_snapshot() -> type:
     fields = [
         (field.name, field.type, msgspec.UNSET)
         for field in msgspec.structs.fields(Snapshot)
-        if field.name not in store._NEVER_SAVED
+        if field.name not in store.NEVER_SAVED
     ]
     return msgspec.defstruct("Snapshot", [*header, *fields])

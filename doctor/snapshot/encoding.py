@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import codecs
-import json
 import re
 
 
 def decode(data: bytes) -> str:
+    import json
+
     # PowerShell's `>` writes UTF-16; editors add byte order marks or save in a legacy code page.
     encoding = json.detect_encoding(data)
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from doctor.snapshot.cuda import RuntimeCuda
@@ -39,6 +40,7 @@ class Distribution(Record, frozen=True):
         return self.metadata_path.rpartition("/")[2].startswith("~")
 
 
+@lru_cache(maxsize=4096)
 def normalized(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 

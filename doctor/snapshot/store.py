@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import marshal
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -16,7 +18,8 @@ KIND = "vllm-doctor-snapshot"
 SCHEMA = 1
 MAX_BYTES = 32 << 20
 # Only `explain` and `preflight` fill these, and they save nothing.
-_NEVER_SAVED = ("log", "serving")
+NEVER_SAVED = ("log", "serving")
+_TOO_DEEP = "it is nested too deeply to be a snapshot"
 
 
 class SnapshotError(Exception):
@@ -25,7 +28,7 @@ class SnapshotError(Exception):
 
 def dump(snapshot: Snapshot) -> str:
     document = {"kind": KIND, "schema": SCHEMA, **msgspec.to_builtins(snapshot)}
-    for name in _NEVER_SAVED:
+    for name in NEVER_SAVED:
         del document[name]
     return json.dumps(document, indent=1) + "\n"
 
@@ -33,21 +36,40 @@ def dump(snapshot: Snapshot) -> str:
 def load(data: bytes) -> Snapshot:
     """Fields from a later release are ignored, and a damaged fact costs only that fact."""
     document = _document(data)
-    fields = {}
-    for field in msgspec.structs.fields(Snapshot):
-        if field.name not in document or field.name in _NEVER_SAVED:
-            continue
-        try:
-            value = msgspec.convert(document[field.name], field.type, strict=False)
-            if isinstance(value, Fact) and (value.state == "known") != (value.value is not None):
-                raise ValueError("its state and value disagree")
-            require_within_limits(value)
-            fields[field.name] = value
-        except (msgspec.ValidationError, ValueError) as error:
-            if isinstance(field.default, Fact):
-                fields[field.name] = _unreadable(field.name, str(error))
+    fields = {
+        name: value
+        for name in _fields()
+        if name in document and (value := _field(name, _packed(document[name]))) is not None
+    }
     fields |= {name: _unreadable(name, why) for name, why in contradictions(Snapshot(**fields))}
     return Snapshot(**fields)
+
+
+@cache
+def _fields() -> dict[str, msgspec.structs.FieldInfo]:
+    return {f.name: f for f in msgspec.structs.fields(Snapshot) if f.name not in NEVER_SAVED}
+
+
+def _packed(value: Any) -> bytes:
+    try:
+        # This version writes equal values alike.
+        return marshal.dumps(value, 2)
+    except ValueError:
+        raise SnapshotError(_TOO_DEEP) from None
+
+
+@lru_cache(maxsize=100)
+def _field(name: str, packed: bytes) -> Any:
+    """The machines of a fleet have most facts in common, and each is converted once."""
+    field = _fields()[name]
+    try:
+        value = msgspec.convert(marshal.loads(packed), field.type, strict=False)
+        if isinstance(value, Fact) and (value.state == "known") != (value.value is not None):
+            raise ValueError("its state and value disagree")
+        require_within_limits(value)
+    except (msgspec.ValidationError, ValueError) as error:
+        return _unreadable(name, str(error)) if isinstance(field.default, Fact) else None
+    return value
 
 
 def _unreadable(name: str, why: str) -> Fact[Any]:
@@ -86,7 +108,7 @@ def _parse(text: str) -> Any:
     try:
         document, end = json.JSONDecoder().raw_decode(text, start)
     except RecursionError:
-        raise SnapshotError("it is nested too deeply to be a snapshot") from None
+        raise SnapshotError(_TOO_DEEP) from None
     except ValueError as error:
         raise SnapshotError(f"it is cut short or is not JSON ({error})") from None
     if f'"{KIND}"' in text[end:]:

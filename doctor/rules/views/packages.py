@@ -157,10 +157,8 @@ def _markers(snapshot: Snapshot) -> _Markers:
 def _demands(owner: Distribution, extra: str, markers: _Markers) -> tuple[Demand, ...]:
     """With an `extra`, only what it adds. Lines of other extras, the majority, are not parsed."""
     demands = []
-    for line in owner.requires:
+    for line in _lines_for(owner.requires, extra):
         text, _, marker = line.partition(";")
-        if (not extra and "extra ==" in marker) or (extra and not marker):
-            continue
         extras = _EXTRA.findall(marker) if "extra" in marker else []
         wanted = any(normalized(name) == extra for name in extras) if extra else not extras
         # Old releases carry lines that today's grammar rejects; those say nothing we can check.
@@ -170,6 +168,12 @@ def _demands(owner: Distribution, extra: str, markers: _Markers) -> tuple[Demand
     if not extra and (name := undeclared(owner.name, owner.version)):
         demands.append(Demand(owner, *_requirement(name)))
     return tuple(demands)
+
+
+def _lines_for(requires: tuple[str, ...], extra: str) -> list[str]:
+    if extra:
+        return [line for line in requires if ";" in line]
+    return [line for line in requires if "extra ==" not in line]
 
 
 def undeclared(package: str, version: str) -> str | None:

@@ -1,0 +1,26 @@
+"""What a child process may send back."""
+
+import os
+
+import pytest
+
+from doctor.probes.child import Crashed, Forked
+from doctor.snapshot.fact import known
+from doctor.snapshot.machine import Gpu
+
+
+def test_facts_come_back():
+    facts = {"gpus": known((Gpu(0, "NVIDIA A10", (8, 6)),))}
+    assert Forked("it", lambda: facts, 10).result() == facts
+
+
+def test_a_call_does_not(tmp_path):
+    """With --pid, root's doctor loads the NVML that the service's user has chosen."""
+
+    class Call:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "called"),)
+
+    with pytest.raises(Crashed, match="cannot be read"):
+        Forked("it", Call, 10).result()
+    assert not (tmp_path / "called").exists()
