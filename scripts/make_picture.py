@@ -32,6 +32,7 @@ def main() -> None:
     picture = console.export_svg(title="vllm-doctor --python /srv/venv", theme=MONOKAI)
     # The reader's own monospace font will do, and nothing is fetched.
     picture = re.sub(r"@font-face \{.*?\}", "", picture, flags=re.S)
+    picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
     PICTURE.write_text(re.sub(r"\n\s+", "\n", picture), encoding="utf-8")
 
 

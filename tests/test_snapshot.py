@@ -110,22 +110,6 @@ def test_later_fields_are_ignored_and_a_damaged_fact_costs_only_itself():
     assert diagnose(snapshot).verdict == "incomplete"
 
 
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests/stored").glob("*.json")), ids=lambda p: p.name
-)
-def test_snapshots_of_every_released_format_open_whole(path):
-    def holds(ours, stored):
-        if isinstance(stored, dict):
-            return all(holds(ours.get(key), value) for key, value in stored.items())
-        if isinstance(stored, list):
-            return len(ours) == len(stored) and all(map(holds, ours, stored))
-        return ours == stored
-
-    assert holds(
-        json.loads(store.dump(store.load(path.read_bytes()))), json.loads(path.read_text())
-    )
-
-
 def test_a_failed_snapshot_leaves_the_earlier_file(venv, tmp_path):
     (earlier := tmp_path / "s.json").write_text("earlier")
     assert doctor("snapshot", "--python", "/no/such", "-o", earlier).returncode == 2

@@ -1,5 +1,6 @@
 """However a run ends, the old venv is whole or the new one is, and a rerun finishes the job."""
 
+import json
 import os
 import shutil
 import signal
@@ -187,15 +188,17 @@ def test_a_wrong_hash_in_the_lock_is_caught_with_a_warm_cache(clinic):
     assert clinic.versions()["torch"] == "2.7.0"
 
 
-def test_a_stored_journal_still_rolls_back(clinic):
+@pytest.mark.parametrize("journal", sorted((ROOT / "tests/stored").glob("*/journal*.json")))
+def test_a_stored_journal_still_rolls_back(clinic, journal):
+    identity = json.loads(journal.read_text())["changes"][-1]["venv"]
     clinic.wrong_torch()
     old = fingerprint(clinic.venv)
     clinic.store.mkdir()
     clinic.venv.rename(clinic.store / "previous-1")
     clinic.healthy()
     with open(clinic.venv / "pyvenv.cfg", "a") as settings:
-        settings.write("vllm-doctor = 0123456789abcdef\n")
-    shutil.copy(ROOT / "tests/stored/repair/journal.schema-1.json", clinic.store / "journal.json")
+        settings.write(f"vllm-doctor = {identity}\n")
+    shutil.copy(journal, clinic.store / "journal.json")
     clinic.fix("--rollback")
     assert fingerprint(clinic.venv) == old
 
