@@ -31,7 +31,11 @@ def seeds(folder: Path) -> Iterator[bytes]:
 
 
 def mutate(data: bytes, random: Random) -> bytes:
-    return data + random.choice(_PIECES) if random.random() < 0.1 else with_odd_fields(data, random)
+    if random.random() < 0.1:
+        return data + random.choice(_PIECES)
+    # A sound ELF file covers nothing that its bare code does not, so the corpus keeps none.
+    wrapped = random.random() < 0.2 and not data.startswith(b"\x7fELF")
+    return with_odd_fields(in_an_elf_file(data) if wrapped else data, random)
 
 
 def exercise(data: bytes) -> None:
