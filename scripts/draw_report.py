@@ -1,6 +1,6 @@
 """Draw the README's picture: the report on a stored snapshot, as a terminal shows it.
 
-usage: python scripts/make_picture.py
+usage: python scripts/draw_report.py
 """
 
 from __future__ import annotations
