@@ -15,9 +15,10 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import takewhile
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from doctor.binaries.hashes import sysv_hash
+from doctor.binaries.unmapped import Unmapped
 
 _HEADER = struct.Struct("<4sBBBB8xHH12xQQ6xHHHHH")
 _SEGMENT = struct.Struct("<I4xQQ8xQ16x")
@@ -95,14 +96,16 @@ class Elf:
                 raise ElfError(path, "not a regular file")
             if status.st_size < _HEADER.size:
                 raise ElfError(path, f"truncated: only {status.st_size} bytes")
-            self._data = mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
-        finally:
-            os.close(descriptor)
-        self.identity = (status.st_dev, status.st_ino)
-        try:
+            self.identity = (status.st_dev, status.st_ino)
+            self._data = self._contents(descriptor, status.st_size)
             self._read_dynamic_section(*self._read_segments(machine))
         except _OUT_OF_BOUNDS:
             raise self._corrupt("dynamic section") from None
+        finally:
+            os.close(descriptor)
+
+    def _contents(self, descriptor: int, size: int) -> mmap.mmap:
+        return mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
 
     def _corrupt(self, part: str) -> ElfError:
         return ElfError(self.path, f"corrupt {part}")
@@ -110,7 +113,7 @@ class Elf:
     def _read_segments(self, wanted: int | None) -> tuple[int, int]:
         """Return the dynamic section's offset and size; both are 0 in a static program."""
         data = self._data
-        header = _HEADER.unpack_from(data)
+        header = _HEADER.unpack(data[: _HEADER.size])
         magic, bits, order, version, abi, self._type, machine, table, _, size, count, *_ = header
         if magic != b"\x7fELF":
             raise ElfError(self.path, "not an ELF file")
@@ -391,3 +394,13 @@ class Elf:
             if self._data[names + start : names + start + len(wanted)] == wanted:
                 return offset, length
         return None
+
+
+class _Headers(Elf):
+    def _contents(self, descriptor: int, size: int) -> mmap.mmap:
+        return cast(mmap.mmap, Unmapped(descriptor, size))
+
+
+def needed_by(path: str) -> tuple[str, ...]:
+    """`Elf(path).needed`, for the many files of which nothing more is asked."""
+    return _Headers(path).needed

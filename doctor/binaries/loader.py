@@ -7,7 +7,7 @@ Sources: glibc 2.36, `elf/dl-open.c`, `dl-deps.c`, `dl-load.c` and `dl-version.c
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from errno import EACCES, ENOENT
 
@@ -111,10 +111,11 @@ class Process:
             return outcome
         local_scope = self._load_dependencies([root], outcome)
         scope = dict.fromkeys(self._global_scope + local_scope)
+        build = dict(_identities(linked_together))
         for loaded in outcome.added:
             try:
                 settled = self._check_versions(loaded, outcome)
-                trusted = _among_its_own(loaded, linked_together)
+                trusted = _among_its_own(loaded, build)
                 imports = loaded.elf.imports(unversioned_cxx=not trusted, leaving_out=settled)
                 self._bind(loaded, imports, scope, outcome)
             except ElfError as error:
@@ -144,7 +145,7 @@ class Process:
         if not (found := self._locate(name, requester, literal)):
             return None
         elf, path, rule = found
-        loaded = next((o for o in self.objects if o.elf.identity == elf.identity), None)
+        loaded = self._same_file(elf)
         if loaded is None:
             loaded = Loaded(elf, path, rule, requester)
             self.objects.append(loaded)
@@ -153,6 +154,12 @@ class Process:
                 self._names.setdefault(elf.soname, loaded)
         self._names[name] = loaded
         return loaded
+
+    def _same_file(self, elf: Elf) -> Loaded | None:
+        for loaded in self.objects:
+            if loaded.elf.identity == elf.identity:
+                return loaded
+        return None
 
     def _locate(self, name: str, requester: Loaded, literal: bool) -> tuple[Elf, str, str] | None:
         attempts: Iterable[tuple[list[str], str]] = (
@@ -241,13 +248,20 @@ class Process:
                     outcome.missing_symbols.append((loaded, symbol))
 
 
-def _among_its_own(loaded: Loaded, build: Collection[str]) -> bool:
+def _identities(paths: Iterable[str]) -> Iterator[tuple[tuple[int, int], str]]:
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)
+            yield (status.st_dev, status.st_ino), os.path.basename(path)
+
+
+def _among_its_own(loaded: Loaded, build: Mapping[tuple[int, int], str]) -> bool:
     """Whether `loaded` is part of `build` and no outsider stands in for one of its siblings."""
-    if not build or os.path.realpath(loaded.path) not in build:
+    if loaded.elf.identity not in build:
         return False
-    siblings = {os.path.basename(path) for path in build}
+    siblings = set(build.values())
     return all(
-        name in loaded.dependencies and os.path.realpath(loaded.dependencies[name].path) in build
+        name in loaded.dependencies and loaded.dependencies[name].elf.identity in build
         for name in loaded.elf.needed
         if name in siblings
     )

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from doctor.binaries.elf import Elf, ElfError, ForeignElf
+from doctor.binaries.elf import ElfError, ForeignElf, needed_by
 from doctor.data.libraries import is_torch_library
 from doctor.probes.imports import is_importable
 from doctor.probes.inventory import Inventory
@@ -51,7 +51,7 @@ def _for_another_torch(name: str, torch: TorchBuild) -> bool:
 
 def _links_torch(path: str) -> bool:
     try:
-        return any(is_torch_library(name) for name in Elf(path).needed)
+        return any(is_torch_library(name) for name in needed_by(path))
     except (OSError, ForeignElf):
         return False
     except ElfError as error:

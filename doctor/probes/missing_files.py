@@ -7,7 +7,7 @@ This looks at every module of vLLM, and at the shared objects and top-level modu
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from doctor.binaries.elf import Elf, ElfError, ForeignElf
 from doctor.probes.files import list_folder
@@ -17,6 +17,7 @@ from doctor.snapshot.linkage import Unreadable
 from doctor.snapshot.packages import Distribution, MissingFiles, Overwritten
 
 _EXAMPLES = 5
+Sizes = Mapping[str, int | None]
 
 
 def find_missing_files(inventory: Inventory) -> tuple[MissingFiles, ...]:
@@ -24,13 +25,15 @@ def find_missing_files(inventory: Inventory) -> tuple[MissingFiles, ...]:
     for name, distribution in sorted(inventory.distributions.items()):
         entry_points = _missing(inventory.contents(name).top_level_modules)
         libraries = inventory.shared_objects[name]
-        others = _missing(list(libraries))
+        sizes = {path: _size(path) for path in libraries}
+        others = [path for path, size in sizes.items() if size is None]
+        resized = {p: size for p, size in sizes.items() if size not in (None, libraries[p])}
         vital = bool(entry_points) or 0 < len(others) == len(libraries)
         if name == "vllm":
             others += _missing_modules(distribution)
         gone = list(dict.fromkeys(entry_points + others))
-        damaged = tuple(_cut_short(libraries))
-        overwritten = tuple(_overwritten(name, inventory)) if name.startswith("nvidia-") else ()
+        damaged = tuple(_cut_short(libraries, resized))
+        overwritten = tuple(_overwritten(resized, inventory)) if name.startswith("nvidia-") else ()
         if gone or damaged or overwritten:
             found.append(
                 MissingFiles(name, len(gone), tuple(gone[:_EXAMPLES]), vital, damaged, overwritten)
@@ -38,20 +41,26 @@ def find_missing_files(inventory: Inventory) -> tuple[MissingFiles, ...]:
     return tuple(found)
 
 
-def _overwritten(name: str, inventory: Inventory) -> Iterator[Overwritten]:
+def _size(path: str) -> int | None:
+    try:
+        return os.stat(path).st_size
+    except (OSError, ValueError):
+        return None
+
+
+def _overwritten(resized: Sizes, inventory: Inventory) -> Iterator[Overwritten]:
     """NVIDIA's wheels for CUDA 12 and 13 put NCCL and cuDNN in the same place."""
-    for path, size in inventory.shared_objects[name].items():
-        if os.path.exists(path) and (actual := os.path.getsize(path)) != size:
-            for other, libraries in inventory.shared_objects.items():
-                if libraries.get(path) == actual:
-                    yield Overwritten(path, other)
+    for path, actual in resized.items():
+        for other, libraries in inventory.shared_objects.items():
+            if libraries.get(path) == actual:
+                yield Overwritten(path, other)
 
 
-def _cut_short(libraries: dict[str, int | None]) -> Iterator[Unreadable]:
+def _cut_short(recorded: Sizes, resized: Sizes) -> Iterator[Unreadable]:
     """A smaller file may only have been stripped, so its headers decide."""
-    for path, size in libraries.items():
+    for path, actual in resized.items():
         try:
-            if size and os.path.getsize(path) < size:
+            if (actual or 0) < (recorded[path] or 0):
                 Elf(path)
         except (OSError, ForeignElf):
             continue
