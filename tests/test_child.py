@@ -4,14 +4,15 @@ import os
 
 import pytest
 
-from doctor.probes.child import Crashed, Forked
+from doctor.probes.child import Crashed
+from doctor.probes.forked import Forked
 from doctor.snapshot.fact import known
 from doctor.snapshot.machine import Gpu
 
 
 def test_facts_come_back():
     facts = {"gpus": known((Gpu(0, "NVIDIA A10", (8, 6)),))}
-    assert Forked("it", lambda: facts, 10).result() == facts
+    assert Forked("it", [lambda: facts], 10).result() == facts
 
 
 def test_a_call_does_not(tmp_path):
@@ -22,5 +23,5 @@ def test_a_call_does_not(tmp_path):
             return os.mkdir, (str(tmp_path / "called"),)
 
     with pytest.raises(Crashed, match="cannot be read"):
-        Forked("it", Call, 10).result()
+        Forked("it", [Call], 10).result()
     assert not (tmp_path / "called").exists()

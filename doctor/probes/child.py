@@ -1,21 +1,17 @@
-"""Work that may hang or crash, run in another process against a deadline."""
+"""Run a program against a deadline, and say how a child process failed."""
 
 from __future__ import annotations
 
-import io
 import os
-import pickle
 import select
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple
 
-T = TypeVar("T")
-
-_GRACE_SECONDS = 1.0
+GRACE_SECONDS = 1.0
 _MAX_OUTPUT = 1 << 20
 
 
@@ -71,119 +67,9 @@ def _read_until_closed(pipes: Sequence[int], deadline: float, limit: int) -> lis
                     return None
             else:
                 waiting.remove(pipe)
-        if time.monotonic() > deadline + _GRACE_SECONDS:
+        if time.monotonic() > deadline + GRACE_SECONDS:
             return None
     return [bytes(data) for data in received.values()]
-
-
-def _kill_group(pid: int) -> None:
-    # A child may not have made its own group yet.
-    for kill in (os.killpg, os.kill):
-        with suppress(OSError):
-            kill(pid, signal.SIGKILL)
-
-
-class _OnlyFacts(pickle.Unpickler):
-    """A child may have run another user's library, which must not get to call ours."""
-
-    def find_class(self, module: str, name: str) -> object:
-        if module.startswith("doctor.snapshot.") or module == "doctor.probes.nvml_query":
-            found = super().find_class(module, name) if name.isidentifier() else None
-            is_data = hasattr(found, "__struct_fields__") or hasattr(found, "_fields")
-            if isinstance(found, type) and is_data:
-                return found
-        raise pickle.UnpicklingError(f"{module}.{name} is no fact")
-
-
-class Forked(Generic[T]):
-    """Calls `work` in a fork, which starts at once and shares what is already imported."""
-
-    def __init__(self, what: str, work: Callable[[], T], timeout: float) -> None:
-        self._what = what
-        self._unborn = ""
-        self._timeout = timeout
-        self._deadline = time.monotonic() + timeout
-        self._pipe, writer = os.pipe()
-        try:
-            self._pid = os.fork()
-        except OSError as error:
-            os.close(self._pipe)
-            self._pid, self._unborn = 0, f"{what} could not be started: {describe(error)}"
-            os.close(writer)
-            return
-        if self._pid == 0:
-            self._serve(work, writer)
-        os.close(writer)
-
-    def _serve(self, work: Callable[[], T], writer: int) -> NoReturn:
-        try:
-            os.close(self._pipe)
-            os.setpgid(0, 0)
-            # Ends a hung child even if the parent is killed before it can.
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_REAL, self._timeout + _GRACE_SECONDS)
-            nowhere = os.open(os.devnull, os.O_RDWR)
-            for stream in (0, 1, 2):
-                os.dup2(nowhere, stream)
-            import resource
-
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            try:
-                answer = pickle.dumps((work(), None))
-            except Exception as error:
-                answer = pickle.dumps((None, describe(error)))
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            with open(writer, "wb") as pipe:
-                pipe.write(answer)
-        finally:
-            os._exit(0)
-
-    def result(self) -> T:
-        if self._unborn:
-            raise NoAnswer(self._unborn)
-        try:
-            answer = self._receive()
-        finally:
-            status = self._end()
-        if answer is None or status == -signal.SIGALRM:
-            raise TimedOut(f"{self._what} did not answer within {self._timeout:g} s")
-        if not answer:
-            raise Crashed(f"{self._what} {ending(status)}")
-        value: T
-        try:
-            value, error = _OnlyFacts(io.BytesIO(answer)).load()
-        except (pickle.UnpicklingError, EOFError, TypeError, ValueError):
-            raise Crashed(f"{self._what} gave an answer that cannot be read") from None
-        if error:
-            raise NoAnswer(f"{self._what} failed: {error}")
-        return value
-
-    def _receive(self) -> bytes | None:
-        if not select.select([self._pipe], [], [], max(self._deadline - time.monotonic(), 0))[0]:
-            return None
-        # The answer is ready, even if its deadline passed while we waited for another child.
-        with open(self._pipe, "rb", closefd=False) as pipe:
-            return pipe.read()
-
-    def close(self) -> None:
-        self._end()
-
-    def _end(self) -> int:
-        """End the child if it still runs, and return its exit status."""
-        if not self._pid:
-            return 0
-        pid, self._pid = self._pid, 0
-        os.close(self._pipe)
-        _kill_group(pid)
-        # A process stuck inside a driver call cannot be killed, so the wait is bounded.
-        give_up = time.monotonic() + _GRACE_SECONDS
-        with suppress(ChildProcessError):
-            while time.monotonic() < give_up:
-                ended, status = os.waitpid(pid, os.WNOHANG)
-                if ended:
-                    return os.waitstatus_to_exitcode(status)
-                time.sleep(0.001)
-        return -signal.SIGKILL
 
 
 def start(
@@ -216,7 +102,7 @@ def stop(process: subprocess.Popen[bytes]) -> None:
     with suppress(OSError):
         os.killpg(process.pid, signal.SIGKILL)
     with suppress(subprocess.TimeoutExpired):
-        process.wait(_GRACE_SECONDS)
+        process.wait(GRACE_SECONDS)
     for pipe in (process.stdin, process.stdout, process.stderr):
         if pipe:
             pipe.close()
@@ -253,7 +139,7 @@ class Program:
             streams = _read_until_closed(pipes, self._deadline, _MAX_OUTPUT)
             if streams is not None:
                 with suppress(subprocess.TimeoutExpired):
-                    process.wait(_GRACE_SECONDS)
+                    process.wait(GRACE_SECONDS)
         finally:
             self.close()
         if streams is None:

@@ -2,95 +2,99 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from doctor.probes.child import describe
 from doctor.probes.context import Context
-from doctor.probes.distributions import read_distributions
-from doctor.probes.group import Probes
-from doctor.probes.imports import ImportSystem
-from doctor.probes.inventory import Inventory
-from doctor.probes.torch_build import read_torch_build
-from doctor.probes.vllm_build import read_vllm_build
-from doctor.snapshot.fact import Fact, failed, known
-from doctor.snapshot.packages import Distribution, in_use
+from doctor.probes.group import Probes, run_each
+from doctor.probes.inventory import Inventory, read_contents
+from doctor.snapshot.fact import Fact, known
+from doctor.snapshot.packages import in_use
 from doctor.snapshot.python import Interpreter
 
 if TYPE_CHECKING:
+    from doctor.probes.imports import ImportSystem
     from doctor.probes.serving.source import Package
 
 
 class Environment:
-    """Each process reads what the probes build on when it first needs it, and imports as it goes.
+    """Probes by the name of their fact. Each imports its code when it runs.
 
-    So the longest group can start before anything has been read.
+    One process reads the packages and goes on to the libraries. `learn` hands what it has read
+    to the others.
     """
 
     def __init__(self, interpreter: Fact[Interpreter], context: Context, timeout: float) -> None:
         self._interpreter = interpreter
         self._context = context
         self._timeout = timeout
+        self._known: dict[str, Fact[Any]] = {}
 
-    @cached_property
-    def facts(self) -> dict[str, Fact[Any]]:
-        """Those that take no process of their own."""
-        facts: dict[str, Fact[Any]] = {}
-        gap = self._interpreter.passed_on()
-        try:
-            if interpreter := self._interpreter.value:
-                facts.update(self._read_packages(interpreter))
-        except Exception as error:
-            gap = failed(f"reading the packages failed: {describe(error)}")
-        names = ("distributions", "vllm_imports", "vllm", "torch")
-        return {"interpreter": self._interpreter, **dict.fromkeys(names, gap), **facts}
+    def longest_probes(self) -> tuple[Probes, Probes, Probes]:
+        """In stages: what the rules can begin on, what the other probes need, and the rest."""
+        needed = ("inventory", "vllm_imports", "vllm", "torch")
+        return (
+            {"distributions": partial(self._fact, "distributions")},
+            {name: partial(self._fact, name) for name in needed},
+            {"linkage": self._linkage, "driver_libraries": self._driver_libraries},
+        )
 
-    def _read_packages(self, interpreter: Interpreter) -> Iterator[tuple[str, Fact[Any]]]:
-        yield "distributions", known(self._distributions)
-        imports = self._imports.vllm()
-        yield "vllm_imports", known(imports)
-        yield "vllm", read_vllm_build(imports.command, interpreter, self._inventory)
-        yield "torch", read_torch_build(self._imports.for_command("torch"), interpreter)
+    def other_probes(self) -> Probes:
+        return {
+            "toolkits": self._toolkits,
+            "kernel_files": self._kernel_files,
+            "missing_files": self._missing_files,
+            "numpy_users": self._numpy_users,
+            "vllm_variables": self._vllm_variables,
+            "jit_tools": self._jit_tools,
+            "caches": self._caches,
+        }
 
-    @cached_property
-    def _distributions(self) -> tuple[Distribution, ...]:
-        return read_distributions(self._interpreter.require())
+    def offer_probes(self) -> Probes:
+        return {"vllm_support": self._support, "vllm_parser": self._parser}
+
+    def learn(self, facts: dict[str, Fact[Any]]) -> dict[str, Fact[Any]]:
+        """Takes the facts of a stage, and returns the part that a snapshot holds."""
+        self._known |= facts
+        return {name: fact for name, fact in facts.items() if name != "inventory"}
+
+    def _fact(self, name: str) -> Fact[Any]:
+        if name not in self._known:
+            self._known |= run_each({name: getattr(self, f"_read_{name}")})
+        return self._known[name]
+
+    def _read_distributions(self) -> Fact[Any]:
+        from doctor.probes.distributions import read_distributions
+
+        return known(read_distributions(self._interpreter.require()))
+
+    def _read_inventory(self) -> Fact[Any]:
+        return known(read_contents(self._fact("distributions").require()))
+
+    def _read_vllm_imports(self) -> Fact[Any]:
+        return known(self._imports.vllm())
+
+    def _read_vllm(self) -> Fact[Any]:
+        from doctor.probes.vllm_build import read_vllm_build
+
+        landing = self._fact("vllm_imports").require().command
+        return read_vllm_build(landing, self._interpreter.require(), self._inventory)
+
+    def _read_torch(self) -> Fact[Any]:
+        from doctor.probes.torch_build import read_torch_build
+
+        return read_torch_build(self._imports.for_command("torch"), self._interpreter.require())
 
     @cached_property
     def _inventory(self) -> Inventory:
-        return Inventory(self._distributions)
+        return Inventory(self._fact("distributions").require(), self._fact("inventory").require())
 
     @cached_property
     def _imports(self) -> ImportSystem:
-        return ImportSystem(self._interpreter.require(), self._distributions, self._context)
+        from doctor.probes.imports import ImportSystem
 
-    def remaining_probes(self) -> Iterator[tuple[str, Probes]]:
-        """Probes by fact name, in groups that each share a process. Start each as it comes."""
-        yield (
-            "reading the shared libraries",
-            {
-                "linkage": self._linkage,
-                "driver_libraries": self._driver_libraries,
-                "missing_files": self._missing_files,
-            },
-        )
-        # Read here, these are there for the next process too.
-        _ = self.facts
-        yield (
-            "reading the kernels and tools",
-            {
-                "toolkits": self._toolkits,
-                "kernel_files": self._kernel_files,
-                "numpy_users": self._numpy_users,
-                "vllm_variables": self._vllm_variables,
-                "jit_tools": self._jit_tools,
-                "caches": self._caches,
-            },
-        )
-
-    def offer_probes(self) -> tuple[str, Probes]:
-        return "reading vLLM's source", {"vllm_support": self._support, "vllm_parser": self._parser}
+        distributions = self._fact("distributions").require()
+        return ImportSystem(self._interpreter.require(), distributions, self._context)
 
     def _support(self) -> Fact[Any]:
         from doctor.probes.serving.support import read_support
@@ -110,15 +114,15 @@ class Environment:
     def _source(self) -> Package:
         from doctor.probes.serving.source import Package
 
-        return Package(self.facts["vllm"].require().path)
+        return Package(self._fact("vllm").require().path)
 
     def _linkage(self) -> Fact[Any]:
         from doctor.probes.linkage import resolve_linkage
 
         return resolve_linkage(
             self._interpreter.require(),
-            self.facts["torch"].require(),
-            self.facts["vllm"].value,
+            self._fact("torch").require(),
+            self._fact("vllm").value,
             self._inventory,
             self._context,
         )
@@ -136,25 +140,25 @@ class Environment:
     def _toolkits(self) -> Fact[Any]:
         from doctor.probes.toolkits import find_toolkits
 
-        pip_nvcc = in_use(self.facts["distributions"].value or ()).get("nvidia-cuda-nvcc")
+        pip_nvcc = in_use(self._fact("distributions").value or ()).get("nvidia-cuda-nvcc")
         return known(find_toolkits(self._context, self._interpreter.value, pip_nvcc, self._timeout))
 
     def _driver_libraries(self) -> Fact[Any]:
         from doctor.probes.driver_libraries import find_driver_libraries
 
         python = self._interpreter.require().executable
-        return find_driver_libraries(python, self.facts["torch"].value, self._context)
+        return find_driver_libraries(python, self._fact("torch").value, self._context)
 
     def _kernel_files(self) -> Fact[Any]:
         from doctor.probes.kernels import read_kernels
 
-        torch, vllm = self.facts["torch"].require(), self.facts["vllm"].value
+        torch, vllm = self._fact("torch").require(), self._fact("vllm").value
         return known(read_kernels(torch, vllm, self._inventory))
 
     def _vllm_variables(self) -> Fact[Any]:
         from doctor.probes.vllm_variables import read_vllm_variables
 
-        return read_vllm_variables(self.facts["vllm"].require().path, self._context.env)
+        return read_vllm_variables(self._fact("vllm").require().path, self._context.env)
 
     def _jit_tools(self) -> Fact[Any]:
         from doctor.probes.jit import find_jit_tools

@@ -9,17 +9,17 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from doctor import __version__
-from doctor.probes.child import Forked
 from doctor.probes.context import Context
+from doctor.probes.forked import Forked
 from doctor.probes.nvml_query import query_nvml
 from doctor.probes.target import NoTarget, choose_target, start_interpreter
 from doctor.probes.venv_variables import read_mends, with_mends
 
 if TYPE_CHECKING:
+    from doctor.snapshot.fact import Fact
     from doctor.snapshot.launch import Launch
     from doctor.snapshot.model import Snapshot
 
@@ -53,12 +53,12 @@ def gather(
             program = own(closing(start_interpreter(choice.python, launch, timeout)))
         except NoTarget as error:
             refusal = str(error)
-        nvml = own(closing(Forked("NVML", lambda: query_nvml(launch), timeout)))
+        nvml = own(closing(Forked("NVML", [lambda: query_nvml(launch)], timeout, urgent=False)))
 
         from doctor.probes.environment import Environment
-        from doctor.probes.group import ProbeGroup, run_each
+        from doctor.probes.group import ProbeGroup, Probes
         from doctor.probes.interpreter import read_interpreter
-        from doctor.snapshot.fact import Fact, failed, known
+        from doctor.snapshot.fact import failed, known
         from doctor.snapshot.python import Target
 
         try:
@@ -69,34 +69,48 @@ def gather(
         except NoTarget as error:
             interpreter, target = failed(str(error)), failed(str(error))
         environment = Environment(interpreter, launch, timeout)
-        wanted = [environment.offer_probes()] * with_offer
-        groups = [
-            own(closing(ProbeGroup(what, probes, patience, urgent="linkage" in probes)))
-            for what, probes in chain(environment.remaining_probes(), wanted)
-        ]
+
+        def start(what: str, *stages: Probes, urgent: bool = False) -> ProbeGroup:
+            return own(closing(ProbeGroup(what, *stages, timeout=patience, urgent=urgent)))
+
+        stages = environment.longest_probes()
+        longest = start("reading the packages and their libraries", *stages, urgent=True)
         facts: dict[str, Fact[Any]] = {
             "target": target,
             "cwd": known(launch.cwd),
             "env": known(launch.relevant_variables()),
             "launch": known(_launch(launch)),
-            **environment.facts,
+            "interpreter": interpreter,
         }
         meanwhile(_snapshot(facts))
-        from doctor.probes.host import find_nvswitches, find_uv, read_host
+        facts |= _of_the_host(launch, shell)
+        facts |= environment.learn(longest.facts())
+        meanwhile(_snapshot(facts))
+        facts |= environment.learn(longest.facts())
+        groups = [start("reading the kernels and files", environment.other_probes())]
+        if with_offer:
+            groups.append(start("reading vLLM's source", environment.offer_probes()))
         from doctor.probes.nvml import gpu_facts
 
-        # Not in a child: these cannot hang, and most of what they import is loaded by now.
-        pid = launch.process.pid if launch.process else None
-        facts |= run_each(
-            {"host": lambda: known(read_host(launch.env, pid=pid)), "uv": lambda: find_uv(shell)}
-        )
-        facts |= run_each(
-            {"nvswitches": lambda: known(find_nvswitches(bool(facts["host"].require().container)))}
-        )
         facts |= gpu_facts(nvml)
-        for group in groups:
+        for group in (*groups, longest):
             facts |= group.facts()
     return _snapshot(facts)
+
+
+def _of_the_host(launch: Context, shell: Context) -> dict[str, Fact[Any]]:
+    """Not in a child: these cannot hang, and most of what they import is loaded by now."""
+    from doctor.probes.group import run_each
+    from doctor.probes.host import find_nvswitches, find_uv, read_host
+    from doctor.snapshot.fact import known
+
+    pid = launch.process.pid if launch.process else None
+    facts = run_each(
+        {"host": lambda: known(read_host(launch.env, pid=pid)), "uv": lambda: find_uv(shell)}
+    )
+    return facts | run_each(
+        {"nvswitches": lambda: known(find_nvswitches(bool(facts["host"].require().container)))}
+    )
 
 
 def _launch(context: Context) -> Launch:

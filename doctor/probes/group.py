@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from doctor.probes.child import Forked, NoAnswer, describe
+from doctor.probes.child import NoAnswer, describe
+from doctor.probes.forked import Forked
 from doctor.snapshot.fact import Fact, NotKnown, failed
 
 Probes = Mapping[str, Callable[[], Fact[Any]]]
@@ -14,25 +15,22 @@ Probes = Mapping[str, Callable[[], Fact[Any]]]
 
 
 class ProbeGroup:
-    def __init__(self, what: str, probes: Probes, timeout: float, *, urgent: bool) -> None:
-        self._urgent = urgent
-        self._probes = probes
-        self._child = Forked(what, self._work, timeout)
+    """Each call of `facts` gives those of the next of the `stages`."""
+
+    def __init__(self, what: str, *stages: Probes, timeout: float, urgent: bool) -> None:
+        self._stages = iter(stages)
+        steps = [partial(run_each, probes) for probes in stages]
+        self._child = Forked(what, steps, timeout, urgent=urgent)
 
     def facts(self) -> dict[str, Fact[Any]]:
+        probes = next(self._stages)
         try:
             return self._child.result()
         except NoAnswer as error:
-            return dict.fromkeys(self._probes, failed(str(error)))
+            return dict.fromkeys(probes, failed(str(error)))
 
     def close(self) -> None:
         self._child.close()
-
-    def _work(self) -> dict[str, Fact[Any]]:
-        if not self._urgent:
-            # With few cores, the longest group should get one to itself.
-            os.nice(5)
-        return run_each(self._probes)
 
 
 def run_each(probes: Probes) -> dict[str, Fact[Any]]:

@@ -24,22 +24,15 @@ class Contents(Struct, frozen=True):
 
 
 class Inventory:
-    """Reads a distribution's RECORD when it is first asked about."""
-
-    def __init__(self, distributions: tuple[Distribution, ...]) -> None:
+    def __init__(
+        self, distributions: tuple[Distribution, ...], contents: dict[str, Contents]
+    ) -> None:
         self.distributions = in_use(distributions)
-        self._contents: dict[str, Contents] = {}
+        self.shared_objects = {name: found.shared_objects for name, found in contents.items()}
+        self._contents = contents
 
     def contents(self, name: str) -> Contents:
-        if name not in self._contents:
-            found = self.distributions.get(name)
-            self._contents[name] = _contents(found) if found else Contents({}, [], False)
-        return self._contents[name]
-
-    @cached_property
-    def shared_objects(self) -> dict[str, dict[str, int | None]]:
-        """Those of every distribution."""
-        return {name: self.contents(name).shared_objects for name in self.distributions}
+        return self._contents.get(name) or Contents({}, [], False)
 
     def owner(self, path: str) -> str | None:
         return self._owners.get(os.path.normpath(path))
@@ -47,6 +40,10 @@ class Inventory:
     @cached_property
     def _owners(self) -> dict[str, str]:
         return {path: name for name, paths in self.shared_objects.items() for path in paths}
+
+
+def read_contents(distributions: tuple[Distribution, ...]) -> dict[str, Contents]:
+    return {name: _contents(found) for name, found in in_use(distributions).items()}
 
 
 def _contents(distribution: Distribution) -> Contents:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 
-from doctor.probes.child import Forked
 from doctor.probes.context import Context
 from doctor.probes.files import list_folder, on_path
+from doctor.probes.forked import Forked
 from doctor.snapshot.launch import Cache, Caches, JitTools
 from doctor.snapshot.python import Interpreter
 
@@ -51,7 +51,8 @@ def examine_caches(packages: Collection[str], context: Context, timeout: float) 
         context.account.assume()
         return _examine(wanted, ".")
 
-    return Forked("looking at the caches", as_the_launch, timeout).result()
+    with closing(Forked("looking at the caches", [as_the_launch], timeout)) as child:
+        return child.result()
 
 
 def _caches(packages: Collection[str], context: Context) -> Iterator[Cache]:

@@ -7,8 +7,9 @@ import re
 from typing import Any
 
 from doctor.data.nvml import DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND
-from doctor.probes.child import Crashed, Forked, NoAnswer, TimedOut
+from doctor.probes.child import Crashed, NoAnswer, TimedOut
 from doctor.probes.files import read_text
+from doctor.probes.forked import Forked
 from doctor.probes.nvml_query import NvmlAnswer
 from doctor.snapshot.cuda import DriverCuda, from_number
 from doctor.snapshot.fact import Fact, absent, failed, known, unknown

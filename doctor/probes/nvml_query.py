@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import struct
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import combinations
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from doctor.data.libraries import LIBNVML
@@ -31,6 +33,8 @@ class NvmlAnswer(NamedTuple):
 
 
 def query_nvml(context: Context) -> NvmlAnswer:
+    # The binding imports this name, and with it shutil and tempfile, but never calls it.
+    sys.modules.setdefault("ctypes.util", SimpleNamespace(find_library=_find_library))  # type: ignore[arg-type]
     import pynvml
 
     if not context.is_the_shells:
@@ -62,6 +66,15 @@ def query_nvml(context: Context) -> NvmlAnswer:
         for a, b in combinations(range(count), 2)
     )
     return NvmlAnswer((), driver, cuda, tuple(gpus), links)
+
+
+def _find_library(name: str) -> str | None:
+    """The real one, should a later binding call it."""
+    if isinstance(sys.modules["ctypes.util"], SimpleNamespace):
+        del sys.modules["ctypes.util"]
+    from ctypes.util import find_library
+
+    return find_library(name)
 
 
 def _enter(context: Context) -> None:

@@ -30,7 +30,7 @@ def read_model(wanted: Wanted, context: Context, timeout: float) -> Fact[Model]:
     """In a child process: a network file system can hang, and so can the hub."""
     probes = {"model": lambda: _read(wanted, context, timeout)}
     with closing(
-        ProbeGroup("reading the model", probes, timeout + _ALLOWANCE, urgent=True)
+        ProbeGroup("reading the model", probes, timeout=timeout + _ALLOWANCE, urgent=True)
     ) as child:
         return child.facts()["model"]
 
