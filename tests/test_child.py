@@ -1,10 +1,11 @@
-"""What a child process may send back."""
+"""What a fork may send back, and when."""
 
 import os
+import time
 
 import pytest
 
-from doctor.probes.child import Crashed
+from doctor.probes.child import Crashed, TimedOut
 from doctor.probes.forked import Forked
 from doctor.snapshot.fact import known
 from doctor.snapshot.machine import Gpu
@@ -25,3 +26,15 @@ def test_a_call_does_not(tmp_path):
     with pytest.raises(Crashed, match="cannot be read"):
         Forked("it", [Call], 10).result()
     assert not (tmp_path / "called").exists()
+
+
+@pytest.mark.parametrize(
+    ("second", "failure"), [(os.abort, Crashed), (lambda: time.sleep(60), TimedOut)]
+)
+def test_a_step_that_fails_leaves_those_before_it(second, failure):
+    long = "x" * (3 << 20)
+    child = Forked("it", [lambda: long, second, lambda: "never"], 2)
+    assert child.result() == long
+    for _ in range(2):
+        with pytest.raises(failure):
+            child.result()

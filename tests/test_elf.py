@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from doctor.binaries.demangle import demangle
-from doctor.binaries.elf import Elf, ElfError
+from doctor.binaries.elf import Elf, ElfError, needed_by
 from doctor.binaries.hashes import gnu_hash, sysv_hash
 from tests.support.miniature import NEW_ABI_SYMBOL, OLD_ABI_SYMBOL
 from tests.support.native import library
@@ -52,6 +52,7 @@ def sample(request, tmp_path):
 
 def test_reads_what_pyelftools_reads(sample):
     elf = Elf(sample)
+    assert needed_by(sample) == elf.needed
     with open(sample, "rb") as file:
         oracle = ELFFile(file)
         tags = list(oracle.get_section_by_name(".dynamic").iter_tags())

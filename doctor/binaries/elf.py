@@ -15,7 +15,9 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import takewhile
 from operator import itemgetter
-from typing import NamedTuple, cast
+from typing import cast
+
+from msgspec import Struct
 
 from doctor.binaries.hashes import sysv_hash
 from doctor.binaries.unmapped import Unmapped
@@ -71,7 +73,7 @@ class ForeignElf(ElfError):
     """A sound file for another kind of machine, which the loader passes over."""
 
 
-class VersionNeed(NamedTuple):
+class VersionNeed(Struct, frozen=True):
     library: str
     version: str
     weak: bool

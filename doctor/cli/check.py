@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
-from doctor.cli.reporting import judged, status_of, writer_for
+from doctor.cli.reporting import ignored_ids, status_of, writer_for
 from doctor.cli.subject import examine, refuse_if_no_environment
 
 if TYPE_CHECKING:
@@ -20,15 +20,22 @@ def run(options: Namespace) -> int:
     def writer() -> Callable[[Report, Snapshot], object]:
         return writer_for(options)
 
-    def warm_up(so_far: Snapshot) -> None:
-        """Import the rules and parse the requirements now, not after the last probe is in."""
+    @cache
+    def ignored() -> list[str]:
+        return ignored_ids(options)
+
+    def judged(snapshot: Snapshot) -> Report:
         from doctor.rules.engine import diagnose
 
-        diagnose(so_far)
+        return diagnose(snapshot, ignored())
+
+    def warm_up(so_far: Snapshot) -> None:
+        """Import the rules and parse the requirements now, not after the last probe is in."""
+        judged(so_far)
         writer()
 
     snapshot = examine(options, meanwhile=warm_up)
-    report = judged(snapshot, options)
+    report = judged(snapshot)
     writer()(report, snapshot)
     refuse_if_no_environment(options, snapshot)
     return status_of(report, options)

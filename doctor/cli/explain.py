@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from doctor.cli.reporting import judged, status_of, writer_for
+from doctor.cli.reporting import ignored_ids, status_of, writer_for
 from doctor.cli.streams import reading
 from doctor.readers.paste import read_paste
 from doctor.readers.source import NotText, blocks
+from doctor.rules.engine import diagnose
 from doctor.rules.views.packages import installed_if_known
 from doctor.snapshot.model import Snapshot
 
@@ -19,7 +20,7 @@ def run(options: Namespace) -> int:
         from doctor.repair.stacks.published import as_published
 
         snapshot = as_published(snapshot)
-    report = judged(snapshot, options)
+    report = diagnose(snapshot, ignored_ids(options))
     writer_for(options)(report, snapshot)
     return status_of(report, options)
 

@@ -16,12 +16,6 @@ if TYPE_CHECKING:
     from doctor.snapshot.model import Snapshot
 
 
-def judged(snapshot: Snapshot, options: Namespace) -> Report:
-    from doctor.rules.engine import diagnose
-
-    return diagnose(snapshot, ignored_ids(options))
-
-
 def ignored_ids(options: Namespace) -> list[str]:
     from doctor.cli.config import find_config
     from doctor.cli.rules import find_page

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from msgspec import Struct
 
 CUDA_OF_PTX = {
     **{(7, minor): (11, minor) for minor in range(9)},
@@ -45,7 +45,7 @@ NVCC_DEFAULTS = ("52", "75")
 """What nvcc 12 and 13 compile for, as machine code and PTX, when they are given no target."""
 
 
-class Purpose(NamedTuple):
+class Purpose(Struct, frozen=True):
     words: str
     vital_on: tuple[int, ...] | None = ()
     """The major capabilities on which every model needs it; None for all."""

@@ -24,6 +24,7 @@ class ImportSystem:
         self._interpreter = interpreter
         self._distributions = distributions
         self._context = context
+        self._finders: dict[str, machinery.FileFinder] = {}
         major, minor = map(int, interpreter.version.split(".")[:2])
         self._safe_path = bool(context.env.get("PYTHONSAFEPATH")) and (major, minor) >= (3, 11)
 
@@ -75,12 +76,14 @@ class ImportSystem:
             with suppress(ImportError, SyntaxError, OSError):
                 return zipimport.zipimporter(entry).find_spec(name)
             return None
-        return machinery.FileFinder(
+        # A finder lists its folder once, however many names it is asked for.
+        self._finders[entry] = self._finders.get(entry) or machinery.FileFinder(
             entry,
             (machinery.ExtensionFileLoader, list(self._interpreter.extension_suffixes)),
             (machinery.SourceFileLoader, [".py"]),
             (machinery.SourcelessFileLoader, [".pyc"]),
-        ).find_spec(name)
+        )
+        return self._finders[entry].find_spec(name)
 
     def _package(self, folder: str, via: Via, entry: str) -> Landing:
         suffixes = self._interpreter.extension_suffixes

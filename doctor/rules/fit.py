@@ -6,7 +6,9 @@ It takes no snapshot, so it can be asked about a release that is not installed.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from doctor.data.kernels import CUDA_OF_PTX, JETSON, NVCC_DEFAULTS, PURPOSES, RENAMED, Purpose
 from doctor.snapshot.cuda import DriverCuda
@@ -18,7 +20,7 @@ Cause = Literal["driver-too-old", "gpu-arch-unsupported", "ptx-too-new", "ptx-un
 _LEAST_SHARE_OF_GENERAL_KERNELS = 0.1
 
 
-class Stack(NamedTuple):
+class Stack(Struct, frozen=True):
     cuda_major: int
     """The newest runtime that torch or vLLM links."""
     files: Sequence[KernelFile]
@@ -26,7 +28,7 @@ class Stack(NamedTuple):
     xformers_by_default: bool = True
 
 
-class Obstacle(NamedTuple):
+class Obstacle(Struct, frozen=True):
     cause: Cause
     """`ptx-unknown`: the PTX and the driver are both newer than this release's table."""
     fatal: bool

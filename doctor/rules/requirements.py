@@ -44,7 +44,7 @@ def requirement_conflict(snapshot: Snapshot) -> Iterator[Finding]:
     unmet: dict[str, list[Demand]] = {}
     for demand in demands:
         present = packages.get(demand.name)
-        if present and satisfies(present.version, demand.specifier) is not False:
+        if present and demand.allows(present.version):
             continue
         # vLLM's own range for transformers has two rules to itself.
         if not (present and (demand.owner.name, demand.name) == ("vllm", "transformers")):

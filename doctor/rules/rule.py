@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from doctor.rules.finding import Finding
 from doctor.snapshot.model import Snapshot
@@ -13,14 +15,14 @@ T = TypeVar("T")
 Judge = Callable[[Snapshot], Iterator[Finding]]
 
 
-class Rule(NamedTuple):
+class Rule(Struct, frozen=True):
     id: str
     judge: Judge
     deep: bool = False
     """It has nothing to say without `--deep`."""
 
 
-class Page(NamedTuple):
+class Page(Struct, frozen=True):
     """The manual page of a finding, which is the docstring of the function that makes it."""
 
     id: str

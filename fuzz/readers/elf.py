@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from doctor.binaries.elf import Elf, ElfError
+from doctor.binaries.elf import Elf, ElfError, needed_by
 from doctor.binaries.hashes import gnu_hash
 from doctor.binaries.ldcache import LoaderCache
 from doctor.binaries.loader import Process
@@ -51,7 +51,10 @@ def exercise(data: bytes) -> None:
         try:
             elf = Elf(path)
         except ElfError:
+            with suppress(ElfError):
+                raise AssertionError(f"unmapped, it needs {needed_by(path)}") from None
             return
+        assert needed_by(path) == elf.needed
         elf.section_span(".nv_fatbin")
         assert not elf.names_contain(b"one") or b"one" in data
         for name in map(str.encode, (*_DEFINED, "absent")):

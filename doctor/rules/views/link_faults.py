@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from doctor.data.libraries import (
     is_cuda_library,
@@ -34,7 +35,7 @@ from doctor.snapshot.packages import main_extensions
 Problem = MissingLibrary | MissingVersion | MissingSymbol | Unreadable
 
 
-class Fault(NamedTuple):
+class Fault(Struct, frozen=True):
     cause: str
     severity: Severity
     binary: Binary

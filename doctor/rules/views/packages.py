@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from functools import cache, reduce
-from typing import NamedTuple
 
+from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
@@ -28,7 +28,7 @@ _specifier = cache(SpecifierSet)
 _Markers = frozenset[tuple[str, str]]
 
 
-class Demand(NamedTuple):
+class Demand(Struct, frozen=True, dict=True):
     """One distribution's requirement of another."""
 
     owner: Distribution
@@ -38,6 +38,13 @@ class Demand(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}{self.specifier}"
+
+    def allows(self, version: str) -> bool:
+        """One that cannot be compared passes. Each machine of a fleet asks the same."""
+        verdicts: dict[str, bool] = vars(self).setdefault("verdicts", {})
+        if version not in verdicts:
+            verdicts[version] = satisfies(version, self.specifier) is not False
+        return verdicts[version]
 
     @property
     def pin(self) -> str | None:
@@ -108,7 +115,7 @@ def demand_of(snapshot: Snapshot, owner: str, name: str) -> Demand | None:
 
 def _both(one: Demand, other: Demand) -> Demand:
     specifier, extras = one.specifier & other.specifier, one.extras | other.extras
-    return one._replace(specifier=specifier, extras=extras)
+    return Demand(one.owner, one.name, specifier, extras)
 
 
 def demands_of(snapshot: Snapshot, owner: Distribution, extra: str = "") -> tuple[Demand, ...]:
