@@ -1,4 +1,4 @@
-"""The snapshot reader, and on through `check`'s rules and reports.
+"""The snapshot reader, and on through `check`'s rules, the reports and `diff`.
 
 Most changed bytes would only cost a fact, so the mutator follows the model's types.
 """
@@ -16,16 +16,18 @@ from typing import Any
 from msgspec import inspect
 
 import doctor
+from doctor.fleet.member import member_of
 from doctor.snapshot import store
 from doctor.snapshot.model import Snapshot
 from fuzz.machines import machines
-from fuzz.reports import judge_and_report
+from fuzz.reports import compare_and_report, judge_and_report
 from tests.support.snapshots import SITE, machine
 
 MAX_SIZE = 1 << 16
 
 _PACKAGE = Path(doctor.__file__).parent
 _MODEL = inspect.type_info(Snapshot)
+_SOUND = member_of("sound", machine())
 _UNREAD = ("log", "serving", "vllm_parser", "vllm_support")
 _INTEGERS = (0, 0, 1, 1, 2, 3, 4, 8, 9, 12, 13, 80, 1 << 20, 1 << 36, -1, 1 << 63, 10**400)
 _FLOATS = (0.0, 1.5, -1.0, 1e308, "nan", "inf")
@@ -58,6 +60,7 @@ def exercise(data: bytes) -> None:
     except store.SnapshotError:
         return
     judge_and_report(snapshot)
+    compare_and_report(snapshot, _SOUND)
     store.dump(snapshot)
 
 
