@@ -118,7 +118,7 @@ def test_other_platforms_get_a_plain_answer(platform, words):
 
 def test_triton_needs_a_c_compiler(stack, tmp_path):
     (tmp_path / "Python.h").touch()
-    env = {"CPATH": tmp_path}
+    env = {"CPATH": tmp_path, "TRITON_HOME": tmp_path}
 
     def check(*arguments, **more):
         lines = "".join(f"{name}={value}\n" for name, value in {**env, **more}.items())

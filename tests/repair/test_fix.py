@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -199,6 +200,7 @@ def test_a_venv_whose_python_is_gone_keeps_its_packages(clinic):
     assert clinic.versions() == versions
 
 
+@pytest.mark.skipif(not find_spec("ensurepip"), reason="Debian packages it apart, as python3-venv")
 def test_a_venv_made_by_pythons_own_module_keeps_pip_and_its_settings(clinic):
     subprocess.run([sys.executable, "-m", "venv", "--prompt=mine", clinic.venv], check=True)
     clinic.wrong_torch()
@@ -272,6 +274,9 @@ def test_on_another_python_pure_packages_are_copied_and_compiled_ones_fetched(cl
 
 
 def test_what_triton_imports_without_saying_so_is_found_and_locked(clinic):
+    # Triton needs the headers, which this machine may lack.
+    (clinic.folder / "Python.h").touch()
+    clinic.env["CPATH"] = clinic.folder
     pure, index = clinic.bench.pure, clinic.index
     index.add(pure("triton", "3.2.0"), pure("triton", "3.3.0"), pure("setuptools", "80.0"))
     for version, triton in (("0.7.3", "3.2.0"), ("0.8.3", "3.3.0"), ("0.8.4", "3.2.0")):

@@ -119,12 +119,12 @@ class Miniature:
         self.record("torch", version + "+cpu" * (not cuda), "torch", requires=wheels * cuda)
 
     def extension(
-        self, path, calls=(OLD_ABI_SYMBOL,), needs=(), cudart="libcudart.so.12", source=""
+        self, path, calls=(OLD_ABI_SYMBOL,), needs=(), cudart="libcudart.so.12", **options
     ):
         """Like vLLM's own, it has no search path and relies on what torch has loaded."""
         names = ["libc10.so", "libtorch_cuda.so", cudart]
         stand_ins = [library(self.folder / "link-time" / name) for name in names]
-        return library(self.site / path, calls=calls, needs=[*stand_ins, *needs], source=source)
+        return library(self.site / path, calls=calls, needs=[*stand_ins, *needs], **options)
 
     def install_vllm(self, version="0.8.5", main="_C", requires=(), headers="", **extension):
         subprocess.run(["rm", "-rf", self.site / "vllm"], check=True)

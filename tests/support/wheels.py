@@ -82,10 +82,13 @@ class Workbench:
         source = section(fat_binary(*kernels)) if kernels else ""
         runtime = f"libcudart.so.{cudart}"
         driver = [library(self.folder / "link-time/libcuda.so.1")] * needs_driver
-        self._scratch.install_vllm(calls=[symbol], source=source, cudart=runtime, needs=driver)
+        # It brings its own, in place of a torch for that CUDA.
+        own = {"runpath": "$ORIGIN/../nvidia/cuda_runtime/lib"} if with_runtime else {}
+        self._scratch.install_vllm(
+            calls=[symbol], source=source, cudart=runtime, needs=driver, **own
+        )
         files = self._files("vllm") | {"vllm/__init__.py": code + CLI}
         if with_runtime:
-            # Where the miniature torch loads it from, in place of a torch for that CUDA.
             copy = library(self.folder / "link-time" / runtime).read_bytes()
             files[f"nvidia/cuda_runtime/lib/{runtime}"] = copy
         requires = [f"torch=={torch}", "transformers>=4.51.1", *requires]
