@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from random import Random
@@ -10,7 +10,7 @@ from random import Random
 
 @contextmanager
 def as_file(data: bytes) -> Iterator[str]:
-    with open(os.memfd_create("input"), "wb") as file:
+    with tempfile.TemporaryFile() as file:
         file.write(data)
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import io
 import os
 import pickle
@@ -46,8 +45,10 @@ class Forked(Generic[T]):
         self._awaited = len(steps)
         self._failure: NoAnswer | None = None
         self._pipe, writer = os.pipe()
-        # So that the child goes on while an answer waits to be read.
-        with suppress(OSError):
+        # So that the child goes on while an answer waits to be read. Only Linux has it.
+        with suppress(OSError, ImportError, AttributeError):
+            import fcntl
+
             fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         try:
             self._pid = os.fork()
