@@ -29,7 +29,7 @@ def test_a_call_does_not(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("second", "failure"), [(os.abort, Crashed), (lambda: time.sleep(60), TimedOut)]
+    ("second", "failure"), [(lambda: os._exit(3), Crashed), (lambda: time.sleep(60), TimedOut)]
 )
 def test_a_step_that_fails_leaves_those_before_it(second, failure):
     long = "x" * (3 << 20)
