@@ -16,11 +16,18 @@ from typing import TypeVar
 from msgspec import convert
 
 from doctor.cli.errors import EXIT_FOUND, EXIT_OK
-from doctor.report.documents import Comparison, Report
+from doctor.report.documents import Comparison, Finding, Report
 
 __all__ = [
-    *("Comparison", "DoctorError", "Finding", "Report"),
-    *("check", "diff", "explain", "preflight", "snapshot"),
+    "Comparison",
+    "DoctorError",
+    "Finding",
+    "Report",
+    "check",
+    "diff",
+    "explain",
+    "preflight",
+    "snapshot",
 ]
 
 _T = TypeVar("_T")

@@ -46,6 +46,10 @@ def test_a_refusal_is_an_exception():
         api.check(saved=STORED, deep=True)
 
 
+def test_every_public_name_is_there():
+    assert [name for name in api.__all__ if not hasattr(api, name)] == []
+
+
 def test_the_manual_names_all_of_it():
     page = (ROOT / "docs/api.md").read_text()
     assert [name for name in api.__all__ if not re.search(rf"`{name}\b", page)] == []
