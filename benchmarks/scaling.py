@@ -31,7 +31,8 @@ _SINGLE = ("vllm", "torch", "nvidia_")
 
 def multiplied(venv: Path, factor: int, to: Path) -> int:
     """Returns how many packages it has."""
-    shutil.copytree(venv, to, symlinks=True, copy_function=os.link, ignore=_bytecode)
+    bytecode = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(venv, to, symlinks=True, copy_function=os.link, ignore=bytecode)
     (site,) = to.glob("lib/python*/site-packages")
     every = sorted(site.glob("*.dist-info"))
     originals = [info for info in every if not info.name.startswith(_SINGLE)]
@@ -43,10 +44,6 @@ def multiplied(venv: Path, factor: int, to: Path) -> int:
     metadata.unlink()
     metadata.write_text("\n".join([first, *(f"Requires-Dist: {n}>=0" for n in names), rest]))
     return len(every) + len(names)
-
-
-def _bytecode(_: str, names: list[str]) -> list[str]:
-    return [name for name in names if name == "__pycache__"]
 
 
 def _copy(info: Path, name: str) -> str:

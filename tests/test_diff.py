@@ -13,7 +13,7 @@ from doctor.fleet.groups import compare
 from doctor.fleet.member import member_of
 from doctor.snapshot import store
 from doctor.snapshot.fact import absent, failed
-from doctor.snapshot.machine import Driver, Gpu
+from doctor.snapshot.machine import Driver, DriverLibrary, Gpu
 from doctor.snapshot.packages import MissingFiles
 from tests.support.miniature import NEW_ABI_SYMBOL
 from tests.support.running import ABOUT_THIS_HOST, doctor
@@ -165,6 +165,14 @@ def test_drift_from_a_reference(save, tmp_path, other, flags, status, copies):
     document = diff("--reference", golden, tmp_path, *flags, status=status)
     assert (document["baseline"], document["drifted"]) == ("golden", names * status)
     assert doctor("diff", tmp_path, *flags).returncode == 0
+
+
+def test_only_the_driver_library_that_wins_is_compared():
+    own = DriverLibrary("libcuda.so.1", "/usr/lib/libcuda.so", "the loader cache")
+    stub = DriverLibrary("libcuda.so.1", "/stubs/libcuda.so", "LD_LIBRARY_PATH", stub=True)
+    assert changes(machine(), machine(driver_libraries=(own, stub))) == []
+    found = changes(machine(), machine(driver_libraries=(stub, own)))
+    assert [(d.name, d.after) for d in found] == [("libcuda.so.1", stub.path)]
 
 
 def test_a_snapshot_does_not_drift_from_itself(save):

@@ -13,8 +13,9 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from doctor.data.libraries import is_driver_library
+from doctor.data.libraries import LIBCUDA, LIBNVML, is_driver_library
 from doctor.data.usage import TORCH_FAMILY, USED_WHEN_PRESENT
+from doctor.rules.views.driver import copies_of
 from doctor.rules.views.packages import installed, our_business
 from doctor.rules.views.sizes import amount
 from doctor.snapshot.cuda import dotted
@@ -137,12 +138,10 @@ def _variables(snapshot: Snapshot) -> Iterator[Trait]:
 def _driver(snapshot: Snapshot) -> Iterator[Trait]:
     if driver := snapshot.driver.optional():
         yield Trait("driver", driver.version, Weight.HIGH)
-    # Of several copies the loader takes the first.
-    for name, library in {
-        c.name: c for c in reversed(snapshot.driver_libraries.value or ())
-    }.items():
-        if library.stub or (driver and library.version not in (None, driver.version)):
-            yield Trait(name, library.path, Weight.HIGH)
+    for name in (LIBCUDA, LIBNVML) if snapshot.driver_libraries.value else ():
+        for library in copies_of(snapshot, name)[:1]:
+            if library.stub or (driver and library.version not in (None, driver.version)):
+                yield Trait(name, library.path, Weight.HIGH)
 
 
 def _gpus(snapshot: Snapshot) -> Iterator[Trait]:

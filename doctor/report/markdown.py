@@ -59,6 +59,6 @@ def _block(lines: list[str], language: str) -> list[str]:
 
 
 def escaped(text: str) -> str:
-    escaped = re.sub(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+    marked = re.sub(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
     # At the start of a line these would open a list.
-    return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", escaped.lstrip())
+    return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", marked.lstrip())
