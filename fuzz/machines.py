@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from doctor.snapshot.cuda import ToolkitCuda
 from doctor.snapshot.fact import absent
 from doctor.snapshot.kernels import KernelFile, KernelSet, Ptx
-from doctor.snapshot.launch import Cache, Caches, JitTools, VllmVariable
 from doctor.snapshot.linkage import (
     Binary,
     Library,
@@ -21,6 +20,7 @@ from doctor.snapshot.machine import DriverLibrary, NvmlFault, NvSwitches, Toolki
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import MissingFiles, NumpyUser, Overwritten, TorchBuild
 from doctor.snapshot.python import Landing, VllmImports
+from doctor.snapshot.runtime import Cache, Caches, JitTools, VllmVariable
 from doctor.snapshot.trials import Trial
 from tests.support.snapshots import SITE, dist, gpus, host, machine
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 
+from doctor.engine.diagnose import diagnose
 from doctor.fleet.groups import compare
 from doctor.fleet.member import Member, member_of
 from doctor.report.as_json import render_json
@@ -13,7 +14,6 @@ from doctor.report.diff_json import diff_json
 from doctor.report.markdown import render_markdown
 from doctor.report.screen import Screen
 from doctor.report.text import write_text
-from doctor.rules.engine import diagnose
 from doctor.snapshot.model import Snapshot
 
 

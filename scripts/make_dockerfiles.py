@@ -9,7 +9,7 @@ from pathlib import Path
 
 from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.image.dockerfile import Recipe, dockerfile
-from doctor.image.stack import BASE_IMAGE, BASE_PYTHON, Stack
+from doctor.image.stack import BASE_IMAGE, BASE_PYTHON, ImageStack
 from doctor.repair.locks.lock import Lock, Pin
 from doctor.repair.stacks.table import MACHINE, shipped_lock
 
@@ -21,5 +21,5 @@ if __name__ == "__main__":
     locks = {name: shipped_lock(name) for name in TARGETS} | {NIGHTLY: ANY_NIGHTLY}
     for name, lock in locks.items():
         (FOLDER / name).mkdir(parents=True, exist_ok=True)
-        recipe = Recipe(Stack(lock, BASE_PYTHON, MACHINE, name), BASE_IMAGE)
+        recipe = Recipe(ImageStack(lock, BASE_PYTHON, MACHINE, name), BASE_IMAGE)
         (FOLDER / name / "Dockerfile").write_text(dockerfile(recipe))

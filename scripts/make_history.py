@@ -21,9 +21,9 @@ from urllib.request import Request, urlopen
 
 from make_releases import newest
 
-from doctor.probes.serving.parser import read_parser
-from doctor.probes.serving.source import Package
-from doctor.probes.serving.support import read_support
+from doctor.collect.capabilities.parser import read_parser
+from doctor.collect.capabilities.support import read_support
+from doctor.pysource.source import Package
 from doctor.repair.stacks.table import table
 
 HISTORY = Path(__file__).parents[1] / "doctor/data/history.json"

@@ -14,8 +14,8 @@ from doctor.repair.locks.release import lock_release
 from doctor.repair.locks.resolver import Platform, Resolver
 from doctor.repair.locks.sources import sources_to_publish_from
 from doctor.repair.locks.uv import Unsolvable, Uv
+from doctor.repair.stacks.compatibility import newest_for
 from doctor.repair.stacks.machine import class_of
-from doctor.repair.stacks.suiting import newest_for
 from doctor.repair.stacks.table import MACHINE
 
 FOLDER = Path(__file__).parents[1] / "lockfiles"

@@ -18,7 +18,7 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from doctor.readers.symbols import TABLE, digest
+from doctor.collect.logs.symbols import TABLE, digest
 from doctor.repair.locks.sources import sources_to_publish_from
 from doctor.repair.locks.uv import Uv
 from doctor.repair.stacks.table import table

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: scripts/try-images.sh [--stand-in] DIR [small|cu121|cu128|cu130]...
 #
-# Builds each image with `vllm-doctor docker --build`, runs tests/images in it, and deletes it
+# Builds each image with `vllm-doctor docker --build`, runs tests/containers in it, and deletes it
 # before the next. `small` is an image of a miniature vLLM. A real one needs 45 GB free in DIR,
 # which holds a container store of its own: yours is not touched.
 #
@@ -57,8 +57,8 @@ for name; do
         buildah add --quiet "$container" "$work/base" / >/dev/null
         TMPDIR=$work/tmp buildah commit --quiet --rm "$container" "$base" >/dev/null
     fi
-    tests=tests/images/test_targets.py
-    [ "$name" != small ] || tests=tests/images/test_small.py
+    tests=tests/containers/test_targets.py
+    [ "$name" != small ] || tests=tests/containers/test_small.py
     TMPDIR=$work/tmp VLLM_DOCTOR_IMAGE=$name .venv/bin/python -m pytest "$tests" -rP --show-capture=stdout
     forget
 done

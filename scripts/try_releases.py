@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.resolver import Platform, Resolver
 from doctor.repair.locks.sources import sources_to_publish_from
 from doctor.repair.locks.uv import Uv
@@ -96,7 +96,7 @@ class Bench(NamedTuple):
 
     def _install(self, venv: Path, requirement: str, *flags: str) -> None:
         if (free := shutil.disk_usage(self.folder).free // 10**9) < self.least_free_gb:
-            raise Stopped(f"only {free} GB are free; `uv cache clean` makes room")
+            raise RepairError(f"only {free} GB are free; `uv cache clean` makes room")
         print(f"installing {requirement}", file=sys.stderr)
         UV.ask(f"install {requirement}", "pip", "install", f"--python={venv}", requirement, *flags)
 
@@ -106,7 +106,7 @@ class Bench(NamedTuple):
             venv, DOCTOR, "check", "--python", venv, "--format=json", f"--ignore={ABOUT_THIS_HOST}"
         )
         if checked.returncode not in (0, 1):
-            raise Stopped("`check` failed", details=checked.stderr.splitlines())
+            raise RepairError("`check` failed", details=checked.stderr.splitlines())
         report, linkage = json.loads(checked.stdout), store.load(saved.encode()).linkage.require()
         site = next(venv.glob("lib/python*/site-packages"))
         modelled = {
@@ -139,7 +139,7 @@ class Bench(NamedTuple):
     ) -> tuple[dict[str, bool], int]:
         result = self._run_python(venv, "real_loader.py", *(site / file for file in files))
         if result.returncode:
-            raise Stopped("the real loader gave no answer", details=result.stderr.splitlines())
+            raise RepairError("the real loader gave no answer", details=result.stderr.splitlines())
         if (answer := json.loads(result.stdout.splitlines()[-1])) is None:
             return {"torch": False}, 0
         linked = {*answer["crashed"], *(path for path, ok in answer["verdicts"].items() if ok)}
@@ -231,6 +231,6 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except Stopped as error:
+    except RepairError as error:
         print(error, *error.details, sep="\n", file=sys.stderr)
         sys.exit(2)

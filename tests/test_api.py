@@ -5,7 +5,7 @@ import re
 import pytest
 
 from doctor import api
-from tests.support.miniature import NEW_ABI_SYMBOL
+from tests.support.fake_venv import NEW_ABI_SYMBOL
 from tests.support.running import ROOT
 
 STORED = ROOT / "tests/stored/wrong-torch.schema-1.json"

@@ -11,21 +11,21 @@ from doctor.cli.reporting import ignored_ids, status_of, writer_for
 from doctor.cli.subject import examine, refuse_if_no_environment
 
 if TYPE_CHECKING:
-    from doctor.rules.finding import Report
+    from doctor.findings import Diagnosis
     from doctor.snapshot.model import Snapshot
 
 
 def run(options: Namespace) -> int:
     @cache
-    def writer() -> Callable[[Report, Snapshot], object]:
+    def writer() -> Callable[[Diagnosis, Snapshot], object]:
         return writer_for(options)
 
     @cache
     def ignored() -> list[str]:
         return ignored_ids(options)
 
-    def judged(snapshot: Snapshot) -> Report:
-        from doctor.rules.engine import diagnose
+    def judged(snapshot: Snapshot) -> Diagnosis:
+        from doctor.engine.diagnose import diagnose
 
         return diagnose(snapshot, ignored())
 

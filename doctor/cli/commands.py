@@ -7,7 +7,7 @@ from collections.abc import Sequence
 EXIT_STATUS = "Exit status: 0 no error found, 1 an error found, 2 the doctor could not do its job."
 
 
-class Command:
+class Subcommand:
     def __init__(
         self, summary: str, flags: str, examples: Sequence[str], aliases: Sequence[str] = ()
     ) -> None:
@@ -20,61 +20,61 @@ class Command:
 
 
 COMMANDS = {
-    "check": Command(
+    "check": Subcommand(
         "diagnose an environment and this machine",
         "flags.add_check",
         ["--python /srv/venv", "--pid 4242 --deep", "--expect-gpus 0 --strict --format json"],
         aliases=["diagnostics"],
     ),
-    "explain": Command(
+    "explain": Subcommand(
         "name the cause in a pasted log, traceback or collect_env report",
         "flags.add_explain",
         ["vllm.log", "--format markdown < vllm.log"],
     ),
-    "preflight": Command(
+    "preflight": Subcommand(
         "check a launch before it runs, and print the corrected command",
         "flags.add_preflight",
         ["-- vllm serve Qwen/Qwen3-8B -tp 2", "--exec -- vllm serve ./model --port 8001"],
     ),
-    "snapshot": Command(
+    "snapshot": Subcommand(
         "save the facts, without secrets or personal details",
         "flags.add_snapshot",
         ["-o working.json", "--pid 4242 > service.json"],
     ),
-    "diff": Command(
+    "diff": Subcommand(
         "show what changed since it worked, or which machines are the odd ones out",
         "flags.add_diff",
         ["working.json today.json", "fleet/", "--reference golden.json fleet/"],
     ),
-    "fix": Command(
+    "fix": Subcommand(
         "rebuild or create the venv from a pinned lock, reversibly",
         "repair_flags.add_fix",
         ["--dry-run", "--target auto --yes", "--rollback"],
     ),
-    "lock": Command(
+    "lock": Subcommand(
         "write the pinned lock of a target, a release or this venv",
         "repair_flags.add_lock",
         ["--target cu128 -o requirements.txt", "--vllm 0.9.2 --wheelhouse wheels"],
     ),
-    "targets": Command(
+    "targets": Subcommand(
         "list the targets, and which suit this machine",
         "repair_flags.add_targets",
         ["--format json", "--from node7.json"],
     ),
-    "docker": Command(
+    "docker": Subcommand(
         "write the build context of a container image, and build it",
         "docker_flags.add_docker",
         ["--build", "--target cu130 --with bitsandbytes -o image"],
     ),
-    "rules": Command(
+    "rules": Subcommand(
         "list the rules, or explain one", "flags.add_rules", ["mixed-gpus", "--format json"]
     ),
-    "schema": Command(
+    "schema": Subcommand(
         "print the JSON Schema of a report, a snapshot or a comparison",
         "flags.add_schema",
         ["report > report.schema.json"],
     ),
-    "completion": Command(
+    "completion": Subcommand(
         "print a script that completes commands and flags in your shell",
         "flags.add_completion",
         [

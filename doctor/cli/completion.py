@@ -11,7 +11,7 @@ from doctor.cli.commands import COMMANDS
 from doctor.cli.errors import EXIT_OK
 from doctor.cli.flags import add_check
 from doctor.cli.parser import parser_for
-from doctor.rules.catalog import all_pages
+from doctor.engine.catalog import all_causes
 
 _FILES = ("FILE", "PATH", "SNAPSHOT")
 
@@ -31,6 +31,6 @@ def _say_what_values_are(parser: ArgumentParser) -> None:
             for command in action.choices.values():
                 _say_what_values_are(command)
         elif action.metavar == "ID":
-            action.choices = [page.id for page in all_pages()]
+            action.choices = [page.id for page in all_causes()]
         elif action.metavar in (*_FILES, "DIR"):
             vars(action)["complete"] = shtab.DIRECTORY if action.metavar == "DIR" else shtab.FILE

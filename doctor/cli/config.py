@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from msgspec import DecodeError, Struct, ValidationError, convert, toml
 
 from doctor.cli.errors import Refusal
-from doctor.probes.context import Context
-from doctor.probes.files import read_bytes
-from doctor.snapshot.encoding import decode
+from doctor.collect.runtime.context import Context
+from doctor.files import read_bytes
+from doctor.text import decode
 
 _MAX_BYTES = 1 << 20
 # As a table's name or a key. A file without it is not parsed, and so may be broken.

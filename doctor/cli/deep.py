@@ -7,17 +7,17 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from doctor.probes.child import describe
-from doctor.probes.context import Context
-from doctor.probes.trials import Trials
-from doctor.rules.views.gpus import is_in_use, visible_gpus
-from doctor.rules.views.packages import installed
-from doctor.rules.views.stack import require_nvidia
-from doctor.snapshot.encoding import printable
+from doctor.analysis.gpus import is_in_use, visible_gpus
+from doctor.analysis.packages import installed
+from doctor.analysis.stack import require_nvidia
+from doctor.collect.deep.trials import Trials
+from doctor.collect.runtime.context import Context
+from doctor.process.child import describe
 from doctor.snapshot.fact import Fact, NotKnown, failed, known
 from doctor.snapshot.machine import Gpu
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.trials import Trial
+from doctor.text import printable
 
 
 def with_trials(snapshot: Snapshot, context: Context, timeout: float) -> Snapshot:

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 
 from doctor.cli.terminal import screen
+from doctor.collect.gather import gather
+from doctor.engine.diagnose import diagnose
 from doctor.image.gate import as_launched, for_an_image, is_certain
-from doctor.probes.gather import gather
 from doctor.report.page import Page
 from doctor.report.text import write_text
-from doctor.rules.engine import diagnose
 
 _CERTAIN_ERROR = 78
 """`inside/entrypoint.sh` stops for this status alone, which no crash gives."""

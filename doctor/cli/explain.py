@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
+from doctor.analysis.packages import installed_if_known
 from doctor.cli.reporting import ignored_ids, status_of, writer_for
 from doctor.cli.streams import reading
-from doctor.readers.paste import read_paste
-from doctor.readers.source import NotText, blocks
-from doctor.rules.engine import diagnose
-from doctor.rules.views.packages import installed_if_known
+from doctor.collect.logs.paste import read_paste
+from doctor.collect.logs.source import NotText, blocks
+from doctor.engine.diagnose import diagnose
 from doctor.snapshot.model import Snapshot
 
 

@@ -12,22 +12,22 @@ from pathlib import Path
 from doctor.cli.errors import EXIT_FOUND, EXIT_OK, Refusal
 from doctor.cli.subject import TIMEOUT, context_of
 from doctor.cli.terminal import show
-from doctor.cli.workshop import agrees, has_terminal, locksmith, refusing, request_of, say
-from doctor.repair.applying import Repair, last_change, roll_back
-from doctor.repair.belongings import Belongings
-from doctor.repair.choosing import Chooser
-from doctor.repair.errors import Stopped
+from doctor.cli.workshop import agrees, has_terminal, lock_builder, refusing, request_of, say
+from doctor.findings import Finding, Severity
+from doctor.repair.apply import Repair, last_change, roll_back
+from doctor.repair.errors import RepairError
 from doctor.repair.findings import ABOUT_FIT, NO_GPU, roots
-from doctor.repair.patient import Examiner, own_site
-from doctor.repair.plan import Plan, Request
+from doctor.repair.inspection import Inspector, own_site
+from doctor.repair.installed_packages import InstalledPackages
+from doctor.repair.plan import Plan, StackRequest
 from doctor.repair.planning import make_plan, needs_packages
 from doctor.repair.refusals import refuse_unless_ours
+from doctor.repair.select_stack import StackSelector
 from doctor.repair.venvs.place import Place, locate
 from doctor.repair.venvs.store import Store, identity
 from doctor.repair.venvs.users import refuse_if_in_use
 from doctor.report.page import BOLD, Page
 from doctor.report.repair import write_kept, write_plan, write_result
-from doctor.rules.finding import Finding, Severity
 
 
 def run(options: Namespace) -> int:
@@ -50,32 +50,32 @@ def run(options: Namespace) -> int:
         else:
             store.refuse_if_held()
             if store.journal().pending:
-                raise Stopped("an earlier run was cut short; without --dry-run, fix settles it")
+                raise RepairError("an earlier run was cut short; without --dry-run, fix settles it")
         if options.rollback:
             return EXIT_OK if undone else _roll_back(options, store)
-        examiner = Examiner(context, options.timeout or TIMEOUT, options.expect_gpus)
-        return _fix(options, locate(options.python, options.dest, context), examiner, store, held)
+        inspector = Inspector(context, options.timeout or TIMEOUT, options.expect_gpus)
+        return _fix(options, locate(options.python, options.dest, context), inspector, store, held)
 
 
-def _fix(options: Namespace, place: Place, examiner: Examiner, store: Store, held: bool) -> int:
+def _fix(options: Namespace, place: Place, inspector: Inspector, store: Store, held: bool) -> int:
     def ask(question: str) -> bool:
         return has_terminal() and not (options.yes or options.dry_run) and agrees(question)
 
     request, was = request_of(options), identity(place.venv)
     python = place.source.python if place.source else str(place.venv)
-    patient = examiner.with_variables_mended(python, ask)
-    found = Belongings(patient, in_place=place.in_place)
+    inspected = inspector.with_variables_mended(python, ask)
+    found = InstalledPackages(inspected, in_place=place.in_place)
     old = found if place.source and (place.in_place or found.vllm) else None
-    rebuilding = needs_packages(patient, request, old) or not (place.in_place or place.by_default)
-    if not (rebuilding or patient.variables):
+    rebuilding = needs_packages(inspected, request, old) or not (place.in_place or place.by_default)
+    if not (rebuilding or inspected.variables):
         plan = Plan(str(place.venv) if place.in_place else python, True)
-        plan = plan._replace(beyond=tuple(roots(patient.report)))
+        plan = plan._replace(beyond=tuple(roots(inspected.report)))
         show(partial(write_plan, plan))
         return _status(plan.beyond, request)
-    refuse_unless_ours(place, patient, request, rebuilding=rebuilding)
-    smith = locksmith(options, patient.snapshot, installing=True)
-    chooser = Chooser(smith, request, ask)
-    plan = make_plan(place, patient, old, smith, chooser, rebuilding=rebuilding)
+    refuse_unless_ours(place, inspected, request, rebuilding=rebuilding)
+    builder = lock_builder(options, inspected.snapshot, installing=True)
+    selector = StackSelector(builder, request, ask)
+    plan = make_plan(place, inspected, old, builder, selector, rebuilding=rebuilding)
     if plan.does_something and not options.dry_run:
         refuse_if_in_use(place.venv)
     show(partial(write_plan, plan))
@@ -89,14 +89,14 @@ def _fix(options: Namespace, place: Place, examiner: Examiner, store: Store, hel
         if not held:
             holding.enter_context(store.held())
             if identity(place.venv) != was or store.journal().changes:
-                raise Stopped(f"{place.venv} has been changed since this plan was made")
-        repair = Repair(plan, store, examiner, smith.uv, say)
+                raise RepairError(f"{place.venv} has been changed since this plan was made")
+        repair = Repair(plan, store, inspector, builder.uv, say)
         with _reassuring(plan, was):
             if plan.new:
-                before = patient.report if place.in_place and old and old.vllm else None
+                before = inspected.report if place.in_place and old and old.vllm else None
                 result = repair.rebuild(old, before, force=options.force)
             else:
-                result = repair.mend_variables(own_site(patient.snapshot))
+                result = repair.mend_variables(own_site(inspected.snapshot))
     show(partial(write_result, plan, result))
     return _status(result.remaining, request, changed=True)
 
@@ -105,7 +105,7 @@ def _fix(options: Namespace, place: Place, examiner: Examiner, store: Store, hel
 def _reassuring(plan: Plan, was: str | None) -> Iterator[None]:
     try:
         yield
-    except (Stopped, OSError, KeyboardInterrupt):
+    except (RepairError, OSError, KeyboardInterrupt):
         if plan.new and identity(Path(plan.venv)) == was:
             say(f"{plan.venv} is as it was" if plan.exists else f"{plan.venv} was not created")
         raise
@@ -138,12 +138,12 @@ def _confirm(options: Namespace) -> None:
     if options.yes:
         return
     if not has_terminal():
-        raise Stopped("nothing was changed: there is no terminal to ask at, and no --yes")
+        raise RepairError("nothing was changed: there is no terminal to ask at, and no --yes")
     if not agrees("Go ahead?"):
-        raise Stopped("nothing was changed")
+        raise RepairError("nothing was changed")
 
 
-def _status(findings: Sequence[Finding], request: Request, *, changed: bool = False) -> int:
+def _status(findings: Sequence[Finding], request: StackRequest, *, changed: bool = False) -> int:
     """A stack is built for a host with no GPU on purpose, as in an image."""
     excused = (NO_GPU,) * (changed or request.names_a_stack)
     excused += tuple(ABOUT_FIT) * request.force

@@ -36,8 +36,8 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _complain(message: str, more: str = "") -> int:
-    from doctor.snapshot.encoding import printable
     from doctor.snapshot.secrets import without_secrets
+    from doctor.text import printable
 
     with suppress(OSError):
         sys.stdout.flush()

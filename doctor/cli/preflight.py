@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, NoReturn
 from doctor.cli.errors import EXIT_OK, Refusal
 from doctor.cli.reporting import ignored_ids, status_of, writer_for
 from doctor.cli.subject import context_of, examine, refuse_if_no_environment
-from doctor.probes.context import Context
-from doctor.probes.files import on_path, read_bytes
-from doctor.probes.target import NoTarget, choose_target
-from doctor.readers.command import read_command
-from doctor.readers.docker_line import BadLine
-from doctor.snapshot.encoding import decode
-from doctor.snapshot.serving import Command
+from doctor.collect.environment.target import NoTarget, choose_target
+from doctor.collect.runtime.context import Context
+from doctor.files import on_path, read_bytes
+from doctor.launch.docker import BadLine
+from doctor.launch.shell import read_command
+from doctor.snapshot.launch_spec import LaunchSpec
+from doctor.text import decode
 
 if TYPE_CHECKING:
     from doctor.snapshot.model import Snapshot
@@ -34,13 +34,13 @@ def run(options: Namespace) -> int:
         options, _import_the_rules, context=context, with_offer=not command.container
     )
 
+    from doctor.analysis.launch.machine import as_launched
+    from doctor.analysis.launch.secrets import without_secrets
     from doctor.cli.serving import with_serving
+    from doctor.engine.catalog import PREFLIGHT_RULES
+    from doctor.engine.correction import corrected
+    from doctor.engine.diagnose import diagnose
     from doctor.report.launch import launch_report
-    from doctor.rules.engine import diagnose
-    from doctor.rules.launch.catalog import PREFLIGHT_RULES
-    from doctor.rules.launch.correcting import corrected
-    from doctor.rules.launch.secrets import without_secrets
-    from doctor.rules.launch.views.machine import as_launched
 
     ignored, gathered = ignored_ids(options), with_serving(gathered, command, context, options)
     snapshot = as_launched(gathered)
@@ -60,7 +60,7 @@ def _import_the_rules(_: Snapshot) -> None:
     import_module("doctor.report.launch")
 
 
-def _read(words: list[str], context: Context) -> Command:
+def _read(words: list[str], context: Context) -> LaunchSpec:
     try:
         return read_command(
             words, context.env, lambda path: decode(read_bytes(context.absolute(path)))
@@ -69,7 +69,7 @@ def _read(words: list[str], context: Context) -> Command:
         raise Refusal(f"cannot read the launch: {error}") from None
 
 
-def _with_the_program(context: Context, command: Command, options: Namespace) -> Context:
+def _with_the_program(context: Context, command: LaunchSpec, options: Namespace) -> Context:
     """Examine the environment that the command would run in, and run it in the one examined."""
     program = command.program
     if program is None or options.saved is not None:
@@ -91,7 +91,7 @@ def _with_the_program(context: Context, command: Command, options: Namespace) ->
     )
 
 
-def _become(command: Command, context: Context) -> NoReturn:
+def _become(command: LaunchSpec, context: Context) -> NoReturn:
     """The command as it was given, never the corrected one."""
     sys.stdout.flush()
     # Python ignores these, and a program would inherit that.

@@ -11,8 +11,8 @@ from doctor.cli.errors import EXIT_FOUND, EXIT_OK, Refusal
 from doctor.cli.terminal import screen
 
 if TYPE_CHECKING:
+    from doctor.findings import Diagnosis
     from doctor.report.launch import LaunchReport
-    from doctor.rules.finding import Report
     from doctor.snapshot.model import Snapshot
 
 
@@ -29,21 +29,21 @@ def ignored_ids(options: Namespace) -> list[str]:
     except Refusal as refusal:
         raise Refusal(f"{path}: {refusal}") from None
     if configured:
-        from doctor.snapshot.encoding import printable
+        from doctor.text import printable
 
         # Nothing on the command line shows that a finding may be hidden.
         print(f"Ignoring {', '.join(configured)}, as {printable(path)} says.", file=sys.stderr)
     return ids + configured
 
 
-def status_of(report: Report, options: Namespace) -> int:
+def status_of(report: Diagnosis, options: Namespace) -> int:
     failing = report.verdict != "healthy" if options.strict else report.verdict == "errors"
     return EXIT_FOUND if failing else EXIT_OK
 
 
 def writer_for(
     options: Namespace, launch: LaunchReport | None = None
-) -> Callable[[Report, Snapshot], object]:
+) -> Callable[[Diagnosis, Snapshot], object]:
     if options.format == "json":
         from doctor.report.as_json import render_json
 

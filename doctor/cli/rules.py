@@ -6,14 +6,14 @@ import sys
 from argparse import Namespace
 
 from doctor.cli.errors import EXIT_OK, Refusal
-from doctor.rules.catalog import all_pages
-from doctor.rules.rule import Page
+from doctor.engine.catalog import all_causes
+from doctor.findings import Cause
 
 
 def run(options: Namespace) -> int:
     from doctor.report import rule_pages
 
-    rules = tuple(all_pages()) if options.id is None else (find_page(options.id),)
+    rules = tuple(all_causes()) if options.id is None else (find_page(options.id),)
     if options.format == "json":
         text = rule_pages.render_rules_json(rules)
     elif options.format == "markdown":
@@ -24,11 +24,11 @@ def run(options: Namespace) -> int:
     return EXIT_OK
 
 
-def find_page(rule_id: str) -> Page:
-    if page := next((page for page in all_pages() if page.id == rule_id), None):
+def find_page(rule_id: str) -> Cause:
+    if page := next((page for page in all_causes() if page.id == rule_id), None):
         return page
     from difflib import get_close_matches
 
-    near = get_close_matches(rule_id, [page.id for page in all_pages()], n=1)
+    near = get_close_matches(rule_id, [page.id for page in all_causes()], n=1)
     hint = f"did you mean {near[0]}?" if near else "`vllm-doctor rules` lists them"
     raise Refusal(f"there is no rule {rule_id!r}; {hint}")

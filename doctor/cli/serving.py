@@ -11,24 +11,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from doctor.analysis.launch.arguments import named_config
+from doctor.analysis.launch.machine import as_launched
+from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.settings import launch_flags, model_name
 from doctor.cli.subject import DEEP_TIMEOUT, TIMEOUT
+from doctor.collect.launch import paths as places
+from doctor.collect.launch.port import try_port
+from doctor.collect.model.find import Wanted, read_model
+from doctor.collect.runtime.context import Context
 from doctor.data.flags import USUAL_PORT
-from doctor.probes.context import Context
-from doctor.probes.group import run_each
-from doctor.probes.serving import places
-from doctor.probes.serving.model import Wanted, read_model
-from doctor.probes.serving.port import try_port
-from doctor.rules.launch.views.arguments import named_config
-from doctor.rules.launch.views.machine import as_launched
-from doctor.rules.launch.views.release import serving_of
-from doctor.rules.launch.views.settings import given, model_name
+from doctor.process.group import run_each
 from doctor.snapshot.fact import Fact, NotKnown, absent, failed, known, unknown
+from doctor.snapshot.launch_spec import LaunchSpec, Serving
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.serving import Command, Serving
 
 
 def with_serving(
-    snapshot: Snapshot, command: Command, context: Context, options: Namespace
+    snapshot: Snapshot, command: LaunchSpec, context: Context, options: Namespace
 ) -> Snapshot:
     """Each step needs the flags as the step before leaves them."""
     elsewhere = options.saved is not None
@@ -57,7 +57,7 @@ def _with(snapshot: Snapshot, **probes: Callable[[Snapshot], Fact[Any]]) -> Snap
 
 
 def _with_the_real_parser(snapshot: Snapshot, context: Context, timeout: float) -> Snapshot:
-    from doctor.probes.serving.real_parser import ask_parser
+    from doctor.collect.deep.real_parser import ask_parser
 
     serving = serving_of(snapshot)
     print("deep: asking vLLM's parser", file=sys.stderr, flush=True)
@@ -74,7 +74,7 @@ def _config_file(snapshot: Snapshot, context: Context) -> Fact[Any]:
     named = next((argument.values[0] for argument in named_config(snapshot)), None)
     if named is None:
         return absent("no --config file is named")
-    from doctor.probes.serving.config_file import read_config_file
+    from doctor.collect.launch.config_file import read_config_file
 
     serving = serving_of(snapshot)
     path = places.on_host(named, context, serving.command.container)
@@ -84,7 +84,7 @@ def _config_file(snapshot: Snapshot, context: Context) -> Fact[Any]:
 
 
 def _model(snapshot: Snapshot, context: Context, timeout: float) -> Fact[Any]:
-    serving, flags = serving_of(snapshot), given(snapshot)
+    serving, flags = serving_of(snapshot), launch_flags(snapshot)
     container = serving.command.container
     if serving.config_file.state == "unknown":
         return serving.config_file.passed_on()
@@ -107,7 +107,7 @@ def _model(snapshot: Snapshot, context: Context, timeout: float) -> Fact[Any]:
 
 
 def _ports(snapshot: Snapshot) -> Fact[Any]:
-    serving, flags = serving_of(snapshot), given(snapshot)
+    serving, flags = serving_of(snapshot), launch_flags(snapshot)
     container = serving.command.container
     if serving.elsewhere:
         return unknown("a snapshot does not hold the ports that are in use")

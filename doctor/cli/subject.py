@@ -11,7 +11,7 @@ from doctor.cli.errors import Refusal
 from doctor.cli.streams import reading
 
 if TYPE_CHECKING:
-    from doctor.probes.context import Context
+    from doctor.collect.runtime.context import Context
     from doctor.snapshot.model import Snapshot
 
 TIMEOUT, DEEP_TIMEOUT = 10.0, 120.0
@@ -28,7 +28,7 @@ def examine(
         return _expecting(load_snapshot(options.saved), options)
     if sys.platform != "linux":
         return _other_platform()
-    from doctor.probes.gather import gather
+    from doctor.collect.gather import gather
 
     context, timeout = context or context_of(options), options.timeout or TIMEOUT
     snapshot = gather(
@@ -43,8 +43,8 @@ def examine(
 
 
 def context_of(options: Namespace) -> Context:
-    from doctor.probes.context import NoContext
-    from doctor.probes.launch import launch_context
+    from doctor.collect.runtime.context import NoContext
+    from doctor.collect.runtime.sources import launch_context
 
     try:
         return launch_context(options.pid, options.env_file, options.cwd)

@@ -9,16 +9,16 @@ from functools import partial
 from doctor.cli.errors import EXIT_OK
 from doctor.cli.subject import examine
 from doctor.cli.terminal import show
-from doctor.cli.workshop import locksmith, refusing
+from doctor.cli.workshop import lock_builder, refusing
 from doctor.repair.overview import overview
 from doctor.report.targets import targets_json, targets_markdown, write_targets
 
 
 def run(options: Namespace) -> int:
     with refusing():
-        smith = locksmith(options, examine(options), installing=False)
-        nightly = smith.vllm_index.nightly(13).release if options.nightly else None
-        found = overview(smith.machine, nightly)
+        builder = lock_builder(options, examine(options), installing=False)
+        nightly = builder.vllm_index.nightly(13).release if options.nightly else None
+        found = overview(builder.machine, nightly)
     if options.format == "text":
         show(partial(write_targets, found))
     else:

@@ -11,20 +11,20 @@ from contextlib import contextmanager
 
 from doctor.cli.errors import Refusal
 from doctor.cli.terminal import screen
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
+from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.locks.sources import read_sources
 from doctor.repair.locks.uv import Uv
-from doctor.repair.named import Locksmith
-from doctor.repair.plan import Request
+from doctor.repair.plan import StackRequest
+from doctor.repair.stacks.compatibility import without_display_cards
 from doctor.repair.stacks.machine import machine_of
 from doctor.repair.stacks.pythons import Pythons, examined_python
-from doctor.repair.stacks.suiting import without_display_cards
 from doctor.repair.stacks.vllm_index import VllmIndex
 from doctor.report.page import Page
 from doctor.report.repair import write_stop
-from doctor.snapshot.encoding import printable
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.secrets import without_credentials
+from doctor.text import printable
 
 _REPEATED = {
     "python": "--python",
@@ -34,13 +34,13 @@ _REPEATED = {
 }
 
 
-def request_of(options: Namespace) -> Request:
-    request = Request(options.target, options.vllm, options.lock, options.python_version)
+def request_of(options: Namespace) -> StackRequest:
+    request = StackRequest(options.target, options.vllm, options.lock, options.python_version)
     # A lock that is asked for by name may well be for another machine.
     return request._replace(force=getattr(options, "force", request.names_a_stack))
 
 
-def locksmith(options: Namespace, snapshot: Snapshot, *, installing: bool) -> Locksmith:
+def lock_builder(options: Namespace, snapshot: Snapshot, *, installing: bool) -> LockBuilder:
     target = snapshot.target.value
     venv = target.environment if target else None
     sources = read_sources(os.environ, os.getcwd(), venv, options.find_links, options.offline)
@@ -48,7 +48,7 @@ def locksmith(options: Namespace, snapshot: Snapshot, *, installing: bool) -> Lo
     pythons = Pythons(uv, examined_python(snapshot), options.python_version, installing)
     address = options.vllm_index or os.environ.get("VLLM_DOCTOR_VLLM_INDEX")
     index = VllmIndex(address, sources, machine.architecture, say)
-    return Locksmith(uv, machine, pythons, index, say, _this_command(options), installing)
+    return LockBuilder(uv, machine, pythons, index, say, _this_command(options), installing)
 
 
 def _this_command(options: Namespace) -> tuple[str, ...]:
@@ -76,7 +76,7 @@ def refusing() -> Iterator[None]:
     gc.enable()
     try:
         yield
-    except Stopped as stop:
+    except RepairError as stop:
         page = Page(screen(sys.stderr).width)
         write_stop(stop, page)
         more = "".join(without_credentials(text) for text, _ in page.spans)

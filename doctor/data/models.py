@@ -35,7 +35,7 @@ FAMILIAR: dict[str, Defaults] = {
     "gemma2": {**_GEMMA, "sliding_window_pattern": 2},
     "gemma3_text": _GEMMA_3,
 }
-"""The model types whose layout `doctor.rules.launch.views.shape` knows, with the values that
+"""The model types whose layout `doctor.analysis.launch.shape` knows, with the values that
 their files may leave out. `tests/real/test_real_sizes.py` holds them against transformers."""
 
 LENGTH_KEYS = (

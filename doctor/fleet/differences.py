@@ -8,9 +8,9 @@ from itertools import zip_longest
 
 from msgspec import Struct
 
+from doctor.findings import Finding
+from doctor.fleet.compared_fields import Trait, Weight
 from doctor.fleet.member import Member
-from doctor.fleet.traits import Trait, Weight
-from doctor.rules.finding import Finding
 
 
 class Difference(Struct, frozen=True):

@@ -7,10 +7,10 @@ from collections.abc import Hashable, Sequence
 
 from msgspec import Struct
 
+from doctor.findings import Finding, Severity
+from doctor.fleet.compared_fields import Weight
 from doctor.fleet.differences import Difference, differences, not_compared
 from doctor.fleet.member import Member
-from doctor.fleet.traits import Weight
-from doctor.rules.finding import Finding, Severity
 
 
 class Shared(Struct, frozen=True):

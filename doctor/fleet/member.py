@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from doctor.fleet.traits import Area, areas_of
-from doctor.rules.engine import diagnose
-from doctor.rules.finding import Finding, Severity
+from doctor.engine.diagnose import diagnose
+from doctor.findings import Finding, Severity
+from doctor.fleet.compared_fields import Area, areas_of
 from doctor.snapshot.model import Snapshot
 
 _KNOWN_BY = (

@@ -6,9 +6,9 @@ import base64
 import re
 import ssl
 
-from doctor.probes.files import read_bytes
-from doctor.repair.errors import Stopped
-from doctor.snapshot.encoding import decode
+from doctor.files import read_bytes
+from doctor.repair.errors import RepairError
+from doctor.text import decode
 
 _BLOCK = re.compile(r"-----BEGIN CERTIFICATE-----([^-]*)")
 _DER_SEQUENCE = b"\x30\x82"
@@ -19,15 +19,15 @@ def read_certificates(path: str) -> str:
     try:
         data = read_bytes(path)
     except OSError as error:
-        raise Stopped(f"cannot read {path}: {error.strerror}") from None
+        raise RepairError(f"cannot read {path}: {error.strerror}") from None
     try:
         found = [data] if data.startswith(_DER_SEQUENCE) else _blocks(decode(data))
         for certificate in found:
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificate)
     except (ValueError, ssl.SSLError):
-        raise Stopped(f"a certificate in {path} is cut short or damaged") from None
+        raise RepairError(f"a certificate in {path} is cut short or damaged") from None
     if not found:
-        raise Stopped(f"{path} holds no certificate, as PEM or as DER")
+        raise RepairError(f"{path} holds no certificate, as PEM or as DER")
     return "".join(map(ssl.DER_cert_to_PEM_cert, dict.fromkeys(found)))
 
 

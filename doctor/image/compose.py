@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
+from doctor.image.container_run import TOKENS, ContainerRun
 from doctor.image.dockerfile import Recipe
-from doctor.image.launch import TOKENS, Launch
 
 _FROM_THE_SHELL = ("APT_MIRROR", "CA_CERT", "UV_DEFAULT_INDEX", "UV_INDEX")
 
 
-def compose(launch: Launch, recipe: Recipe) -> str:
+def compose(launch: ContainerRun, recipe: Recipe) -> str:
     passed = [*_FROM_THE_SHELL, "UV_PYTHON_INSTALL_MIRROR"]
     passed += ["CONDA_CHANNEL"] * bool(recipe.stack.nvcc_pins)
     lines = [

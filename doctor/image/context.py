@@ -11,9 +11,9 @@ from pathlib import Path
 import doctor
 from doctor.data.targets import TARGETS
 from doctor.image.compose import compose
+from doctor.image.container_run import ContainerRun
 from doctor.image.dockerfile import CERTIFICATES, EXTRAS, Recipe, dockerfile
-from doctor.image.launch import Launch
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import as_requirements
 from doctor.repair.stacks.table import shipped_lock
 from doctor.repair.venvs.files import replacing
@@ -27,7 +27,7 @@ _SOURCE = (".py", ".json", ".txt", ".sh", ".in", ".typed")
 _MOST_NAMED = 8
 
 
-def files_of(recipe: Recipe, launch: Launch) -> Files:
+def files_of(recipe: Recipe, launch: ContainerRun) -> Files:
     stack = recipe.stack
     locks = {stack.name: stack.lock} | ({EXTRAS: stack.extras} if stack.extras.pins else {})
     texts = {
@@ -65,7 +65,7 @@ def write(folder: Path, files: Files, *, overwrite: bool) -> bool:
         _require_room(folder / name)
     if not overwrite and (taken := [name for name in changed if os.path.lexists(folder / name)]):
         more = [f"and {len(taken) - _MOST_NAMED} more"] * (len(taken) > _MOST_NAMED)
-        raise Stopped(
+        raise RepairError(
             f"{folder} holds files that would be overwritten; --force does that, and -o names "
             "another folder",
             details=[*taken[:_MOST_NAMED], *more],
@@ -85,12 +85,12 @@ def _holds(path: Path, content: bytes | Path) -> bool:
 
 def _require_room(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        raise Stopped(f"{path} is a folder, where a file has to go")
+        raise RepairError(f"{path} is a folder, where a file has to go")
     nearest = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not nearest.is_dir():
-        raise Stopped(f"{nearest} is not a folder")
+        raise RepairError(f"{nearest} is not a folder")
     if not os.access(nearest, os.W_OK | os.X_OK):
-        raise Stopped(f"{nearest} cannot be written to")
+        raise RepairError(f"{nearest} cannot be written to")
 
 
 def _put(path: Path, content: bytes | Path) -> None:

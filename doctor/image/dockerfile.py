@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from doctor.data.targets import NIGHTLY
-from doctor.image.stack import Stack
+from doctor.image.stack import ImageStack
 
 CERTIFICATES = "company-ca.crt"
 EXTRAS = "extras"
@@ -42,7 +42,7 @@ _LABELS = {
 
 
 class Recipe(NamedTuple):
-    stack: Stack
+    stack: ImageStack
     base_image: str
     certificates: str = ""
     wheels: dict[str, list[Path]] = {}
@@ -91,7 +91,7 @@ def _install(lock: str, inside: str, recipe: Recipe) -> str:
     )
 
 
-def _facts(stack: Stack) -> dict[str, str]:
+def _facts(stack: ImageStack) -> dict[str, str]:
     versions = stack.versions
     facts = (versions["vllm"], stack.lock.about, versions.get("torch"), stack.cuda)
     return {name: _one_line(fact or "unknown") for name, fact in zip(_LABELS, facts, strict=True)}

@@ -8,14 +8,14 @@ import shutil
 import subprocess
 import sys
 
+from doctor.findings import Argv
 from doctor.image.dockerfile import Recipe
 from doctor.image.mirrors import Mirrors
 from doctor.image.stack import platform_of
-from doctor.repair.errors import Stopped
-from doctor.rules.finding import Command
+from doctor.repair.errors import RepairError
 
 # What has to succeed, and what is wrong if it does not.
-_TRIALS: dict[str, dict[Command, str]] = {
+_TRIALS: dict[str, dict[Argv, str]] = {
     "docker": {
         ("info",): "its daemon cannot be reached",
         ("buildx", "version"): "it lacks the buildx plugin",
@@ -35,7 +35,7 @@ def working_engine(asked_for: str | None) -> str:
         if not (problem := _problem(engine)):
             return engine
         problems.append(f"{engine}: {problem}")
-    raise Stopped("--build needs a working docker, podman or buildah", details=problems)
+    raise RepairError("--build needs a working docker, podman or buildah", details=problems)
 
 
 def _problem(engine: str) -> str | None:
@@ -49,9 +49,7 @@ def _problem(engine: str) -> str | None:
     return None
 
 
-def build_command(
-    engine: str, folder: str, image: str, recipe: Recipe, mirrors: Mirrors
-) -> Command:
+def build_command(engine: str, folder: str, image: str, recipe: Recipe, mirrors: Mirrors) -> Argv:
     # The OCI format has no health check. A builder in a container keeps its result unless told.
     flags = ["--load"] if engine == "docker" else ["--format=docker", "--layers"]
     flags += ["--network=host"] * mirrors.on_loopback
@@ -63,14 +61,14 @@ def build_command(
     return (engine, "build", *flags, f"--tag={image}", context)
 
 
-def build(command: Command, netrc: str) -> None:
+def build(command: Argv, netrc: str) -> None:
     """The logins go as a secret, which enters no layer, no history and no command line."""
     flags = [f"--secret=id=netrc,env={_NETRC}"] * bool(netrc)
     flags += ["--build-arg=CA_CERT"] * bool(os.environ.get("CA_CERT"))
     env = {**os.environ, "DOCKER_BUILDKIT": "1", **({_NETRC: netrc} if netrc else {})}
     sys.stderr.flush()
     if subprocess.run([*command[:-1], *flags, command[-1]], env=env, stdout=sys.stderr).returncode:
-        raise Stopped(
+        raise RepairError(
             f"{command[0]} could not build the image; its reason is above",
             details=["If it is a certificate that cannot be verified, give --ca-cert FILE"],
         )

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from doctor.probes.process import attention_backend
+from doctor.collect.runtime.pid import attention_backend
+from doctor.findings import Diagnosis, Finding, Remedy, Severity
 from doctor.repair.findings import ABOUT_FIT
-from doctor.rules.finding import Finding, Remedy, Report, Severity
 from doctor.snapshot.fact import known
-from doctor.snapshot.launch import Launch
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.runtime import LaunchOrigin
 
 # An error of any other kind may be one that the owner of a derived image has weighed.
 _CERTAIN = {
@@ -34,12 +34,12 @@ def as_launched(snapshot: Snapshot, command: Sequence[str]) -> Snapshot:
     # A choice that cannot be read here may well avoid the default attention's kernels.
     if any(map(_MAY_CHOOSE_ATTENTION.match, command)):
         backend = attention_backend(command) or "ANOTHER"
-        launch = replace(snapshot.launch.value or Launch(), attention_backend=backend)
+        launch = replace(snapshot.launch.value or LaunchOrigin(), attention_backend=backend)
         snapshot = replace(snapshot, launch=known(launch))
     return snapshot
 
 
-def is_certain(report: Report, snapshot: Snapshot, command: Sequence[str]) -> bool:
+def is_certain(report: Diagnosis, snapshot: Snapshot, command: Sequence[str]) -> bool:
     if _ENGINES_MAY_BE_ELSEWHERE.search(" ".join(command)):
         return False
     # Without persistence mode, a sound driver can be slow to wake.
@@ -48,7 +48,7 @@ def is_certain(report: Report, snapshot: Snapshot, command: Sequence[str]) -> bo
     return any(f.severity is Severity.ERROR and f.id in certain for f in report.findings)
 
 
-def for_an_image(report: Report) -> Report:
+def for_an_image(report: Diagnosis) -> Diagnosis:
     """What is changed in a container is lost with it, so each remedy is for the next start."""
     findings = tuple(replace(f, remedy=_remedy(f)) for f in report.findings)
     return replace(report, findings=findings)

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import Lock, Pin
 from doctor.repair.locks.web import has_hash
 from doctor.snapshot.packages import normalized
@@ -36,7 +36,7 @@ def _wheels_of(pin: Pin, candidates: list[Path]) -> list[Path]:
         return [wheel for wheel in same if has_hash(wheel, pin.hashes)]
     wheel = _path(pin.url)
     if not (wheel.is_file() and has_hash(wheel, pin.hashes)):
-        raise Stopped(f"{wheel} is missing, or does not have the hash that the lock demands")
+        raise RepairError(f"{wheel} is missing, or does not have the hash that the lock demands")
     return [wheel]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from doctor.image.values import is_loopback
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.web import Web
 from doctor.snapshot.secrets import without_credentials
@@ -64,5 +64,7 @@ def _remote(addresses: Iterable[str]) -> list[str]:
 def _entry(host: str, user: str, password: str) -> str:
     # The readers of netrc in pip, uv and apt agree on no way to quote.
     if re.search(r"""[\s"\\]""", user + password):
-        raise Stopped(f"the login for {host} holds a space, a quote or a backslash; use a token")
+        raise RepairError(
+            f"the login for {host} holds a space, a quote or a backslash; use a token"
+        )
     return f"machine {host} login {user} password {password or 'none'}\n"

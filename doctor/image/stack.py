@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from doctor.analysis.jit import NVCC_USERS
 from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.repair.locks.bounds import Bound, Versions, additions, hits_release, within_bounds
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.resolver import Packages, Resolver
 from doctor.repair.stacks.table import MACHINE, shipped_lock
-from doctor.rules.views.jit import NVCC_USERS
 from doctor.snapshot.cuda import dotted, major_minor
 from doctor.snapshot.secrets import without_credentials
 
@@ -28,7 +28,7 @@ _RUNTIMES = ("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12")
 _NVCC_WHEEL, _NVCC_HEADERS = "nvidia-cuda-nvcc", "nvidia-cuda-cccl"
 
 
-class Stack(NamedTuple):
+class ImageStack(NamedTuple):
     lock: Lock
     python: str
     machine: str
@@ -80,7 +80,7 @@ def assemble(
     target: str | None,
     wanted: Sequence[str],
     say: Callable[[str], object],
-) -> Stack:
+) -> ImageStack:
     python, machine, _ = resolver.platform
     if target != NIGHTLY:
         # Auto, or a copy of a shipped lock, is that target.
@@ -98,7 +98,7 @@ def assemble(
     extras = added(wanted) if wanted else Lock(())
     if compiler := _compiler_wheels(lock.versions | extras.versions):
         extras = added([*wanted, *compiler])
-    return Stack(lock, python, machine, target, extras)
+    return ImageStack(lock, python, machine, target, extras)
 
 
 def _beside(lock: Lock, requirements: Sequence[str], resolver: Resolver) -> Lock:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from doctor.rules.finding import Finding, Report, Severity
+from doctor.findings import Diagnosis, Finding, Severity
 
 ABOUT_PACKAGES = frozenset({
     "broken-install", "companion-abi-mismatch", "cuda-runtime-missing", "dependency-drift",
@@ -14,11 +14,11 @@ ABOUT_FIT = frozenset({"driver-too-old", "glibc-too-old", "gpu-arch-unsupported"
 NO_GPU = "no-gpu-visible"
 
 
-def roots(report: Report) -> list[Finding]:
+def roots(report: Diagnosis) -> list[Finding]:
     return [f for f in report.findings if f.caused_by is None and f.severity is not Severity.INFO]
 
 
-def errors(report: Report) -> list[Finding]:
+def errors(report: Diagnosis) -> list[Finding]:
     return [finding for finding in roots(report) if finding.severity is Severity.ERROR]
 
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from doctor.analysis.packages import satisfies
 from doctor.data.advisories import ADVISORIES, Notice
 from doctor.data.known_bugs import KNOWN_BUGS
 from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.repair.locks.lock import Lock
+from doctor.repair.stacks.compatibility import (
+    generations,
+    gpus_of,
+    incompatibilities,
+    least_driver,
+    newest_for,
+)
 from doctor.repair.stacks.machine import Machine, class_of
 from doctor.repair.stacks.release import Build, Release
 from doctor.repair.stacks.rows import Overview, TargetRow
-from doctor.repair.stacks.suiting import generations, gpus_of, least_driver, misfits, newest_for
 from doctor.repair.stacks.table import MACHINE, build_of, find_release, shipped_lock, table
-from doctor.rules.views.packages import satisfies
 from doctor.snapshot.cuda import dotted
 
 _BUGS = tuple(Notice(bug.source, bug.versions, bug.summary) for bug in KNOWN_BUGS if bug.versions)
@@ -41,7 +47,7 @@ def _shipped(name: str, lock: Lock, machine: Machine) -> TargetRow:
 
 
 def _row(name: str, release: Release, build: Build, meant: Machine, machine: Machine) -> TargetRow:
-    torch, found = build.parts.get("torch"), misfits(build, machine)
+    torch, found = build.parts.get("torch"), incompatibilities(build, machine)
     driver = least_driver(build, meant, flawless=True)
     suits = not any(misfit.fatal for misfit in found)
     judged = bool(machine.gpus and machine.driver) or not suits

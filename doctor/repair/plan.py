@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from doctor.findings import Finding
 from doctor.repair.locks.lock import Lock
-from doctor.rules.finding import Finding
 from doctor.snapshot.packages import Distribution
 
 
-class Request(NamedTuple):
+class StackRequest(NamedTuple):
     """With none of the first three, the smallest change that clears the findings."""
 
     target: str | None = None
@@ -78,7 +78,7 @@ class Plan(NamedTuple):
         return bool(self.new or self.variables)
 
 
-class Result(NamedTuple):
+class RepairResult(NamedTuple):
     saved_lock: str | None = None
     kept: str | None = None
     """Where the old venv lies."""

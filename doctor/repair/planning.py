@@ -1,4 +1,4 @@
-"""From a patient and a request to a plan. Nothing is written."""
+"""From a inspected and a request to a plan. Nothing is written."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 from packaging.version import Version
 
-from doctor.repair.belongings import Belongings, described
-from doctor.repair.carrying import carry_over
-from doctor.repair.choosing import Chooser, Chosen
+from doctor.analysis.packages import parse_version
+from doctor.findings import Finding
+from doctor.repair.carry_over import carry_over
 from doctor.repair.findings import ABOUT_FIT, calls_for_packages, roots
+from doctor.repair.inspection import InspectedEnv
+from doctor.repair.installed_packages import InstalledPackages, described
+from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.reading import file_name
-from doctor.repair.named import Locksmith
-from doctor.repair.patient import Patient
-from doctor.repair.plan import NewVenv, PackageChange, Plan, Request, VariableChange
+from doctor.repair.plan import NewVenv, PackageChange, Plan, StackRequest, VariableChange
+from doctor.repair.select_stack import SelectedStack, StackSelector
 from doctor.repair.venvs.loose_files import find_loose_files
 from doctor.repair.venvs.place import Place
-from doctor.rules.finding import Finding
-from doctor.rules.views.packages import parsed
 from doctor.snapshot.packages import Distribution
 
 _UNPACKED_PER_DOWNLOADED = 2.2
@@ -30,33 +30,35 @@ _ABOUT_FILES = ("broken-install", "cuda-runtime-missing", "python-unsupported", 
 _ABOUT_VLLMS_FILES = ("extension-missing", "torch-abi-mismatch", "torch-cpu-build")
 
 
-def needs_packages(patient: Patient, request: Request, old: Belongings | None) -> bool:
+def needs_packages(
+    inspected: InspectedEnv, request: StackRequest, old: InstalledPackages | None
+) -> bool:
     if request.names_a_stack or not old or request.python not in (None, old.python):
         return True
     if not old.vllm:
         # One that is imported with no metadata, as a checkout on PYTHONPATH, is a local build.
-        return not (patient.snapshot.vllm.value and patient.snapshot.vllm.value.extensions)
-    return any(map(calls_for_packages, roots(patient.report)))
+        return not (inspected.snapshot.vllm.value and inspected.snapshot.vllm.value.extensions)
+    return any(map(calls_for_packages, roots(inspected.report)))
 
 
 def make_plan(
     place: Place,
-    patient: Patient,
-    old: Belongings | None,
-    smith: Locksmith,
-    chooser: Chooser,
+    inspected: InspectedEnv,
+    old: InstalledPackages | None,
+    builder: LockBuilder,
+    selector: StackSelector,
     *,
     rebuilding: bool,
 ) -> Plan:
-    found = roots(patient.report)
+    found = roots(inspected.report)
     ours = [finding for finding in found if calls_for_packages(finding)]
     plan = Plan(
-        str(place.venv), place.in_place, None, _variables(place, patient), beyond=tuple(found)
+        str(place.venv), place.in_place, None, _variables(place, inspected), beyond=tuple(found)
     )
     if place.in_place and not rebuilding:
         return plan
-    chosen = chooser.choose(old, patient.report)
-    new = _new_venv(place, old, chosen, smith)
+    chosen = selector.choose(old, inspected.report)
+    new = _new_venv(place, old, chosen, builder)
     if place.in_place and not _is_worth_building(new, ours):
         return plan._replace(notes=chosen.warnings)
     # With another stack, what was found of the old one's kernels says nothing of the new one.
@@ -69,19 +71,21 @@ def make_plan(
     )
 
 
-def _variables(place: Place, patient: Patient) -> tuple[VariableChange, ...]:
+def _variables(place: Place, inspected: InspectedEnv) -> tuple[VariableChange, ...]:
     """A venv elsewhere must not be pointed at the libraries of the one that it came from."""
     source = place.source.environment if place.source and not place.in_place else None
     return tuple(
         change
-        for change in patient.variables
+        for change in inspected.variables
         if not (source and any(f"{source}/" in value for value in change.values.values()))
     )
 
 
-def _new_venv(place: Place, old: Belongings | None, chosen: Chosen, smith: Locksmith) -> NewVenv:
+def _new_venv(
+    place: Place, old: InstalledPackages | None, chosen: SelectedStack, builder: LockBuilder
+) -> NewVenv:
     python = chosen.python.version
-    lock = chosen.lock.for_python(python, smith.machine.architecture)
+    lock = chosen.lock.for_python(python, builder.machine.architecture)
     nearest = next(folder for folder in place.venv.parents if folder.exists())
     new = NewVenv(
         lock,
@@ -97,7 +101,7 @@ def _new_venv(place: Place, old: Belongings | None, chosen: Chosen, smith: Locks
     )
     if old is None:
         return new
-    resolver = smith.resolver(python)
+    resolver = builder.resolver(python)
     stack = lock.versions | {package.name: package.version for package in chosen.kept}
     carried, fetched, left_out = carry_over(old, stack, resolver, keep_all=chosen.is_smallest)
     pins = sorted([*lock.pins, *resolver.lock(fetched, "").pins], key=lambda pin: pin.name)
@@ -113,7 +117,7 @@ def _new_venv(place: Place, old: Belongings | None, chosen: Chosen, smith: Locks
     )
 
 
-def _changes(old: Belongings, lock: Lock, accounted: set[str]) -> Iterator[PackageChange]:
+def _changes(old: InstalledPackages, lock: Lock, accounted: set[str]) -> Iterator[PackageChange]:
     for pin in lock.pins:
         before = old.packages.get(pin.name)
         if before is None:
@@ -127,7 +131,9 @@ def _changes(old: Belongings, lock: Lock, accounted: set[str]) -> Iterator[Packa
 
 def _is_the_same(package: Distribution, version: str, url: str) -> bool:
     same_file = file_name(url) == file_name(package.source or "")
-    return parsed(package.version) == Version(version) and (package.origin == "index" or same_file)
+    return parse_version(package.version) == Version(version) and (
+        package.origin == "index" or same_file
+    )
 
 
 def _is_worth_building(new: NewVenv, findings: Sequence[Finding]) -> bool:

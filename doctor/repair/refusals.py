@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import os
 
+from doctor.analysis.packages import installed_if_known
+from doctor.collect.environment.target import ACTIVE_CONDA, LAST_RESORT
 from doctor.data.targets import TARGETS
-from doctor.probes.target import ACTIVE_CONDA, LAST_RESORT
-from doctor.repair.errors import Stopped
-from doctor.repair.patient import Patient
-from doctor.repair.plan import Request
+from doctor.findings import Instructions
+from doctor.remedies.environments import uv
+from doctor.repair.errors import RepairError
+from doctor.repair.inspection import InspectedEnv
+from doctor.repair.plan import StackRequest
 from doctor.repair.stacks.table import shipped_lock
 from doctor.repair.venvs.place import Place, why_not_replaced, why_not_written
-from doctor.rules.finding import Remedy
-from doctor.rules.remedies.environments import uv
-from doctor.rules.views.packages import installed_if_known
 from doctor.snapshot.model import Snapshot
 
 _LOCK = "vllm-lock.txt"
 
 
 def refuse_unless_ours(
-    place: Place, patient: Patient, request: Request, *, rebuilding: bool
+    place: Place, inspected: InspectedEnv, request: StackRequest, *, rebuilding: bool
 ) -> None:
-    source, snapshot = place.source, patient.snapshot
+    source, snapshot = place.source, inspected.snapshot
     # Without vLLM, these are only what is left when no environment has been made yet.
     base = snapshot.interpreter.value and snapshot.interpreter.value.is_conda_base
     stands_in = source and source.chosen_because in (LAST_RESORT, *[ACTIVE_CONDA] * bool(base))
@@ -30,24 +30,24 @@ def refuse_unless_ours(
         kind = "a conda environment" if source.kind == "conda" else "a system Python"
         reason = f"{source.environment or source.python} is {kind}"
     elif place.by_default and os.path.lexists(place.venv):
-        raise Stopped(f"{place.venv} exists and is no venv; name a new folder with --dest")
+        raise RepairError(f"{place.venv} exists and is no venv; name a new folder with --dest")
     elif not (why := why_not_replaced(place.venv) if rebuilding else why_not_written(place.venv)):
         return
     elif not place.in_place:
-        raise Stopped(f"{why}; name another folder with --dest")
+        raise RepairError(f"{why}; name another folder with --dest")
     else:
         reason = why
-    ways = [change.finding.remedy for change in patient.variables]
+    ways = [change.finding.remedy for change in inspected.variables]
     ways += _ways_round(snapshot, request) if rebuilding else ()
-    raise Stopped(f"{reason}, so fix changes nothing there", ways=ways)
+    raise RepairError(f"{reason}, so fix changes nothing there", ways=ways)
 
 
-def _ways_round(snapshot: Snapshot, request: Request) -> list[Remedy]:
+def _ways_round(snapshot: Snapshot, request: StackRequest) -> list[Instructions]:
     target, interpreter = snapshot.target.require(), snapshot.interpreter.value
     python = target.python
     subject = ("--python", python, *request.flags)
     ways = [
-        Remedy(
+        Instructions(
             "Build a new venv elsewhere, and leave this as it is",
             (("vllm-doctor", "fix", *subject, "--dest", "~/vllm-env"),),
         )
@@ -69,5 +69,7 @@ def _ways_round(snapshot: Snapshot, request: Request) -> list[Remedy]:
         elif not request.names_a_stack and "vllm" in packages:
             version = packages["vllm"].version
         stack = f"vllm=={version} and its pinned dependencies" if version else "the pinned stack"
-        ways.append(Remedy(f"Or install {stack} into it yourself, with no rollback", commands))
+        ways.append(
+            Instructions(f"Or install {stack} into it yourself, with no rollback", commands)
+        )
     return ways

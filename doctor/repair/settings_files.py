@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from doctor.repair.errors import Stopped
-from doctor.snapshot.encoding import decode
+from doctor.repair.errors import RepairError
+from doctor.text import decode
 
 MAX_BYTES = 16 << 20
 
@@ -15,5 +15,5 @@ def read_settings(path: Path) -> str:
     with open(path, "rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise Stopped(f"{path} is larger than the {MAX_BYTES >> 20} MiB limit")
+        raise RepairError(f"{path} is larger than the {MAX_BYTES >> 20} MiB limit")
     return decode(data)

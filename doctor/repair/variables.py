@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from doctor.probes.variables_script import entries, holds_indices
-from doctor.probes.venv_variables import Mend
+from doctor.collect.runtime.variables_script import entries, holds_indices
+from doctor.collect.runtime.venv_variables import EnvOverride
+from doctor.findings import Finding
 from doctor.repair.plan import VariableChange
-from doctor.rules.finding import Finding
 from doctor.snapshot.model import Snapshot
 
 _LISTS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "PYTHONPATH")
@@ -52,7 +52,7 @@ def _only_narrows(before: str | None, after: str) -> bool:
     return bool(after) and (before is None or set(after.split(",")) <= listed)
 
 
-def mend_of(name: str, before: str | None, after: str) -> Mend:
+def mend_of(name: str, before: str | None, after: str) -> EnvOverride:
     if name not in _LISTS:
         return {"name": name, "was": before, "value": after or None}
     old, new = entries(name, before), entries(name, after)
@@ -71,7 +71,7 @@ def moved(change: VariableChange, source: Path, destination: Path) -> VariableCh
     return change._replace(values=values, mends=mends)
 
 
-def moved_mend(mend: Mend, source: Path, destination: Path) -> Mend:
+def moved_mend(mend: EnvOverride, source: Path, destination: Path) -> EnvOverride:
     def there(text: str) -> str:
         return text.replace(f"{source}/", f"{destination}/")
 

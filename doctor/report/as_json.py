@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
+from doctor.analysis.packages import installed_if_known
+from doctor.findings import Diagnosis, Finding
 from doctor.report import documents, shell
-from doctor.rules.finding import Finding, Report
-from doctor.rules.views.packages import installed_if_known
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.model import Snapshot
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 SCHEMA = 1
 
 
-def render_json(report: Report, snapshot: Snapshot, launch: LaunchReport | None = None) -> str:
+def render_json(report: Diagnosis, snapshot: Snapshot, launch: LaunchReport | None = None) -> str:
     steps = [
         documents.Step(trial.name, trial.outcome, list(trial.detail), trial.seconds)
         for trial in snapshot.trials.value or ()

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from doctor.findings import Remedy
+from doctor.fleet.compared_fields import Weight
 from doctor.fleet.differences import Difference
 from doctor.fleet.groups import Comparison, Group, Shared
 from doctor.fleet.member import Member
-from doctor.fleet.traits import Weight
 from doctor.report.markdown import escaped, remedy_lines
 from doctor.report.page import BOLD, Page
-from doctor.rules.finding import Remedy
 
 _NAMES, _GROUPS, _DIFFERENCES = 6, 10, 8
 _HEADINGS = {

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from doctor.findings import Argv, Finding
 from doctor.report import shell
 from doctor.report.page import BOLD, DIM, Page
-from doctor.rules.finding import Command, Finding
 
 
 def write_next_steps(
     page: Page,
     about: str,
-    build: Command | None,
-    run: Command,
+    build: Argv | None,
+    run: Argv,
     compose: str,
     findings: Sequence[Finding],
     *,

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from doctor.analysis.launch.model_config import model_of, whole_config
+from doctor.analysis.launch.precision import dtype_of, method_of
+from doctor.analysis.launch.secrets import Word, shown_words, without_secrets
+from doctor.analysis.launch.settings import gpus_wanted, model_name, settings_of
+from doctor.analysis.memory.budget import Budget, launch_budget, longest_context
+from doctor.analysis.memory.estimate import Estimate, in_gib
+from doctor.analysis.memory.overhead import CONTEXT
+from doctor.engine.correction import Correction
+from doctor.findings import Finding
 from doctor.report import documents, shell
-from doctor.rules.finding import Finding
-from doctor.rules.launch.correcting import Correction
-from doctor.rules.launch.secrets import Word, shown_words, without_secrets
-from doctor.rules.launch.views.budget import Budget, launch_budget, longest_context
-from doctor.rules.launch.views.config import model_of, whole_config
-from doctor.rules.launch.views.numbers import dtype_of, method_of
-from doctor.rules.launch.views.overhead import CONTEXT
-from doctor.rules.launch.views.settings import gpus_wanted, model_name, settings_of
-from doctor.rules.launch.views.span import Span, in_gib
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.secrets import without_credentials
@@ -36,7 +36,7 @@ _LABELS = {"kv_cache": "KV cache", "cuda_graphs": "CUDA graphs"}
 class LaunchReport(NamedTuple):
     rows: list[tuple[str, str]]
     budget_title: str
-    parts: dict[str, Span]
+    parts: dict[str, Estimate]
     """Empty if there is no budget."""
     capacity: float
     command: list[str]
@@ -63,7 +63,7 @@ def launch_report(snapshot: Snapshot, correction: Correction | None) -> LaunchRe
     changes = without_secrets(correction.mended, snapshot) if correction else ()
     model, rows = _model(snapshot)
     memory, title, capacity = None, "", 0.0
-    parts: dict[str, Span] = {}
+    parts: dict[str, Estimate] = {}
     with suppress(NotKnown):
         budget = launch_budget(snapshot)
         parts, room, capacity = _parts(budget), budget.room, budget.room.total.likely
@@ -118,23 +118,23 @@ def _model(snapshot: Snapshot) -> tuple[documents.Model | None, list[tuple[str, 
     return documents.Model(name, model.source, sized_from, **facts), [("Model", row)]
 
 
-def _parts(budget: Budget) -> dict[str, Span]:
+def _parts(budget: Budget) -> dict[str, Estimate]:
     """Activations take in CUDA's own memory."""
-    room, cache = budget.room, budget.cache.at_least(0) if budget.length else Span()
-    working, others = budget.activations + CONTEXT, Span.exactly(room.others)
+    room, cache = budget.room, budget.cache.at_least(0) if budget.length else Estimate()
+    working, others = budget.activations + CONTEXT, Estimate.exactly(room.others)
     spans = [budget.weights, cache, working, budget.graphs]
     rest = room.total.likely - room.others - sum(span.likely for span in spans)
-    headroom = Span(min(budget.headroom.low, rest), rest, max(budget.headroom.high, rest)).at_least(
-        0
-    )
+    headroom = Estimate(
+        min(budget.headroom.low, rest), rest, max(budget.headroom.high, rest)
+    ).at_least(0)
     return dict(zip(_MARKS, (*spans, headroom, others), strict=True))
 
 
-def _range(span: Span) -> documents.Range:
+def _range(span: Estimate) -> documents.Range:
     return documents.Range(*map(round, span.ends))
 
 
-def _context(budget: Budget, longest: Span) -> str:
+def _context(budget: Budget, longest: Estimate) -> str:
     asked = f"{budget.length:,} tokens" if budget.length > 1 else "chosen by vLLM"
     return f"{asked}; the longest that fits is {longest.in_tokens()}"
 

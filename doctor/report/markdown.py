@@ -6,18 +6,20 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from doctor.findings import Diagnosis, Finding, Remedy
 from doctor.report import shell
 from doctor.report.stack import stack_rows
 from doctor.report.wording import headline, not_checked_by_reason, with_consequences
-from doctor.rules.finding import Finding, Remedy, Report
-from doctor.snapshot.encoding import printable
 from doctor.snapshot.model import Snapshot
+from doctor.text import printable
 
 if TYPE_CHECKING:
     from doctor.report.launch import LaunchReport
 
 
-def render_markdown(report: Report, snapshot: Snapshot, launch: LaunchReport | None = None) -> str:
+def render_markdown(
+    report: Diagnosis, snapshot: Snapshot, launch: LaunchReport | None = None
+) -> str:
     lines = [f"## vllm-doctor: {headline(report)}", "", "| | |", "|---|---|"]
     rows = stack_rows(snapshot) + (launch.rows if launch else [])
     lines += [f"| {label} | {escaped(value)} |" for label, value in rows]

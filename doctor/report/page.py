@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import textwrap
 
+from doctor.findings import Remedy
 from doctor.report import shell
 from doctor.report.screen import Span
-from doctor.rules.finding import Remedy
-from doctor.snapshot.encoding import printable
+from doctor.text import printable
 
 BOLD, DIM, COMMAND = "bold", "dim", "cyan"
 _LABEL_WIDTH = 14

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from doctor.repair.errors import Stopped
-from doctor.repair.plan import LeftOut, NewVenv, Plan, Result, VariableChange
+from doctor.analysis.sizes import amount
+from doctor.findings import Finding, Severity
+from doctor.repair.errors import RepairError
+from doctor.repair.plan import LeftOut, NewVenv, Plan, RepairResult, VariableChange
 from doctor.report import shell
 from doctor.report.page import BOLD, DIM, Page
-from doctor.rules.finding import Finding, Severity
-from doctor.rules.views.sizes import amount
 
 _MOST_LOOSE_FILES = 8
 
@@ -58,7 +58,7 @@ def _new_venv(plan: Plan, new: NewVenv, page: Page) -> None:
     page.row("Disk", disk + ", which may be too little" * (new.disk_needed > new.disk_free))
 
 
-def write_result(plan: Plan, result: Result, page: Page) -> None:
+def write_result(plan: Plan, result: RepairResult, page: Page) -> None:
     page.blank()
     done = "Changed" if plan.exists else "Created"
     if any(finding.severity is Severity.ERROR for finding in result.remaining):
@@ -88,7 +88,7 @@ def write_kept(what: str, folder: str, page: Page) -> None:
     page.paragraph("Files that it shares with uv's cache are freed by `uv cache clean`.", DIM)
 
 
-def write_stop(stop: Stopped, page: Page) -> None:
+def write_stop(stop: RepairError, page: Page) -> None:
     for line in stop.details:
         page.paragraph(line, lead="  ")
     for way in stop.ways:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
-from doctor.rules.finding import Command, Remedy
+from doctor.findings import Argv, Remedy
 
 
 def quote(word: str) -> str:
@@ -36,11 +36,11 @@ def _only_byte_escapes(word: str) -> bool:
     return not re.search("[\ud800-\udc7f\udd00-\udfff]", word)
 
 
-def words(command: Command) -> list[str]:
+def words(command: Argv) -> list[str]:
     return [quote(word) for word in command]
 
 
-def line(command: Command) -> str:
+def line(command: Argv) -> str:
     return " ".join(words(command))
 
 

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from doctor.rules.views.gpus import visible_gpus
-from doctor.rules.views.jit import nvcc_users
-from doctor.rules.views.packages import installed
-from doctor.rules.views.sizes import amount
-from doctor.rules.views.stack import vllm_cuda_major
+from doctor.analysis.gpus import visible_gpus
+from doctor.analysis.jit import nvcc_users
+from doctor.analysis.packages import installed
+from doctor.analysis.sizes import amount
+from doctor.analysis.stack import vllm_cuda_major
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Gpu, Toolkit

@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from doctor.findings import Diagnosis, Finding
 from doctor.report.page import BOLD, DIM, Page
 from doctor.report.screen import Screen
 from doctor.report.stack import stack_rows
 from doctor.report.wording import headline, not_checked_by_reason, with_consequences
-from doctor.rules.finding import Finding, Report
 from doctor.snapshot.model import Snapshot
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _STYLES = {
 
 
 def write_text(
-    report: Report,
+    report: Diagnosis,
     snapshot: Snapshot,
     screen: Screen,
     *,
@@ -98,7 +98,7 @@ class _ReportPage(Page):
         if not fits:
             self.paragraph(f"and {len(lines) - _EVIDENCE_LINES} more (--verbose)", DIM, lead=lead)
 
-    def not_checked(self, report: Report) -> None:
+    def not_checked(self, report: Diagnosis) -> None:
         if report.not_checked:
             self.blank()
         for reason, ids in not_checked_by_reason(report).items():

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from doctor.rules.finding import Finding, Report, Severity
+from doctor.findings import Diagnosis, Finding, Severity
 
 
-def headline(report: Report) -> str:
+def headline(report: Diagnosis) -> str:
     roots = [finding.severity for finding in report.findings if finding.caused_by is None]
     counts = [
         f"{count} {severity.value}{'s' * (count > 1)}"
@@ -23,7 +23,7 @@ def headline(report: Report) -> str:
     }[report.verdict]
 
 
-def with_consequences(report: Report) -> list[tuple[Finding, list[Finding]]]:
+def with_consequences(report: Diagnosis) -> list[tuple[Finding, list[Finding]]]:
     """Each root cause and what follows from it. Of several with one id, the first takes them."""
     followers: dict[str, list[Finding]] = {}
     for finding in report.findings:
@@ -32,7 +32,7 @@ def with_consequences(report: Report) -> list[tuple[Finding, list[Finding]]]:
     return [(f, followers.pop(f.id, [])) for f in report.findings if f.caused_by is None]
 
 
-def not_checked_by_reason(report: Report) -> dict[str, list[str]]:
+def not_checked_by_reason(report: Diagnosis) -> dict[str, list[str]]:
     reasons: dict[str, list[str]] = {}
     for gap in report.not_checked:
         reasons.setdefault(gap.reason, []).append(gap.id)

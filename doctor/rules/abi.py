@@ -5,9 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.packages import install, on_index, rebuild, reinstall, remove
-from doctor.rules.remedies.torch import (
+from doctor.analysis.link_faults import (
+    Fault,
+    evidence,
+    faults_of,
+    file_name,
+    grouped,
+    known_faults_of,
+    short_path,
+    worst,
+)
+from doctor.analysis.packages import (
+    installed,
+    parse_version,
+    public_version,
+    requirement_of,
+    satisfies,
+    vllm_dependency_names,
+    vllm_distribution,
+)
+from doctor.analysis.stack import describe_vllm, vllm_is_shadowed
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.packages import install, on_index, rebuild, reinstall, remove
+from doctor.remedies.torch import (
     WRONG_TORCH,
     layout_change,
     pinned_torch,
@@ -15,26 +35,6 @@ from doctor.rules.remedies.torch import (
     torch_is_off_pin,
 )
 from doctor.rules.rule import rule
-from doctor.rules.views.link_faults import (
-    Fault,
-    evidence,
-    faults_of,
-    file_name,
-    grouped,
-    known_faults_of,
-    short,
-    worst,
-)
-from doctor.rules.views.packages import (
-    demand_of,
-    installed,
-    our_business,
-    parsed,
-    public,
-    satisfies,
-    vllm_distribution,
-)
-from doctor.rules.views.stack import describe_vllm, runs_a_stranger
 from doctor.snapshot.linkage import MissingSymbol
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import main_extensions
@@ -61,7 +61,7 @@ def torch_abi_mismatch(snapshot: Snapshot) -> Iterator[Finding]:
             _title(snapshot, describe_vllm(snapshot), "vllm"),
             (*aborts, *(_explained(snapshot, faults, "vllm") if faults else ())),
             restore_torch(snapshot),
-            follows=("source-shadowing",) * runs_a_stranger(snapshot),
+            follows=("source-shadowing",) * vllm_is_shadowed(snapshot),
         )
 
 
@@ -140,15 +140,15 @@ def numpy_abi(snapshot: Snapshot) -> Iterator[Finding]:
         if user.supports_numpy_2:
             continue
         version = packages[user.package].version
-        demand = demand_of(snapshot, "vllm", user.package)
+        demand = requirement_of(snapshot, "vllm", user.package)
         if user.package == "torch" or (demand and demand.pin == version):
             remedy = install(snapshot, "Go back to NumPy 1", {"numpy": "<2"})
         else:
             remedy = _upgrade(snapshot, user.package)
         yield Finding(
-            Severity.error_if(user.package in our_business(snapshot)),
+            Severity.error_if(user.package in vllm_dependency_names(snapshot)),
             f"{user.package} {version} was built for NumPy 1, but {numpy.version} is installed",
-            (f"{short(user.path)} looks for numpy.core, and knows nothing of numpy._core",),
+            (f"{short_path(user.path)} looks for numpy.core, and knows nothing of numpy._core",),
             remedy,
             follows=("torch-abi-mismatch",) * (user.package == "torch"),
         )
@@ -156,13 +156,13 @@ def numpy_abi(snapshot: Snapshot) -> Iterator[Finding]:
 
 def _aborts_on_loading(snapshot: Snapshot) -> list[str]:
     release = layout_change(snapshot)
-    if not release or runs_a_stranger(snapshot):
+    if not release or vllm_is_shadowed(snapshot):
         return []
     # torch's stable interface hides such changes.
     exposed = [name for name in main_extensions(snapshot.vllm.value) if "stable" not in name]
     passed = {trial.subject for trial in snapshot.trials.value or () if trial.outcome == "passed"}
     return [
-        f"{short(binary.path)} finds its symbols, but aborts with std::bad_alloc: "
+        f"{short_path(binary.path)} finds its symbols, but aborts with std::bad_alloc: "
         f"torch {release} changed how operators are registered"
         for binary in snapshot.linkage.require().binaries
         if binary.role == "vllm" and binary.loads and binary.path not in passed
@@ -171,7 +171,7 @@ def _aborts_on_loading(snapshot: Snapshot) -> list[str]:
 
 
 def _upgrade(snapshot: Snapshot, package: str) -> Remedy:
-    version = public(installed(snapshot)[package].version)
+    version = public_version(installed(snapshot)[package].version)
     return install(snapshot, f"Upgrade {package}", {package: f">{version}"})
 
 
@@ -183,13 +183,13 @@ def _built_for(snapshot: Snapshot, package: str) -> str | None:
 
 
 def _same_release(version: str, built_for: str) -> bool:
-    return bool(satisfies(version, f"=={public(built_for)}.*"))
+    return bool(satisfies(version, f"=={public_version(built_for)}.*"))
 
 
 def _title(snapshot: Snapshot, subject: str, package: str) -> str:
     torch, built_for = snapshot.torch.require(), _built_for(snapshot, package)
     if built_for and not _same_release(torch.version, built_for):
-        version = public(torch.version)
+        version = public_version(torch.version)
         return f"{subject} was built for torch {built_for}, but torch {version} is installed"
     other = "another build of torch" if built_for else "another torch"
     return f"{subject} was built for {other} than the installed {torch.version}"
@@ -208,7 +208,7 @@ def _explained(snapshot: Snapshot, faults: list[Fault], package: str) -> tuple[s
     elif torch.cxx11_abi is False and any("cxx11" in s.name for s in symbols):
         lines.append("It uses the new (cxx11) C++ string ABI, and this torch the old one")
     built_for = _built_for(snapshot, package)
-    wanted, present = parsed(built_for or ""), parsed(torch.version)
+    wanted, present = parse_version(built_for or ""), parse_version(torch.version)
     if built_for and wanted and present and not _same_release(torch.version, built_for):
         direction = "an older" if wanted < present else "a newer"
         lines.append(f"It was built for {direction} torch: {built_for} against {torch.version}")
@@ -228,14 +228,14 @@ def _torch_is_at_fault(snapshot: Snapshot, package: str) -> bool:
 
 def _mend_companion(snapshot: Snapshot, package: str) -> Remedy:
     distribution = installed(snapshot)[package]
-    demand = demand_of(snapshot, "vllm", package)
+    demand = requirement_of(snapshot, "vllm", package)
     if demand and not satisfies(distribution.version, demand.specifier):
         summary = f"Install {demand}, as vLLM requires"
         return install(snapshot, summary, {package: str(demand.specifier)})
     if demand and demand.pin and not on_index(distribution):
         summary = f"Replace {package} with the default build of {demand.pin}"
         return install(snapshot, summary, {package: f"=={demand.pin}"}, reinstall=[package])
-    if package in our_business(snapshot):
+    if package in vllm_dependency_names(snapshot):
         return reinstall(snapshot, package)
     if distribution.origin == "editable":
         return rebuild(snapshot, distribution)
@@ -248,10 +248,10 @@ def _flashinfer_out_of_step(snapshot: Snapshot) -> Iterator[Finding]:
     flashinfer = packages.get("flashinfer-python")
     if not flashinfer or snapshot.env.require().get("FLASHINFER_DISABLE_VERSION_CHECK"):
         return
-    version = public(flashinfer.version)
+    version = public_version(flashinfer.version)
     for name in ("flashinfer-cubin", "flashinfer-jit-cache"):
         kernels = packages.get(name)
-        if kernels is None or public(kernels.version) == version or version == "0.0.0":
+        if kernels is None or public_version(kernels.version) == version or version == "0.0.0":
             continue
         yield Finding(
             Severity.WARNING,

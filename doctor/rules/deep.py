@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.packages import reinstall
-from doctor.rules.remedies.variables import THROUGH_THE_HOST
+from doctor.analysis.packages import installed
+from doctor.analysis.stack import describe_vllm, require_nvidia, vllm_is_shadowed
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.packages import reinstall
+from doctor.remedies.variables import THROUGH_THE_HOST
 from doctor.rules.rule import rule
-from doctor.rules.views.packages import installed
-from doctor.rules.views.stack import describe_vllm, require_nvidia, runs_a_stranger
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import main_extensions
@@ -55,7 +55,7 @@ def extension_mismatch(snapshot: Snapshot) -> Iterator[Finding]:
                 reinstall(snapshot, "vllm")
                 if "vllm" in installed(snapshot)
                 else Remedy("Build the extensions from this checkout"),
-                follows=("source-shadowing",) * runs_a_stranger(snapshot),
+                follows=("source-shadowing",) * vllm_is_shadowed(snapshot),
             )
 
 
@@ -201,7 +201,7 @@ def _finding(snapshot: Snapshot, trial: Trial, remedy: str) -> Finding:
 
 def _recognized(snapshot: Snapshot, trial: Trial, finding: Finding) -> Finding:
     """With the id and remedy of its cause, if the signatures of `explain` know the error."""
-    from doctor.rules.logs.trials import cause_of
+    from doctor.engine.logs.trials import cause_of
 
     if not (cause := cause_of(snapshot, trial)):
         return finding

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from doctor.data.drift import KNOWN_DRIFT, Drift
-from doctor.rules.finding import Finding, Severity
-from doctor.rules.remedies.packages import install, within_vllm_range
-from doctor.rules.rule import rule
-from doctor.rules.views.drift import concerns_this_vllm, is_met
-from doctor.rules.views.packages import (
-    demand_of,
+from doctor.analysis.drift import concerns_this_vllm, is_met
+from doctor.analysis.packages import (
     installed,
-    our_business,
-    parsed,
+    parse_version,
+    requirement_of,
     satisfies,
+    vllm_dependency_names,
     vllm_distribution,
 )
+from doctor.data.drift import KNOWN_DRIFT, Drift
+from doctor.findings import Finding, Severity
+from doctor.remedies.packages import install, within_vllm_range
+from doctor.rules.rule import rule
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.log import NOT_TOLD
 from doctor.snapshot.model import Snapshot
@@ -74,7 +74,7 @@ def _drift_that_applies(snapshot: Snapshot) -> Iterator[Drift]:
     if snapshot.log and "dev" in vllm.version:
         raise NotKnown("the version of a development build does not tell which code it has")
     # A pasted list does not say who requires what.
-    ours = packages.keys() if snapshot.log else our_business(snapshot)
+    ours = packages.keys() if snapshot.log else vllm_dependency_names(snapshot)
     versions = {name: packages[name].version for name in ours & packages.keys()}
     for drift in KNOWN_DRIFT:
         if (
@@ -107,14 +107,14 @@ def _outside_declared_range(snapshot: Snapshot, *, too_old: bool) -> Iterator[Fi
     transformers = installed(snapshot).get("transformers")
     if transformers is None:
         raise NotKnown(NOT_TOLD if snapshot.log else "transformers is not installed")
-    demand = demand_of(snapshot, "vllm", "transformers")
+    demand = requirement_of(snapshot, "vllm", "transformers")
     if snapshot.log and not demand:
         raise NotKnown(NOT_TOLD)
-    version = parsed(transformers.version)
+    version = parse_version(transformers.version)
     if not demand or not version or satisfies(transformers.version, demand.specifier):
         return
     bounds = [
-        (clause.operator, parsed(clause.version.removesuffix(".*")))
+        (clause.operator, parse_version(clause.version.removesuffix(".*")))
         for clause in demand.specifier
         if not clause.contains(version, prereleases=True)
     ]

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from doctor.data.cuda import LEAST_DRIVER_BRANCH
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.environments import new_venv, recommended
-from doctor.rules.remedies.torch import restore_torch
-from doctor.rules.rule import rule
-from doctor.rules.views.driver import branch_of, require_the_drivers_own_libcuda
-from doctor.rules.views.gpus import visible_gpus
-from doctor.rules.views.link_faults import evidence, file_name, known_faults_of, worst
-from doctor.rules.views.stack import (
+from doctor.analysis.driver import branch_of, require_the_drivers_own_libcuda
+from doctor.analysis.gpus import visible_gpus
+from doctor.analysis.link_faults import evidence, file_name, known_faults_of, worst
+from doctor.analysis.stack import (
     cuda_major_needed,
     describe_vllm,
     require_nvidia,
     vllm_cuda_major,
 )
+from doctor.data.cuda import LEAST_DRIVER_BRANCH
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.environments import new_venv, recommended
+from doctor.remedies.torch import restore_torch
+from doctor.rules.rule import rule
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Driver

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from doctor.analysis.driver import branch_of, copies_of
+from doctor.analysis.gpus import visible_gpus
+from doctor.analysis.stack import require_nvidia
 from doctor.data import nvml
 from doctor.data.libraries import COMPATIBILITY_SWITCH, LIBCUDA, LIBNVML
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.variables import with_first, without_entries
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.variables import with_first, without_entries
 from doctor.rules.rule import rule
-from doctor.rules.views.driver import branch_of, copies_of
-from doctor.rules.views.gpus import visible_gpus
-from doctor.rules.views.stack import require_nvidia
 from doctor.snapshot.machine import DriverLibrary
 from doctor.snapshot.model import Snapshot
 

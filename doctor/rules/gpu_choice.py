@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from doctor.data import nvml
-from doctor.data.source_traits import PLATFORM_READS_ONLY_GPU_NUMBERS, READS_ONLY_GPU_NUMBERS
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.variables import only_these_gpus
-from doctor.rules.rule import rule
-from doctor.rules.views.gpus import (
+from doctor.analysis.gpus import (
     is_crowded,
     launch_size,
     memory_taken,
@@ -19,8 +14,13 @@ from doctor.rules.views.gpus import (
     usable_gpu_count,
     visible_gpus,
 )
-from doctor.rules.views.sizes import amount
-from doctor.rules.views.stack import describe_vllm, has_trait, require_nvidia
+from doctor.analysis.sizes import amount
+from doctor.analysis.stack import describe_vllm, has_source_trait, require_nvidia
+from doctor.data import nvml
+from doctor.data.source_traits import PLATFORM_READS_ONLY_GPU_NUMBERS, READS_ONLY_GPU_NUMBERS
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.variables import only_these_gpus
+from doctor.rules.rule import rule
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Gpu, GpuProcess
 from doctor.snapshot.model import Snapshot
@@ -48,7 +48,9 @@ def visible_devices(snapshot: Snapshot) -> Iterator[Finding]:
     gpus, dropped = selection(snapshot)
     entries = value.split(",")[: len(gpus)] if value else []
     words = [entry for entry in entries if not entry.strip().lstrip("+").isdecimal()]
-    if words and has_trait(snapshot, READS_ONLY_GPU_NUMBERS, PLATFORM_READS_ONLY_GPU_NUMBERS):
+    if words and has_source_trait(
+        snapshot, READS_ONLY_GPU_NUMBERS, PLATFORM_READS_ONLY_GPU_NUMBERS
+    ):
         yield Finding(
             Severity.error_if(words[0] in entries[: launch_size(snapshot)]),
             f"{describe_vllm(snapshot)} reads only numbers in {_VARIABLE}",

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from doctor.analysis.gpus import launch_size, numbered, visible_gpus
+from doctor.analysis.stack import require_nvidia
 from doctor.data import nvml
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.system import OPEN_EVERY_GPU
-from doctor.rules.remedies.variables import only_these_gpus
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.system import OPEN_EVERY_GPU
+from doctor.remedies.variables import only_these_gpus
 from doctor.rules.rule import rule
-from doctor.rules.views.gpus import launch_size, numbered, visible_gpus
-from doctor.rules.views.stack import require_nvidia
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Gpu, NvmlFault
 from doctor.snapshot.model import Snapshot

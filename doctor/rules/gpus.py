@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from doctor.rules.finding import Finding, Remedy, Severity
+from doctor.analysis.gpus import visible_gpus
+from doctor.analysis.stack import require_nvidia
+from doctor.findings import Finding, Remedy, Severity
 from doctor.rules.rule import rule
-from doctor.rules.views.gpus import visible_gpus
-from doctor.rules.views.stack import require_nvidia
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Gpu
 from doctor.snapshot.model import Snapshot

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from doctor.analysis.driver import copies_of
+from doctor.analysis.gpus import usable_gpu_count
+from doctor.analysis.sizes import GIB, MIB, amount
+from doctor.analysis.stack import describe_vllm, has_source_trait, require_nvidia
 from doctor.data.libraries import LIBCUDA
 from doctor.data.source_traits import (
     CHECKS_SHARED_MEMORY,
@@ -11,13 +15,9 @@ from doctor.data.source_traits import (
     NEEDS_UVA,
     V2_RUNNER_IS_OPT_IN,
 )
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.variables import with_first
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.variables import with_first
 from doctor.rules.rule import rule
-from doctor.rules.views.driver import copies_of
-from doctor.rules.views.gpus import usable_gpu_count
-from doctor.rules.views.sizes import GIB, MIB, amount
-from doctor.rules.views.stack import describe_vllm, has_trait, require_nvidia
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Host
 from doctor.snapshot.model import Snapshot
@@ -108,7 +108,7 @@ def shm_too_small(snapshot: Snapshot) -> Iterator[Finding]:
     room = host.shm_total if launch and launch.pid else host.shm_free
     needed = _SHM_FOR_VLLM + count * _SHM_PER_GPU
     if count > 1 and host.shm_total and room < needed:
-        refuses = expected and room < 240 * MIB and has_trait(snapshot, CHECKS_SHARED_MEMORY)
+        refuses = expected and room < 240 * MIB and has_source_trait(snapshot, CHECKS_SHARED_MEMORY)
         yield Finding(
             Severity.error_if(refuses),
             f"/dev/shm is too small for a launch on {count} GPUs",
@@ -155,8 +155,10 @@ def host_oom(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _no_pinned_memory(snapshot: Snapshot) -> Finding:
-    needs_it = has_trait(snapshot, NEEDS_UVA) and not has_trait(snapshot, DOES_WITHOUT_UVA)
-    default = "0" if has_trait(snapshot, V2_RUNNER_IS_OPT_IN) else ""
+    needs_it = has_source_trait(snapshot, NEEDS_UVA) and not has_source_trait(
+        snapshot, DOES_WITHOUT_UVA
+    )
+    default = "0" if has_source_trait(snapshot, V2_RUNNER_IS_OPT_IN) else ""
     if needs_it and snapshot.env.require().get("VLLM_USE_V2_MODEL_RUNNER", default) != "0":
         return Finding(
             Severity.WARNING,

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from doctor.analysis.packages import satisfies
 from doctor.data.cuda import RECOMMENDED_PYTHON
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.environments import new_venv, recommended
-from doctor.rules.remedies.packages import move_aside, pip
-from doctor.rules.remedies.variables import without_entries
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.environments import new_venv, recommended
+from doctor.remedies.packages import move_aside, pip
+from doctor.remedies.variables import without_entries
 from doctor.rules.rule import rule
-from doctor.rules.views.packages import satisfies
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.python import Landing
 

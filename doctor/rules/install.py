@@ -4,33 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from doctor.data.cuda import RECOMMENDED_PYTHON
-from doctor.data.usage import ENFORCED_AT_IMPORT, NEEDED_AT_START
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.environments import new_venv, recommended
-from doctor.rules.remedies.packages import on_index, reinstall, reinstall_nvidia_wheels, set_aside
-from doctor.rules.rule import rule
-from doctor.rules.views.drift import known_bounds
-from doctor.rules.views.link_faults import (
+from doctor.analysis.drift import known_bounds
+from doctor.analysis.link_faults import (
     Fault,
     cannot_load,
     evidence,
     file_name,
     grouped,
     known_faults_of,
-    short,
+    short_path,
     worst,
 )
-from doctor.rules.views.packages import (
-    demand_of,
+from doctor.analysis.packages import (
     installed,
-    our_business,
     overwritten_wheels,
-    parsed,
+    parse_version,
+    requirement_of,
     satisfies,
+    vllm_dependency_names,
     vllm_distribution,
 )
-from doctor.rules.views.stack import describe_vllm, require_nvidia, runs_a_stranger
+from doctor.analysis.stack import describe_vllm, require_nvidia, vllm_is_shadowed
+from doctor.data.cuda import RECOMMENDED_PYTHON
+from doctor.data.usage import ENFORCED_AT_IMPORT, NEEDED_AT_START
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.environments import new_venv, recommended
+from doctor.remedies.packages import on_index, reinstall, reinstall_nvidia_wheels, set_aside
+from doctor.rules.rule import rule
 from doctor.snapshot.linkage import MissingLibrary, Unreadable
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, MissingFiles
@@ -60,7 +60,7 @@ def extension_missing(snapshot: Snapshot) -> Iterator[Finding]:
             f"{describe_vllm(snapshot)} lacks its compiled extension {', '.join(missing)}",
             tuple(lines),
             reinstall(snapshot, "vllm"),
-            follows=("source-shadowing",) * runs_a_stranger(snapshot)
+            follows=("source-shadowing",) * vllm_is_shadowed(snapshot)
             + ("vllm-missing", "python-unsupported"),
         )
 
@@ -113,7 +113,7 @@ def broken_install(snapshot: Snapshot) -> Iterator[Finding]:
     if snapshot.interpreter.state == "absent":
         yield _dead_interpreter(snapshot)
         return
-    ours = our_business(snapshot)
+    ours = vllm_dependency_names(snapshot)
     yield from _bad_metadata(snapshot, ours)
     faults = known_faults_of(snapshot, "broken-install")
     damaged = grouped((fault for fault in faults if fault.severity is not Severity.INFO), _owner)
@@ -148,7 +148,9 @@ def _incomplete(snapshot: Snapshot, files: MissingFiles) -> Iterator[Finding]:
     yield Finding(
         Severity.error_if(vital and files.entry_point_missing),
         f"{package} has lost {files.count} of its files",
-        tuple(f"{short(path)} is listed in its RECORD, and is gone" for path in files.examples),
+        tuple(
+            f"{short_path(path)} is listed in its RECORD, and is gone" for path in files.examples
+        ),
         reinstall(snapshot, package),
         follows=("extension-missing",) * (package == "vllm")
         + ("cuda-runtime-missing",) * package.startswith("nvidia-"),
@@ -166,7 +168,7 @@ def _overwritten(snapshot: Snapshot, ours: frozenset[str]) -> Iterator[Finding]:
         yield Finding(
             Severity.WARNING,
             "NVIDIA libraries were overwritten by wheels for another CUDA",
-            tuple(f"{short(f.path)} is from {f.by}, not {wheel}" for wheel, f in lost.items()),
+            tuple(f"{short_path(f.path)} is from {f.by}, not {wheel}" for wheel, f in lost.items()),
             reinstall_nvidia_wheels(snapshot, next(iter(lost))),
             follows=("library-shadowing", "torch-abi-mismatch"),
         )
@@ -232,7 +234,7 @@ def _torch_is_gone(snapshot: Snapshot) -> Iterator[Finding]:
         return
     packages = installed(snapshot)
     listed = any(files.package == "torch" for files in snapshot.missing_files.require())
-    conflict = "torch" not in packages and demand_of(snapshot, "vllm", "torch")
+    conflict = "torch" not in packages and requirement_of(snapshot, "vllm", "torch")
     if "vllm" in packages and not listed and not conflict:
         lines = ("No package named torch is on the import path",)
         yield Finding(
@@ -265,13 +267,13 @@ def _unsound(snapshot: Snapshot, name: str, copies: list[Distribution]) -> Itera
     versions = sorted({d.version for d in copies})
     if not unreadable and len(versions) < 2:
         return
-    demand = demand_of(snapshot, "vllm", name)
+    demand = requirement_of(snapshot, "vllm", name)
     keep = max(
         copies,
         key=lambda d: (
             not d.unreadable,
             bool(demand and satisfies(d.version, demand.specifier)),
-            parsed(d.version) or parsed("0"),
+            parse_version(d.version) or parse_version("0"),
         ),
     )
     aside = [d.metadata_path for d in copies if d is not keep or d.unreadable]

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.system import apt_install
+from doctor.analysis.gpus import capabilities_in_use
+from doctor.analysis.jit import nvcc_users, selected_toolkit
+from doctor.analysis.packages import installed, vllm_distribution
+from doctor.analysis.sizes import MIB, amount
+from doctor.analysis.stack import require_nvidia
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.system import apt_install
 from doctor.rules.rule import rule
-from doctor.rules.views.gpus import capabilities_in_use
-from doctor.rules.views.jit import nvcc_users, selected_toolkit
-from doctor.rules.views.packages import installed, vllm_distribution
-from doctor.rules.views.sizes import MIB, amount
-from doctor.rules.views.stack import require_nvidia
 from doctor.snapshot.cuda import dotted
-from doctor.snapshot.launch import Cache, JitTools
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.runtime import Cache, JitTools
 
 _FULL, _LOW = 1 * MIB, 256 * MIB
 

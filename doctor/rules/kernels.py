@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from doctor.analysis.cache import per_snapshot
+from doctor.analysis.driver import require_the_drivers_own_libcuda
+from doctor.analysis.gpus import launch_size, visible_gpus
+from doctor.analysis.kernel_fit import KernelStack, Obstacle, ObstacleKind, obstacles, purpose_of
+from doctor.analysis.link_faults import short_path
+from doctor.analysis.packages import installed, public_version, requirement_of, satisfies
+from doctor.analysis.stack import cuda_major_needed, describe_vllm, require_nvidia
 from doctor.data.kernels import CUDA_OF_PTX, DRIVER_BRANCH_OF_CUDA, XFORMERS_BY_DEFAULT
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.fit import Cause, Obstacle, Stack, obstacles, purpose_of
-from doctor.rules.remedies.environments import new_venv, recommended
-from doctor.rules.remedies.torch import restore_torch
-from doctor.rules.remedies.variables import only_these_gpus
-from doctor.rules.rule import rule, view
-from doctor.rules.views.driver import require_the_drivers_own_libcuda
-from doctor.rules.views.gpus import launch_size, visible_gpus
-from doctor.rules.views.link_faults import short
-from doctor.rules.views.packages import demand_of, installed, public, satisfies
-from doctor.rules.views.stack import cuda_major_needed, describe_vllm, require_nvidia
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.environments import new_venv, recommended
+from doctor.remedies.torch import restore_torch
+from doctor.remedies.variables import only_these_gpus
+from doctor.rules.rule import rule
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.kernels import KernelFile, KernelSet
@@ -110,7 +111,7 @@ def _is_marlin(obstacle: Obstacle) -> bool:
     return in_vllm and not obstacle.general and "80" in archs
 
 
-@view
+@per_snapshot
 def _obstacles(snapshot: Snapshot) -> dict[Gpu, list[Obstacle]]:
     require_nvidia(snapshot)
     gpus = visible_gpus(snapshot)
@@ -120,11 +121,13 @@ def _obstacles(snapshot: Snapshot) -> dict[Gpu, list[Obstacle]]:
     files = [
         file
         for file in snapshot.kernel_files.require()
-        if file.package != "xformers" or demand_of(snapshot, "vllm", "xformers")
+        if file.package != "xformers" or requirement_of(snapshot, "vllm", "xformers")
     ]
     vllm = installed(snapshot).get("vllm")
     xformers = bool(vllm and satisfies(vllm.version, XFORMERS_BY_DEFAULT))
-    stack = Stack(cuda_major_needed(snapshot), files, not _attention_was_chosen(snapshot), xformers)
+    stack = KernelStack(
+        cuda_major_needed(snapshot), files, not _attention_was_chosen(snapshot), xformers
+    )
     driver = snapshot.driver.require().cuda
     by_capability = {}
     for gpu in gpus:
@@ -135,7 +138,7 @@ def _obstacles(snapshot: Snapshot) -> dict[Gpu, list[Obstacle]]:
     return {gpu: by_capability[gpu.capability] for gpu in gpus if gpu.capability}
 
 
-def _blocked(snapshot: Snapshot, cause: Cause) -> Iterator[_Blocked]:
+def _blocked(snapshot: Snapshot, cause: ObstacleKind) -> Iterator[_Blocked]:
     """One for each kind of GPU. A launch takes the first GPUs, so only those can stop it."""
     seen = set()
     for position, (gpu, found) in enumerate(_obstacles(snapshot).items()):
@@ -157,7 +160,7 @@ def _attention_was_chosen(snapshot: Snapshot) -> bool:
 def _require_all_read(snapshot: Snapshot) -> None:
     for file in snapshot.kernel_files.require():
         if file.unreadable and purpose_of(file).words:
-            raise NotKnown(f"{short(file.path)} cannot be read: {file.unreadable}")
+            raise NotKnown(f"{short_path(file.path)} cannot be read: {file.unreadable}")
 
 
 def _described(gpu: Gpu) -> str:
@@ -173,7 +176,7 @@ def _owner(snapshot: Snapshot, file: KernelFile) -> str:
 
 def _named(file: KernelFile) -> str:
     words = purpose_of(file).words
-    return short(file.path) + f" ({words})" * bool(words)
+    return short_path(file.path) + f" ({words})" * bool(words)
 
 
 def _code(kernels: KernelSet) -> str:
@@ -188,7 +191,7 @@ def _only_as_ptx(obstacle: Obstacle) -> str:
     share = f"{count} of {total} fat binaries have only PTX {version} for it"
     if not obstacle.general:
         marlin = " (Marlin, for quantized models)" * _is_marlin(obstacle)
-        return f"{short(file.path)}: {share}{marlin}"
+        return f"{short_path(file.path)}: {share}{marlin}"
     if purpose_of(file).is_attention:
         share += (
             "; it is the default attention" if obstacle.fatal else "; some models fall back to it"
@@ -197,7 +200,7 @@ def _only_as_ptx(obstacle: Obstacle) -> str:
 
 
 def _torch_is_not_vllms(snapshot: Snapshot) -> bool:
-    demand, torch = demand_of(snapshot, "vllm", "torch"), installed(snapshot).get("torch")
+    demand, torch = requirement_of(snapshot, "vllm", "torch"), installed(snapshot).get("torch")
     return bool(demand and torch and not satisfies(torch.version, demand.specifier))
 
 
@@ -212,7 +215,7 @@ def _other_gpus(snapshot: Snapshot, found: list[Obstacle]) -> Remedy | None:
 def _another_release(snapshot: Snapshot) -> tuple[str, ...]:
     release, vllm = recommended(snapshot), installed(snapshot).get("vllm")
     # A build for other GPUs is mended by the index's wheel of the same number.
-    same = vllm and vllm.origin == "index" and vllm.version == public(vllm.version)
+    same = vllm and vllm.origin == "index" and vllm.version == public_version(vllm.version)
     if release is None or (vllm and same and f"vllm=={vllm.version}" in release.requirements):
         return ()
     return release.requirements

@@ -5,15 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from doctor.data.libraries import DEBIAN_PACKAGES
-from doctor.data.usage import TORCHCODEC_WITHOUT_FFMPEG
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.packages import install, reinstall_nvidia_wheels, remove
-from doctor.rules.remedies.system import apt_install, as_root
-from doctor.rules.remedies.torch import WRONG_TORCH, restore_torch, torch_is_off_pin
-from doctor.rules.remedies.variables import with_first, without_entries
-from doctor.rules.rule import rule
-from doctor.rules.views.link_faults import (
+from doctor.analysis.link_faults import (
     Fault,
     evidence,
     faults_of,
@@ -21,11 +13,24 @@ from doctor.rules.views.link_faults import (
     grouped,
     is_torchcodec_core,
     needs_torchcodec,
-    short,
+    short_path,
     worst,
 )
-from doctor.rules.views.packages import installed, our_business, overwritten_wheels, public
-from doctor.rules.views.stack import describe_vllm
+from doctor.analysis.packages import (
+    installed,
+    overwritten_wheels,
+    public_version,
+    vllm_dependency_names,
+)
+from doctor.analysis.stack import describe_vllm
+from doctor.data.libraries import DEBIAN_PACKAGES
+from doctor.data.usage import TORCHCODEC_WITHOUT_FFMPEG
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.packages import install, reinstall_nvidia_wheels, remove
+from doctor.remedies.system import apt_install, as_root
+from doctor.remedies.torch import WRONG_TORCH, restore_torch, torch_is_off_pin
+from doctor.remedies.variables import with_first, without_entries
+from doctor.rules.rule import rule
 from doctor.snapshot.linkage import Library, MissingLibrary, MissingSymbol, MissingVersion
 from doctor.snapshot.model import Snapshot
 
@@ -82,7 +87,7 @@ def library_shadowing(snapshot: Snapshot) -> Iterator[Finding]:
         library = _loaded(snapshot, path) or Library(file_name(path), path, "the search path")
         better = _better_copy(faults) or library.wheel_copy
         first, *others = evidence(faults)
-        lines = [first, f"The loader takes {short(path)}, found through {library.found_by}"]
+        lines = [first, f"The loader takes {short_path(path)}, found through {library.found_by}"]
         lines += [f"The right copy is {better}"] * bool(better)
         # A torch brings the NVIDIA wheels of its own day.
         came_with_torch = (library.package or "").startswith("nvidia-")
@@ -227,7 +232,7 @@ def _better_copy(faults: list[Fault]) -> str | None:
 
 def _other_build(snapshot: Snapshot, package: str) -> Remedy:
     summary = f"Install a build of {package} for the CUDA that torch uses"
-    if package in our_business(snapshot):
+    if package in vllm_dependency_names(snapshot):
         return Remedy(summary)
     return remove(snapshot, package, f"{summary}, or remove it: vLLM does not require it")
 
@@ -235,7 +240,7 @@ def _other_build(snapshot: Snapshot, package: str) -> Remedy:
 def _let_the_right_one_win(snapshot: Snapshot, library: Library, better: str | None) -> Remedy:
     folder = library.path.rpartition("/")[0]
     for wheel, file in overwritten_wheels(snapshot).items():
-        if file.path.rpartition("/")[0] == folder and wheel in our_business(snapshot):
+        if file.path.rpartition("/")[0] == folder and wheel in vllm_dependency_names(snapshot):
             return reinstall_nvidia_wheels(snapshot, wheel)
     if library.found_by == "LD_PRELOAD":
         summary = f"Take {library.path} out of LD_PRELOAD"
@@ -257,7 +262,7 @@ def _restore_wheels(snapshot: Snapshot) -> Remedy:
         # No installer would agree to this torch beside this vLLM.
         return restore_torch(snapshot)
     torch = installed(snapshot).get("torch")
-    version = f"=={public(torch.version)}" if torch else ""
+    version = f"=={public_version(torch.version)}" if torch else ""
     return install(snapshot, "Install the NVIDIA wheels that torch requires", {"torch": version})
 
 

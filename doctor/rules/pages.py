@@ -1,6 +1,6 @@
 """The manual pages of the findings that only a log or a launch can show."""
 
-from doctor.rules.rule import Page
+from doctor.findings import Cause
 
 _TEXTS = {
     "source-build": """The installer found no wheel, compiled the package, and failed.
@@ -125,4 +125,4 @@ _TEXTS = {
     Remedy: paste the lines that the finding names.
     Source: `doctor/data/log_lines.py`.""",
 }
-PAGES = tuple(Page(*entry) for entry in _TEXTS.items())
+PAGES = tuple(Cause(*entry) for entry in _TEXTS.items())

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from doctor.analysis.drift import joined
+from doctor.analysis.link_faults import known_faults_of
+from doctor.analysis.packages import (
+    DeclaredRequirement,
+    installed,
+    requirement_of,
+    satisfies,
+    undeclared,
+    vllm_requirements,
+)
 from doctor.data.usage import (
     ENFORCED_AT_IMPORT,
     NEEDED_AT_START,
     STOPPED_BY_UNDECLARED,
     TORCH_FAMILY,
 )
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.remedies.packages import install, on_index
-from doctor.rules.remedies.torch import WRONG_TORCH, restore_torch, torch_is_off_pin
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.packages import install, on_index
+from doctor.remedies.torch import WRONG_TORCH, restore_torch, torch_is_off_pin
 from doctor.rules.rule import rule
-from doctor.rules.views.drift import joined
-from doctor.rules.views.link_faults import known_faults_of
-from doctor.rules.views.packages import (
-    Demand,
-    demand_of,
-    installed,
-    satisfies,
-    undeclared,
-    vllm_demands,
-)
 from doctor.snapshot.model import Snapshot
 
 
@@ -40,8 +40,8 @@ def requirement_conflict(snapshot: Snapshot) -> Iterator[Finding]:
     Source: `Requires-Dist` in each distribution's metadata, and `doctor/data/usage.py`.
     """
     packages = installed(snapshot)
-    demands = vllm_demands(snapshot)
-    unmet: dict[str, list[Demand]] = {}
+    demands = vllm_requirements(snapshot)
+    unmet: dict[str, list[DeclaredRequirement]] = {}
     for demand in demands:
         present = packages.get(demand.name)
         if present and demand.allows(present.version):
@@ -65,20 +65,20 @@ def requirement_conflict(snapshot: Snapshot) -> Iterator[Finding]:
         )
 
 
-def _lines(demands: list[Demand]) -> tuple[str, ...]:
+def _lines(demands: list[DeclaredRequirement]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(_line, demands)))
 
 
-def _line(demand: Demand) -> str:
+def _line(demand: DeclaredRequirement) -> str:
     line = f"{demand.owner.name} {demand.owner.version} requires {demand}"
     return line + ", though its metadata does not say so" * _is_undeclared(demand)
 
 
-def _is_undeclared(demand: Demand) -> bool:
+def _is_undeclared(demand: DeclaredRequirement) -> bool:
     return undeclared(demand.owner.name, demand.owner.version) == demand.name
 
 
-def _missing(snapshot: Snapshot, absent: dict[str, list[Demand]]) -> Finding:
+def _missing(snapshot: Snapshot, absent: dict[str, list[DeclaredRequirement]]) -> Finding:
     vllm, vital = installed(snapshot)["vllm"], set(NEEDED_AT_START)
     unlisted = {d.name for demands in absent.values() for d in demands if _is_undeclared(d)}
     if satisfies(vllm.version, STOPPED_BY_UNDECLARED):
@@ -99,16 +99,16 @@ def _missing(snapshot: Snapshot, absent: dict[str, list[Demand]]) -> Finding:
     )
 
 
-def _joined(demands: list[Demand]) -> str:
+def _joined(demands: list[DeclaredRequirement]) -> str:
     return joined(*(str(demand.specifier) for demand in demands))
 
 
 def _meet(
     snapshot: Snapshot,
     name: str,
-    demands: list[Demand],
-    broken: list[Demand],
-    unmet: dict[str, list[Demand]],
+    demands: list[DeclaredRequirement],
+    broken: list[DeclaredRequirement],
+    unmet: dict[str, list[DeclaredRequirement]],
 ) -> Remedy:
     own = [demand for demand in demands if demand.owner.name == "vllm" and demand.specifier]
     if name == "torch" and torch_is_off_pin(snapshot):
@@ -123,7 +123,7 @@ def _meet(
     return install(snapshot, f"Install a {name} that meets the requirement", {name: specifier})
 
 
-def _causes(snapshot: Snapshot, demands: list[Demand]) -> tuple[str, ...]:
+def _causes(snapshot: Snapshot, demands: list[DeclaredRequirement]) -> tuple[str, ...]:
     """Other findings that show the same conflict at work."""
     names = {demand.name for demand in demands}
     involved = names | {demand.owner.name for demand in demands}
@@ -137,6 +137,6 @@ def _causes(snapshot: Snapshot, demands: list[Demand]) -> tuple[str, ...]:
     if names == {"numpy"}:
         return ("numpy-abi",)
     # Both a requirement of transformers, and one of vLLM's that this transformers contradicts.
-    by_transformers = all(demand_of(snapshot, "transformers", name) for name in names)
+    by_transformers = all(requirement_of(snapshot, "transformers", name) for name in names)
     present = all(name in installed(snapshot) for name in names)
     return ("transformers-too-new", "transformers-too-old") * (by_transformers and present)

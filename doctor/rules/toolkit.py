@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from doctor.analysis.gpus import capabilities_in_use
+from doctor.analysis.jit import nvcc_users, selected_toolkit
+from doctor.analysis.stack import require_nvidia, vllm_cuda_major
 from doctor.data.cuda import LEAST_TOOLKIT, OLDEST_CAPABILITY
-from doctor.rules.finding import Finding, Remedy, Severity
+from doctor.findings import Finding, Remedy, Severity
 from doctor.rules.rule import rule
-from doctor.rules.views.gpus import capabilities_in_use
-from doctor.rules.views.jit import nvcc_users, selected_toolkit
-from doctor.rules.views.stack import require_nvidia, vllm_cuda_major
 from doctor.snapshot.cuda import RuntimeCuda, dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Toolkit

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from doctor.rules.finding import Finding, Remedy, Severity
+from doctor.analysis.stack import describe_vllm
+from doctor.findings import Finding, Remedy, Severity
 from doctor.rules.rule import rule
-from doctor.rules.views.stack import describe_vllm
-from doctor.snapshot.launch import VllmVariable
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.runtime import VllmVariable
 from doctor.snapshot.secrets import REMOVED
 
 _NUMBERS = {"int": (int, "a whole number"), "float": (float, "a number")}

@@ -6,9 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from doctor.snapshot.capabilities import ServeParser, Support
 from doctor.snapshot.fact import Fact, unknown
 from doctor.snapshot.kernels import KernelFile
-from doctor.snapshot.launch import Caches, JitTools, Launch, VllmVariable
+from doctor.snapshot.launch_spec import Serving
 from doctor.snapshot.linkage import Linkage
 from doctor.snapshot.log import Log
 from doctor.snapshot.machine import (
@@ -21,10 +22,9 @@ from doctor.snapshot.machine import (
     PeerLink,
     Toolkit,
 )
-from doctor.snapshot.offer import ServeParser, Support
 from doctor.snapshot.packages import Distribution, MissingFiles, NumpyUser, TorchBuild, VllmBuild
-from doctor.snapshot.python import Interpreter, Target, VllmImports
-from doctor.snapshot.serving import Serving
+from doctor.snapshot.python import ChosenPython, Interpreter, VllmImports
+from doctor.snapshot.runtime import Caches, JitTools, LaunchOrigin, VllmVariable
 from doctor.snapshot.trials import Trial
 
 _NOT_GATHERED: Fact[Any] = unknown("this snapshot does not hold that fact")
@@ -46,12 +46,12 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     """Set by `preflight`."""
 
     # The launch context.
-    target: Fact[Target] = _NOT_GATHERED
+    target: Fact[ChosenPython] = _NOT_GATHERED
     cwd: Fact[str] = _NOT_GATHERED
     env: Fact[dict[str, str]] = _NOT_GATHERED
     uv: Fact[str] = _NOT_GATHERED
     """How a remedy can call uv."""
-    launch: Fact[Launch] = _NOT_GATHERED
+    launch: Fact[LaunchOrigin] = _NOT_GATHERED
     vllm_variables: Fact[tuple[VllmVariable, ...]] = _NOT_GATHERED
     jit_tools: Fact[JitTools] = _NOT_GATHERED
     caches: Fact[Caches] = _NOT_GATHERED

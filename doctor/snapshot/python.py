@@ -9,7 +9,7 @@ from doctor.snapshot.fact import Record
 Via = Literal["working directory", "script folder", "PYTHONPATH", "import path", "editable"]
 
 
-class Target(Record, frozen=True):
+class ChosenPython(Record, frozen=True):
     python: str
     chosen_because: str
     environment: str | None = None

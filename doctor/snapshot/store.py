@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from doctor.snapshot.encoding import decode
 from doctor.snapshot.fact import Fact, failed
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.soundness import contradictions, require_within_limits
+from doctor.snapshot.validation import contradictions, require_within_limits
+from doctor.text import decode
 
 KIND = "vllm-doctor-snapshot"
 SCHEMA = 1

@@ -9,7 +9,7 @@ from random import Random
 
 import msgspec
 
-from doctor.probes.kernels import read_kernel_file
+from doctor.collect.native.kernels import read_kernel_file
 from doctor.snapshot.kernels import KernelFile
 from fuzz.binary import as_file, with_odd_fields
 from tests.support.fat import fat_binary

@@ -11,13 +11,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
-from doctor.readers.paste import read_paste
-from doctor.readers.source import NotText, blocks
+from doctor.collect.logs.paste import read_paste
+from doctor.collect.logs.source import NotText, blocks
+from doctor.engine.logs import combine  # noqa: F401  (now, so as to be instrumented)
 from doctor.repair.stacks.published import as_published
-from doctor.rules.logs import verdict  # noqa: F401  (now, so that it is instrumented)
 from doctor.rules.logs.catalog import SIGNATURES
 from fuzz.reports import judge_and_report
-from tests.explain import test_causes, test_command, test_forms, test_reports
+from tests.causes import test_signatures as test_causes
+from tests.cli import test_explain as test_command
+from tests.collect.logs import test_forms
+from tests.engine.logs import test_paste as test_reports
 from tests.support.logs import HEALTHY, start
 
 MAX_SIZE, _USUAL_SIZE = 1 << 15, 3000

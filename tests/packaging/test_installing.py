@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.clinic import fingerprint
+from tests.support.repair_harness import fingerprint
 from tests.support.running import DOCTOR, ROOT, Checked, run
 
 

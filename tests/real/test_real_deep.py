@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from doctor.probes.context import Context
-from doctor.probes.trial_process import TrialProcess
+from doctor.collect.deep.trial_process import TrialProcess
+from doctor.collect.runtime.context import Context
 from tests.support.real import built, site
 from tests.support.running import PLAIN, check
 

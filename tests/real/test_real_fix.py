@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.clinic import fingerprint
 from tests.support.real import built
+from tests.support.repair_harness import fingerprint
 from tests.support.running import ROOT, check, doctor, run
 
 # The index, its certificates and uv's cache are the developer's own.

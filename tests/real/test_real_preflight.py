@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from doctor.cli.main import main
-from doctor.rules.launch.catalog import LAUNCH_RULES
+from doctor.engine.catalog import LAUNCH_RULES
 from doctor.snapshot import store
 from tests.support import generated, models
 from tests.support.real import built
@@ -46,7 +46,7 @@ def is_a_fault(answer):
 @pytest.mark.parametrize("release", RELEASES)
 def test_what_is_read_from_the_source_is_what_the_real_parser_has(release, tmp_path):
     snapshot = store.load(saved_snapshot(release, "8xh100", tmp_path).read_bytes())
-    script = (ROOT / "doctor/probes/serving/parser_script.py").read_text()
+    script = (ROOT / "doctor/collect/deep/parser_script.py").read_text()
     command = [built(release) / "bin/python", "-c", script, "serve"]
     real = json.loads(run(command, rig="8xh100", env={**QUIET, "HOME": tmp_path}).stdout)
     parser, support = snapshot.vllm_parser.require(), snapshot.vllm_support.require()

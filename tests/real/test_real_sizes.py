@@ -2,9 +2,9 @@
 
 import json
 
+from doctor.analysis.launch.shape import shape_of
+from doctor.analysis.memory.weights import parameters
 from doctor.data.models import FAMILIAR
-from doctor.rules.launch.views.shape import shape_of
-from doctor.rules.launch.views.weights import parameters
 from tests.support.launches import launch
 from tests.support.real import built
 from tests.support.running import run

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from doctor.probes.vllm_variables import read_vllm_variables
+from doctor.collect.environment.vllm_variables import read_vllm_variables
 from tests.support.real import built, site
 from tests.support.running import run
 from tests.support.snapshots import found, machine

@@ -11,7 +11,7 @@ from itertools import count
 
 import pytest
 
-from tests.support.clinic import fingerprint
+from tests.support.repair_harness import fingerprint
 from tests.support.running import DOCTOR, ROOT, still_running
 from tests.support.wheels import ANY_PYTHON, wheel
 
@@ -36,22 +36,22 @@ run()
 EVERY_STEP = "os.rename shutil.rmtree subprocess.Popen"
 
 
-def killed_at(clinic, step, *arguments, atomic=True, events=EVERY_STEP):
+def killed_at(harness, step, *arguments, atomic=True, events=EVERY_STEP):
     command = [sys.executable, "-c", KILLED, str(step), str(atomic), events]
-    result = clinic.run(*command, "fix", "--python", clinic.venv, *arguments)
+    result = harness.run(*command, "fix", "--python", harness.venv, *arguments)
     assert result.returncode in (0, -signal.SIGKILL), result.stderr
     return result.returncode != 0
 
 
-def restorer(clinic):
-    saved = clinic.folder / "saved"
+def restorer(harness):
+    saved = harness.folder / "saved"
     saved.mkdir()
-    subprocess.run(["cp", "-a", *clinic.folder.glob("venv*"), saved], check=True)
+    subprocess.run(["cp", "-a", *harness.folder.glob("venv*"), saved], check=True)
 
     def restore():
-        for folder in clinic.folder.glob("venv*"):
+        for folder in harness.folder.glob("venv*"):
             shutil.rmtree(folder)
-        subprocess.run(["cp", "-a", *saved.iterdir(), clinic.folder], check=True)
+        subprocess.run(["cp", "-a", *saved.iterdir(), harness.folder], check=True)
 
     return restore
 
@@ -60,41 +60,43 @@ def restorer(clinic):
     ("atomic", "events", "first", "stride"),
     [(True, EVERY_STEP, 0, 2), (True, EVERY_STEP, 1, 2), (False, "os.rename", 0, 1)],
 )
-def test_sigkill_at_every_step(clinic, atomic, events, first, stride):
-    clinic.wrong_torch()
-    clinic.doctor("lock", "--vllm", "0.8.5", "--python", clinic.venv, "-o", "lock.txt")
-    old, restore, states = fingerprint(clinic.venv), restorer(clinic), set()
+def test_sigkill_at_every_step(harness, atomic, events, first, stride):
+    harness.wrong_torch()
+    harness.doctor("lock", "--vllm", "0.8.5", "--python", harness.venv, "-o", "lock.txt")
+    old, restore, states = fingerprint(harness.venv), restorer(harness), set()
     for step in count(first, stride):
-        if not killed_at(clinic, step, "--lock", "lock.txt", "--yes", atomic=atomic, events=events):
+        if not killed_at(
+            harness, step, "--lock", "lock.txt", "--yes", atomic=atomic, events=events
+        ):
             break
-        if not clinic.venv.exists():
+        if not harness.venv.exists():
             states.add("between two renames")
-        elif fingerprint(clinic.venv) == old:
+        elif fingerprint(harness.venv) == old:
             states.add("old")
         else:
-            assert clinic.loads()
+            assert harness.loads()
             states.add("new")
-        clinic.fix("--lock", "lock.txt", "--yes")
-        assert clinic.loads()
-        assert fingerprint(clinic.store / "previous-1") == old
-        assert [path.name for path in clinic.store.iterdir() if path.is_dir()] == ["previous-1"]
+        harness.fix("--lock", "lock.txt", "--yes")
+        assert harness.loads()
+        assert fingerprint(harness.store / "previous-1") == old
+        assert [path.name for path in harness.store.iterdir() if path.is_dir()] == ["previous-1"]
         restore()
     assert states == {"old", "new", *["between two renames"] * (not atomic)}
 
 
 @pytest.mark.parametrize("atomic", [True, False])
-def test_sigkill_at_every_step_of_a_rollback(clinic, atomic):
-    clinic.wrong_torch()
-    old = fingerprint(clinic.venv)
-    clinic.fix("--yes")
-    new, restore = fingerprint(clinic.venv), restorer(clinic)
+def test_sigkill_at_every_step_of_a_rollback(harness, atomic):
+    harness.wrong_torch()
+    old = fingerprint(harness.venv)
+    harness.fix("--yes")
+    new, restore = fingerprint(harness.venv), restorer(harness)
     for step in count():
-        if not killed_at(clinic, step, "--rollback", atomic=atomic, events="os.rename"):
+        if not killed_at(harness, step, "--rollback", atomic=atomic, events="os.rename"):
             break
-        assert fingerprint(clinic.venv) in (old, new, *[{}] * (not atomic))
-        clinic.fix("--rollback")
-        assert fingerprint(clinic.venv) == old
-        assert fingerprint(clinic.store / "undone-1") == new
+        assert fingerprint(harness.venv) in (old, new, *[{}] * (not atomic))
+        harness.fix("--rollback")
+        assert fingerprint(harness.venv) == old
+        assert fingerprint(harness.store / "undone-1") == new
         restore()
     assert step >= 4
 
@@ -106,49 +108,49 @@ def test_sigkill_at_every_step_of_a_rollback(clinic, atomic):
         (lambda pid: os.kill(pid, signal.SIGKILL), -signal.SIGKILL),
     ],
 )
-def test_a_signal_during_a_download(clinic, send, status):
-    clinic.wrong_torch()
-    clinic.doctor("lock", "--vllm", "0.8.5", "--python", clinic.venv, "-o", "lock.txt")
-    shutil.rmtree(clinic.folder / "cache")
-    old, mark, arguments = fingerprint(clinic.venv), str(clinic.folder), ("--lock=lock.txt", "-y")
-    clinic.index.stall = "torch"
-    with clinic.started(*arguments, env={"MARK": mark}) as process:
-        assert clinic.index.stalled.wait(60)
-        assert "another vllm-doctor fix" in clinic.fix(*arguments, expect=2).words
+def test_a_signal_during_a_download(harness, send, status):
+    harness.wrong_torch()
+    harness.doctor("lock", "--vllm", "0.8.5", "--python", harness.venv, "-o", "lock.txt")
+    shutil.rmtree(harness.folder / "cache")
+    old, mark, arguments = fingerprint(harness.venv), str(harness.folder), ("--lock=lock.txt", "-y")
+    harness.index.stall = "torch"
+    with harness.started(*arguments, env={"MARK": mark}) as process:
+        assert harness.index.stalled.wait(60)
+        assert "another vllm-doctor fix" in harness.fix(*arguments, expect=2).words
         send(process.pid)
         assert "Traceback" not in process.communicate(timeout=60)[0]
     assert process.returncode == status
     deadline = time.monotonic() + 30
     while still_running(mark):
         assert time.monotonic() < deadline
-    assert fingerprint(clinic.venv) == old
-    clinic.index.stall = None
-    clinic.fix(*arguments)
-    assert clinic.loads()
+    assert fingerprint(harness.venv) == old
+    harness.index.stall = None
+    harness.fix(*arguments)
+    assert harness.loads()
 
 
 @pytest.mark.parametrize("dates", [True, False])
 @pytest.mark.parametrize("fault", ["dead index", "wrong hash"])
-def test_an_index_that_fails(clinic, fault, dates):
-    clinic.index.dates = dates
-    clinic.wrong_torch()
-    clinic.doctor("lock", "--vllm", "0.8.5", "--python", clinic.venv, "-o", "lock.txt")
-    shutil.rmtree(clinic.folder / "cache")
-    old = fingerprint(clinic.venv)
+def test_an_index_that_fails(harness, fault, dates):
+    harness.index.dates = dates
+    harness.wrong_torch()
+    harness.doctor("lock", "--vllm", "0.8.5", "--python", harness.venv, "-o", "lock.txt")
+    shutil.rmtree(harness.folder / "cache")
+    old = fingerprint(harness.venv)
     if fault == "wrong hash":
-        other = wheel(clinic.folder, "nvidia-cusparse-cu12", "12.4", tag=ANY_PYTHON)
-        clinic.index.add(other)
-        assert "ash mismatch" in clinic.fix("--lock=lock.txt", "-y", expect=2).words
+        other = wheel(harness.folder, "nvidia-cusparse-cu12", "12.4", tag=ANY_PYTHON)
+        harness.index.add(other)
+        assert "ash mismatch" in harness.fix("--lock=lock.txt", "-y", expect=2).words
     else:
-        clinic.index.close()
+        harness.index.close()
         for arguments in ([], ["--lock=lock.txt"]):
-            assert "onnection refused" in clinic.fix(*arguments, "-y", expect=2).words
-        clinic.index.open()
-    assert fingerprint(clinic.venv) == old
-    assert not clinic.store.exists()
-    clinic.index.add(*clinic.bench.cuda())
-    clinic.fix("--lock=lock.txt", "-y")
-    assert clinic.loads()
+            assert "onnection refused" in harness.fix(*arguments, "-y", expect=2).words
+        harness.index.open()
+    assert fingerprint(harness.venv) == old
+    assert not harness.store.exists()
+    harness.index.add(*harness.bench.cuda())
+    harness.fix("--lock=lock.txt", "-y")
+    assert harness.loads()
 
 
 FULL_DISK = """
@@ -167,40 +169,40 @@ disk/venv/bin/vllm
 """
 
 
-def test_a_full_disk(clinic):
+def test_a_full_disk(harness):
     if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
         pytest.skip("user namespaces are not allowed")
-    clinic.wrong_torch()
-    (clinic.folder / "disk").mkdir()
-    result = clinic.run("unshare", "-rm", "sh", "-c", FULL_DISK, DOCTOR)
+    harness.wrong_torch()
+    (harness.folder / "disk").mkdir()
+    result = harness.run("unshare", "-rm", "sh", "-c", FULL_DISK, DOCTOR)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count(": whole") == 4
-    assert result.stdout.endswith(f"room 4000: built\n{clinic.folder}/disk/venv\n")
+    assert result.stdout.endswith(f"room 4000: built\n{harness.folder}/disk/venv\n")
     assert "No space left" in result.stderr
     assert "internal error" not in result.stderr
 
 
-def test_a_wrong_hash_in_the_lock_is_caught_with_a_warm_cache(clinic):
-    clinic.wrong_torch()
-    text = clinic.doctor("lock", "--python", clinic.venv).stdout
-    (clinic.folder / "lock.txt").write_text(text[:-65] + "0" * 64)
-    assert "ash mismatch" in clinic.fix("--lock=lock.txt", "-y", expect=2).words
-    assert clinic.versions()["torch"] == "2.7.0"
+def test_a_wrong_hash_in_the_lock_is_caught_with_a_warm_cache(harness):
+    harness.wrong_torch()
+    text = harness.doctor("lock", "--python", harness.venv).stdout
+    (harness.folder / "lock.txt").write_text(text[:-65] + "0" * 64)
+    assert "ash mismatch" in harness.fix("--lock=lock.txt", "-y", expect=2).words
+    assert harness.versions()["torch"] == "2.7.0"
 
 
 @pytest.mark.parametrize("journal", sorted((ROOT / "tests/stored").glob("*/journal*.json")))
-def test_a_stored_journal_still_rolls_back(clinic, journal):
+def test_a_stored_journal_still_rolls_back(harness, journal):
     identity = json.loads(journal.read_text())["changes"][-1]["venv"]
-    clinic.wrong_torch()
-    old = fingerprint(clinic.venv)
-    clinic.store.mkdir()
-    clinic.venv.rename(clinic.store / "previous-1")
-    clinic.healthy()
-    with open(clinic.venv / "pyvenv.cfg", "a") as settings:
+    harness.wrong_torch()
+    old = fingerprint(harness.venv)
+    harness.store.mkdir()
+    harness.venv.rename(harness.store / "previous-1")
+    harness.healthy()
+    with open(harness.venv / "pyvenv.cfg", "a") as settings:
         settings.write(f"vllm-doctor = {identity}\n")
-    shutil.copy(journal, clinic.store / "journal.json")
-    clinic.fix("--rollback")
-    assert fingerprint(clinic.venv) == old
+    shutil.copy(journal, harness.store / "journal.json")
+    harness.fix("--rollback")
+    assert fingerprint(harness.venv) == old
 
 
 @pytest.mark.parametrize(
@@ -211,10 +213,10 @@ def test_a_stored_journal_still_rolls_back(clinic, journal):
         ('{"schema": 1, "pending": {"incoming": "../venv"}}', "is damaged"),
     ],
 )
-def test_a_journal_that_cannot_be_read_costs_nothing(clinic, text, said):
-    clinic.wrong_torch()
-    clinic.fix("--yes")
-    (clinic.store / "journal.json").write_text(text)
-    before = fingerprint(clinic.store)
-    assert said in clinic.fix("--rollback", expect=2).words
-    assert fingerprint(clinic.store) == before
+def test_a_journal_that_cannot_be_read_costs_nothing(harness, text, said):
+    harness.wrong_torch()
+    harness.fix("--yes")
+    (harness.store / "journal.json").write_text(text)
+    before = fingerprint(harness.store)
+    assert said in harness.fix("--rollback", expect=2).words
+    assert fingerprint(harness.store) == before

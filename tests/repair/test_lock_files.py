@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import Lock, Pin, as_requirements, merged
 from doctor.repair.locks.reading import MAX_BYTES, read_lock
 from doctor.repair.locks.resolver import admitted
@@ -59,7 +59,7 @@ def test_as_people_save_it(tmp_path, saved):
     ],
 )
 def test_what_is_no_lock(tmp_path, text, reason):
-    with pytest.raises(Stopped, match=reason) as raised:
+    with pytest.raises(RepairError, match=reason) as raised:
         read(tmp_path, text)
     assert "secret" not in str(raised.value)
 

@@ -38,9 +38,9 @@ FLAGS = (
 )
 
 
-def silent(clinic, *arguments, **how):
+def silent(harness, *arguments, **how):
     """Runs the command, whatever its status."""
-    result = clinic.run(running.DOCTOR, *arguments, **how)
+    result = harness.run(running.DOCTOR, *arguments, **how)
     said = result.stdout + result.stderr
     assert said
     assert "internal error" not in said
@@ -54,11 +54,11 @@ def holders(*folders):
     return [path for path in files if MARK.encode() in path.read_bytes()]
 
 
-def behind(clinic, login):
+def behind(harness, login):
     """Puts the indexes behind a login, and returns their root as the user writes it."""
-    clinic.index.login = LOGINS[login]
-    root = clinic.index.root.replace("//", f"//{LOGINS[login].rstrip(':')}@")
-    clinic.env |= VARIABLES | {
+    harness.index.login = LOGINS[login]
+    root = harness.index.root.replace("//", f"//{LOGINS[login].rstrip(':')}@")
+    harness.env |= VARIABLES | {
         "UV_DEFAULT_INDEX": f"{root}/simple",
         "VLLM_DOCTOR_VLLM_INDEX": f"{root}/vllm",
         "VLLM_DOCTOR_TORCH_INDEX": f"{root}/torch",
@@ -67,26 +67,26 @@ def behind(clinic, login):
 
 
 @pytest.fixture
-def served(clinic):
+def served(harness):
     wheel = "/files/cowsay-1.0-py3-none-any.whl"
-    clinic.index.files[wheel + QUERY] = clinic.index.files[wheel]
+    harness.index.files[wheel + QUERY] = harness.index.files[wheel]
     return wheel + QUERY
 
 
 @pytest.fixture
-def planted(clinic, tmp_path_factory):
+def planted(harness, tmp_path_factory):
     """A broken venv whose metadata holds logins, under variables that hold secrets."""
-    clinic.wrong_torch()
-    metadata = next(clinic.site.glob("vllm-*.dist-info"))
+    harness.wrong_torch()
+    metadata = next(harness.site.glob("vllm-*.dist-info"))
     needs = "".join(f"Requires-Dist: tool{n} @ {url}\n" for n, url in enumerate(ADDRESSES))
     head, _, rest = (metadata / "METADATA").read_text().partition("\n")
     (metadata / "METADATA").unlink()
     (metadata / "METADATA").write_text(f"{head}\n{needs}{rest}")
     for package, url in (("vllm", ADDRESSES[0]), ("torch", ADDRESSES[3])):
-        record = next(clinic.site.glob(f"{package}-*.dist-info")) / "direct_url.json"
+        record = next(harness.site.glob(f"{package}-*.dist-info")) / "direct_url.json"
         record.write_text(json.dumps({"url": url, "archive_info": {}}))
-    clinic.env |= VARIABLES
-    return clinic
+    harness.env |= VARIABLES
+    return harness
 
 
 def test_check_snapshot_and_targets(planted):
@@ -106,7 +106,7 @@ def test_check_snapshot_and_targets(planted):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: form[0])
-def test_explain(clinic, form):
+def test_explain(harness, form):
     settings = [f"{name}={value}" for name, value in VARIABLES.items()]
     complaints = [
         f"vllm: error: unrecognized arguments: --zebra {' '.join(FLAGS)}",
@@ -118,7 +118,7 @@ def test_explain(clinic, form):
         json.dumps({"log": raised(f"OSError: Authorization: Bearer {MARK}-header")}),
     ]
     for text in complaints:
-        assert silent(clinic, "explain", *form, stdin=text, rig=None).returncode == 1
+        assert silent(harness, "explain", *form, stdin=text, rig=None).returncode == 1
 
 
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: form[0])
@@ -142,21 +142,21 @@ def test_preflight(planted, form):
 
 
 @pytest.mark.parametrize("login", LOGINS)
-def test_fix_lock_and_docker(clinic, served, login):
-    clinic.wrong_torch()
-    publish_nightly(clinic, 1)
-    pins = clinic.doctor("lock", "--vllm=0.8.5").stdout
-    root = behind(clinic, login)
-    (clinic.folder / "given.txt").write_text(
+def test_fix_lock_and_docker(harness, served, login):
+    harness.wrong_torch()
+    publish_nightly(harness, 1)
+    pins = harness.doctor("lock", "--vllm=0.8.5").stdout
+    root = behind(harness, login)
+    (harness.folder / "given.txt").write_text(
         f"{pins}--extra-index-url {root}/simple\ncowsay @ {root}{served}\n"
     )
-    digest = clinic.index._listed["cowsay"][served[7:].partition("?")[0]]["hashes"]["sha256"]
-    (clinic.folder / "hashed.txt").write_text(
+    digest = harness.index._listed["cowsay"][served[7:].partition("?")[0]]["hashes"]["sha256"]
+    (harness.folder / "hashed.txt").write_text(
         f"{pins}cowsay @ {root}{served} --hash=sha256:{digest}\n"
     )
     commands = [
-        ("fix", "--python", clinic.venv, "--dry-run"),
-        ("fix", "--python", clinic.venv, "--lock=hashed.txt", "--yes"),
+        ("fix", "--python", harness.venv, "--dry-run"),
+        ("fix", "--python", harness.venv, "--lock=hashed.txt", "--yes"),
         ("lock", "--lock=hashed.txt"),
         ("lock", "--lock=hashed.txt", "--lock-format=uv", "-o", "out/uv"),
         ("lock", "--lock=hashed.txt", "--lock-format=pylock", "-o", "out/pylock.toml"),
@@ -168,22 +168,22 @@ def test_fix_lock_and_docker(clinic, served, login):
         ("docker", "--vllm=0.8.5", PYTHON, f"--with=cowsay @ {root}{served}", "-o", "out/with"),
     ]
     for command in commands:
-        result = silent(clinic, *command)
+        result = silent(harness, *command)
         assert result.returncode == 0, result.stderr
-    assert clinic.versions()["cowsay"] == "1.0"
-    assert holders(clinic.folder / "out", clinic.store) == []
+    assert harness.versions()["cowsay"] == "1.0"
+    assert holders(harness.folder / "out", harness.store) == []
     # Installers record where a wheel came from, less its login.
-    (record,) = holders(clinic.venv)
-    assert json.loads(record.read_text())["url"] == clinic.index.root + served
+    (record,) = holders(harness.venv)
+    assert json.loads(record.read_text())["url"] == harness.index.root + served
 
 
 @pytest.mark.parametrize("login", LOGINS)
-def test_an_index_that_refuses_the_login(clinic, served, login):
-    pins = clinic.doctor("lock", "--vllm=0.8.5").stdout
-    root = behind(clinic, login)
-    clinic.index.login = "another:login"
-    (clinic.folder / "pins.txt").write_text(pins)
-    (clinic.folder / "url.txt").write_text(f"vllm @ {root}/vllm-0.8.5-py3-none-any.whl{QUERY}\n")
+def test_an_index_that_refuses_the_login(harness, served, login):
+    pins = harness.doctor("lock", "--vllm=0.8.5").stdout
+    root = behind(harness, login)
+    harness.index.login = "another:login"
+    (harness.folder / "pins.txt").write_text(pins)
+    (harness.folder / "url.txt").write_text(f"vllm @ {root}/vllm-0.8.5-py3-none-any.whl{QUERY}\n")
     for command in (
         ("fix", "--dest=new", "--lock=pins.txt", "--yes"),
         ("fix", "--dest=new", "--lock=url.txt", "--yes"),
@@ -192,18 +192,18 @@ def test_an_index_that_refuses_the_login(clinic, served, login):
         ("docker", "--target=cu130-nightly"),
         ("targets", "--nightly"),
     ):
-        assert silent(clinic, *command).returncode == 2
+        assert silent(harness, *command).returncode == 2
 
 
-def test_an_address_that_uv_cannot_parse(clinic):
-    (clinic.folder / "pins.txt").write_text(clinic.doctor("lock", "--vllm=0.8.5").stdout)
-    broken = clinic.index.url.replace("//", f"//me:{MARK}/slash@")
+def test_an_address_that_uv_cannot_parse(harness):
+    (harness.folder / "pins.txt").write_text(harness.doctor("lock", "--vllm=0.8.5").stdout)
+    broken = harness.index.url.replace("//", f"//me:{MARK}/slash@")
     for command in (
         ("fix", "--dest=new", "--lock=pins.txt", "--yes"),
         ("lock", "--vllm=0.8.5"),
         ("docker", "--target=cu121"),
     ):
-        assert silent(clinic, *command, env={"UV_DEFAULT_INDEX": broken}).returncode == 2
+        assert silent(harness, *command, env={"UV_DEFAULT_INDEX": broken}).returncode == 2
 
 
 @pytest.mark.parametrize(
@@ -230,9 +230,9 @@ def test_an_address_that_uv_cannot_parse(clinic):
     ],
     ids=lambda arguments: " ".join(arguments[:2])[:24],
 )
-def test_a_mistake_is_not_echoed(clinic, arguments):
-    (clinic.folder / "broken").write_text(f"HF_TOKEN='{MARK}-unclosed\n")
-    assert silent(clinic, *arguments).returncode == 2
+def test_a_mistake_is_not_echoed(harness, arguments):
+    (harness.folder / "broken").write_text(f"HF_TOKEN='{MARK}-unclosed\n")
+    assert silent(harness, *arguments).returncode == 2
 
 
 @pytest.mark.parametrize(

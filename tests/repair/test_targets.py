@@ -8,14 +8,14 @@ from packaging.version import Version
 from doctor.data.cuda import RECOMMENDATIONS
 from doctor.data.targets import TARGETS
 from doctor.repair.locks.bounds import broken_bounds, hits_release
-from doctor.repair.stacks.machine import Machine, class_of
-from doctor.repair.stacks.suiting import (
+from doctor.repair.stacks.compatibility import (
+    blockers,
     generations,
     nearest_for,
     newest_for,
-    stoppers,
     without_display_cards,
 )
+from doctor.repair.stacks.machine import Machine, class_of
 from doctor.repair.stacks.table import build_of, find_release, shipped_lock, table
 from tests.support.running import ROOT, doctor
 
@@ -51,7 +51,7 @@ def test_a_lock_is_the_newest_release_for_its_class(name):
 def test_what_check_recommends_runs_by_the_table(advice):
     build = build_of(find_release(advice.requirements[0].removeprefix("vllm==")))
     gpus = {advice.oldest_capability: "oldest", advice.newest_capability: "newest"}
-    assert stoppers(build, Machine(advice.least_driver_cuda, gpus)) == []
+    assert blockers(build, Machine(advice.least_driver_cuda, gpus)) == []
 
 
 def test_the_nearest_release_may_be_older_or_newer():

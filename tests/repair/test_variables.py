@@ -4,96 +4,96 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from doctor.probes.variables_script import changes
+from doctor.collect.runtime.variables_script import changes
 from doctor.repair.variables import mend_of
 from doctor.report.repair import systemd_line
-from tests.support.clinic import fingerprint
 from tests.support.native import library
+from tests.support.repair_harness import fingerprint
 
 MIXED = {"rig": "3x3090-1x3090ti"}
 ORDER = "import os; print(os.environ.get('CUDA_DEVICE_ORDER'))"
 
 
-def test_the_order_is_mended_in_place_and_rolled_back(clinic):
-    clinic.healthy()
-    before = fingerprint(clinic.venv)
-    assert "mixed-gpus" in clinic.check(**MIXED).roots
-    words = clinic.fix("--yes", **MIXED).words
+def test_the_order_is_mended_in_place_and_rolled_back(harness):
+    harness.healthy()
+    before = fingerprint(harness.venv)
+    assert "mixed-gpus" in harness.check(**MIXED).roots
+    words = harness.fix("--yes", **MIXED).words
     assert 'Environment="CUDA_DEVICE_ORDER=PCI_BUS_ID"' in words
-    assert not (clinic.store / "previous-1").exists()
-    assert clinic.python(ORDER, env={"PYTHONDONTWRITEBYTECODE": ""}) == "PCI_BUS_ID"
-    assert "mixed-gpus" not in clinic.check(**MIXED).roots
-    assert "Variables CUDA_DEVICE_ORDER" in clinic.doctor("--python=venv", **MIXED).words
-    clinic.fix("--rollback")
-    assert fingerprint(clinic.venv) == before
+    assert not (harness.store / "previous-1").exists()
+    assert harness.python(ORDER, env={"PYTHONDONTWRITEBYTECODE": ""}) == "PCI_BUS_ID"
+    assert "mixed-gpus" not in harness.check(**MIXED).roots
+    assert "Variables CUDA_DEVICE_ORDER" in harness.doctor("--python=venv", **MIXED).words
+    harness.fix("--rollback")
+    assert fingerprint(harness.venv) == before
 
 
-def test_a_launchs_own_choice_stands(clinic):
-    clinic.healthy()
-    clinic.fix("--yes", **MIXED)
-    assert clinic.python(ORDER, env={"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}) == "FASTEST_FIRST"
+def test_a_launchs_own_choice_stands(harness):
+    harness.healthy()
+    harness.fix("--yes", **MIXED)
+    assert harness.python(ORDER, env={"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}) == "FASTEST_FIRST"
     indices = {"CUDA_VISIBLE_DEVICES": "1"}
-    assert clinic.python(ORDER, env=indices) == "None"
-    assert "mixed-gpus" in clinic.check(env=indices, **MIXED).roots
+    assert harness.python(ORDER, env=indices) == "None"
+    assert "mixed-gpus" in harness.check(env=indices, **MIXED).roots
 
 
-def test_cards_named_by_index_are_not_renumbered_unasked(clinic):
-    clinic.healthy()
+def test_cards_named_by_index_are_not_renumbered_unasked(harness):
+    harness.healthy()
     indices = {"CUDA_VISIBLE_DEVICES": "0,1"}
-    assert "cannot mend: warning: mixed-gpus" in clinic.fix("--yes", env=indices, **MIXED).words
-    assert clinic.python(ORDER) == "None"
-    assert clinic.answering(["y", "y"], env=indices, **MIXED)[0] == 0
-    assert clinic.python(ORDER, env=indices) == "PCI_BUS_ID"
+    assert "cannot mend: warning: mixed-gpus" in harness.fix("--yes", env=indices, **MIXED).words
+    assert harness.python(ORDER) == "None"
+    assert harness.answering(["y", "y"], env=indices, **MIXED)[0] == 0
+    assert harness.python(ORDER, env=indices) == "PCI_BUS_ID"
 
 
-def test_hidden_gpus_stay_hidden(clinic):
-    clinic.healthy()
-    clinic.fix("--yes", env={"CUDA_VISIBLE_DEVICES": ""}, expect=1)
-    assert not clinic.store.exists()
+def test_hidden_gpus_stay_hidden(harness):
+    harness.healthy()
+    harness.fix("--yes", env={"CUDA_VISIBLE_DEVICES": ""}, expect=1)
+    assert not harness.store.exists()
 
 
-def test_a_cache_is_not_aimed_at_a_folder_that_anyone_could_make(clinic):
-    clinic.healthy()
-    (clinic.folder / "file").touch()
-    env = {"VLLM_CACHE_ROOT": clinic.folder / "file/cache"}
-    words = clinic.fix("--yes", env=env, expect=1).words
+def test_a_cache_is_not_aimed_at_a_folder_that_anyone_could_make(harness):
+    harness.healthy()
+    (harness.folder / "file").touch()
+    env = {"VLLM_CACHE_ROOT": harness.folder / "file/cache"}
+    words = harness.fix("--yes", env=env, expect=1).words
     assert "cannot mend: error: cache-unwritable" in words
     assert "mkdir -m 700" in words
-    assert not clinic.store.exists()
+    assert not harness.store.exists()
 
 
-def test_a_mend_outlives_a_rebuild(clinic):
-    clinic.healthy()
-    clinic.fix("--yes", **MIXED)
-    clinic.fix("--vllm=0.9.2", "--yes")
-    assert clinic.python(ORDER) == "PCI_BUS_ID"
+def test_a_mend_outlives_a_rebuild(harness):
+    harness.healthy()
+    harness.fix("--yes", **MIXED)
+    harness.fix("--vllm=0.9.2", "--yes")
+    assert harness.python(ORDER) == "PCI_BUS_ID"
 
 
 @pytest.mark.parametrize("met", ["by the old venv", "only by the new venv"])
-def test_a_stale_library_is_kept_from_the_real_loader(clinic, met):
-    clinic.index.add(clinic.bench.torch("2.5.1", new_abi=True, preloads=False))
-    clinic.index.add(clinic.bench.vllm("0.7.3", "2.5.1"), date="2025-04-02")
-    clinic.install("vllm==0.7.3" if met == "by the old venv" else "vllm==0.8.5", "transformers<5")
-    stale = clinic.folder / 'it\'s "stale"'
+def test_a_stale_library_is_kept_from_the_real_loader(harness, met):
+    harness.index.add(harness.bench.torch("2.5.1", new_abi=True, preloads=False))
+    harness.index.add(harness.bench.vllm("0.7.3", "2.5.1"), date="2025-04-02")
+    harness.install("vllm==0.7.3" if met == "by the old venv" else "vllm==0.8.5", "transformers<5")
+    stale = harness.folder / 'it\'s "stale"'
     library(stale / "libnvJitLink.so.12", versions={"libnvJitLink.so.12": ["older"]})
     env = {"LD_LIBRARY_PATH": f"/kept:{stale}"}
-    assert clinic.loads(env=env) == (met != "by the old venv")
-    clinic.fix("--yes", *["--vllm=0.7.3"] * (met != "by the old venv"), env=env)
-    assert clinic.loads(env=env)
-    assert clinic.check(env=env).verdict == "healthy"
+    assert harness.loads(env=env) == (met != "by the old venv")
+    harness.fix("--yes", *["--vllm=0.7.3"] * (met != "by the old venv"), env=env)
+    assert harness.loads(env=env)
+    assert harness.check(env=env).verdict == "healthy"
     program = "import os, sys; print(os.environ['LD_LIBRARY_PATH'], sys.argv[1:], input())"
-    result = clinic.run(clinic.venv / "bin/python", "-c", program, "", "a b", env=env, stdin="in")
-    assert result.stdout.startswith(f"{clinic.site}/nvidia/nvjitlink/lib:")
+    result = harness.run(harness.venv / "bin/python", "-c", program, "", "a b", env=env, stdin="in")
+    assert result.stdout.startswith(f"{harness.site}/nvidia/nvjitlink/lib:")
     assert result.stdout.endswith(f":/kept:{stale} ['', 'a b'] in\n")
 
 
-def test_a_torch_on_pythonpath_is_no_reason_to_rebuild(clinic):
-    clinic.healthy()
-    clinic.uv("pip", "install", "--python=venv", "--target=other", "--no-deps", "torch==2.7.0")
-    env = {"PYTHONPATH": clinic.folder / "other"}
-    assert "UnsetEnvironment=PYTHONPATH" in clinic.fix("--yes", env=env).words
-    assert clinic.loads(env=env)
-    assert not (clinic.store / "previous-1").exists()
+def test_a_torch_on_pythonpath_is_no_reason_to_rebuild(harness):
+    harness.healthy()
+    harness.uv("pip", "install", "--python=venv", "--target=other", "--no-deps", "torch==2.7.0")
+    env = {"PYTHONPATH": harness.folder / "other"}
+    assert "UnsetEnvironment=PYTHONPATH" in harness.fix("--yes", env=env).words
+    assert harness.loads(env=env)
+    assert not (harness.store / "previous-1").exists()
 
 
 folders = st.lists(st.sampled_from(["/a", "/b", "/c", "/d"]), unique=True).map(":".join)

@@ -6,16 +6,16 @@ import sys
 import trustme
 import yaml
 
-from tests.support.clinic import nightly
+from tests.support.repair_harness import nightly
 
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 PYTHON = f"--python-version={THIS_PYTHON}"
 
 
 class Context:
-    def __init__(self, clinic, *arguments, output="out", **how):
-        self.result = clinic.doctor("docker", "-o", output, *arguments, **how)
-        self.folder, self.words = clinic.folder / output, self.result.words
+    def __init__(self, harness, *arguments, output="out", **how):
+        self.result = harness.doctor("docker", "-o", output, *arguments, **how)
+        self.folder, self.words = harness.folder / output, self.result.words
 
     def text(self, name):
         return (self.folder / name).read_text()
@@ -39,8 +39,8 @@ class Context:
         return secret in self.words or any(secret.encode() in f.read_bytes() for f in files)
 
 
-def publish_nightly(clinic, number):
-    clinic.index.publish("nightly", str(number) * 40, {"cu130": nightly(clinic, number)})
+def publish_nightly(harness, number):
+    harness.index.publish("nightly", str(number) * 40, {"cu130": nightly(harness, number)})
 
 
 def authority(folder, name="Example CA"):

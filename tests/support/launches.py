@@ -4,14 +4,14 @@ import shlex
 
 from msgspec.structs import replace
 
-from doctor.readers.command import read_command
-from doctor.rules.engine import diagnose
-from doctor.rules.launch.catalog import LAUNCH_RULES
-from doctor.rules.launch.correcting import corrected
-from doctor.rules.launch.views.machine import as_launched
+from doctor.analysis.launch.machine import as_launched
+from doctor.engine.catalog import LAUNCH_RULES
+from doctor.engine.correction import corrected
+from doctor.engine.diagnose import diagnose
+from doctor.launch.shell import read_command
 from doctor.snapshot.fact import known
+from doctor.snapshot.launch_spec import Model, Serving
 from doctor.snapshot.machine import Gpu, PeerLink
-from doctor.snapshot.serving import Model, Serving
 from tests.support.snapshots import dist, machine
 
 OLD, MIDDLE, NEW = "0.8.5.post1", "0.17.0", "0.35.0"

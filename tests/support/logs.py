@@ -2,11 +2,11 @@
 
 import io
 
-from doctor.readers.paste import read_paste
-from doctor.readers.source import blocks
+from doctor.collect.logs.paste import read_paste
+from doctor.collect.logs.source import blocks
+from doctor.engine.diagnose import diagnose
 from doctor.repair.stacks.published import as_published
 from doctor.report import shell
-from doctor.rules.engine import diagnose
 
 SITE = "/srv/venv/lib/python3.12/site-packages"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 96.00 MiB."

@@ -2,15 +2,15 @@
 
 from itertools import combinations
 
+from doctor.engine.diagnose import diagnose
 from doctor.report import shell
-from doctor.rules.engine import diagnose
 from doctor.snapshot.fact import Fact, known
-from doctor.snapshot.launch import Caches, JitTools, Launch
 from doctor.snapshot.linkage import Linkage
 from doctor.snapshot.machine import Driver, Gpu, Host, NvSwitches, PeerLink, Toolkit
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, TorchBuild, VllmBuild
-from doctor.snapshot.python import Interpreter, Landing, Target, VllmImports
+from doctor.snapshot.python import ChosenPython, Interpreter, Landing, VllmImports
+from doctor.snapshot.runtime import Caches, JitTools, LaunchOrigin
 
 SITE = "/srv/venv/lib/python3.12/site-packages"
 MARKERS = {"python_version": "3.12", "python_full_version": "3.12.3", "sys_platform": "linux"}
@@ -48,7 +48,7 @@ def machine(*packages, expect=None, **facts):
     cards = facts.get("gpus", gpus((8, 6)))
     pairs = combinations(range(len(cards)), 2) if isinstance(cards, tuple) else ()
     values = {
-        "target": Target("/srv/venv/bin/python", "given by --python", "/srv/venv", "venv"),
+        "target": ChosenPython("/srv/venv/bin/python", "given by --python", "/srv/venv", "venv"),
         "cwd": "/srv",
         "env": {},
         "uv": "uv",
@@ -65,7 +65,7 @@ def machine(*packages, expect=None, **facts):
         "peer_links": tuple(PeerLink(a, b, False, True) for a, b in pairs),
         "toolkits": (Toolkit("/cuda", ("PATH",), (12, 4), "/cuda/bin/nvcc", selected_by="PATH"),),
         "host": host(),
-        "launch": Launch(),
+        "launch": LaunchOrigin(),
         "vllm_variables": (),
         "jit_tools": JitTools("/usr/bin/gcc", "/usr/include/Python.h", True, "/usr/bin/ninja"),
         "caches": Caches(()),

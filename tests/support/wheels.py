@@ -6,8 +6,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+from tests.support.fake_venv import NEW_ABI_SYMBOL, OLD_ABI_SYMBOL, TORCH_SYMBOL, FakeVenv
 from tests.support.fat import fat_binary, section
-from tests.support.miniature import NEW_ABI_SYMBOL, OLD_ABI_SYMBOL, TORCH_SYMBOL, Miniature
 from tests.support.native import library
 
 THIS_PYTHON = "cp{0}{1}-cp{0}{1}-manylinux_2_17_x86_64".format(*sys.version_info)
@@ -45,7 +45,7 @@ class Workbench:
 
     def __init__(self, folder):
         self.folder = Path(folder) / "wheels"
-        self._scratch = Miniature(folder, "scratch")
+        self._scratch = FakeVenv(folder, "scratch")
 
     def pure(self, name, version, **how):
         return wheel(self.folder, name, version, **how)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from doctor.analysis.drift import is_met
+from doctor.analysis.packages import public_version, satisfies, undeclared
 from doctor.data.drift import IN_STEP, KNOWN_DRIFT, Drift
 from doctor.repair.locks.resolver import admitted
-from doctor.rules.views.drift import is_met
-from doctor.rules.views.packages import public, satisfies, undeclared
 
 Versions = Mapping[str, str]
 
@@ -86,7 +86,9 @@ def broken_bounds(
             yield Bound(drift.package, drift.bound, drift.effect, drift.certain, is_floor)
     for name, (leader, parts, effect) in IN_STEP.items():
         if name in versions and leader in versions and chosen & {name, leader}:
-            wanted = ".".join(public(versions[leader]).split(".")[:parts]) + ".*" * bool(parts)
+            wanted = ".".join(public_version(versions[leader]).split(".")[:parts]) + ".*" * bool(
+                parts
+            )
             if not satisfies(versions[name], f"=={wanted}"):
                 yield Bound(name, f"=={wanted}", effect)
     for name in sorted(versions):

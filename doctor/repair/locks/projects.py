@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import toml
 
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.uv import Uv
@@ -24,7 +24,7 @@ def as_project(lock: Lock, uv: Uv, python: str) -> dict[str, str]:
     """The files' texts, by name. uv wants an interpreter that the lock is for."""
     # uv takes all files of a version from one index, and an extra one often has only a few.
     if plain := uv.sources.without_extras:
-        with suppress(Stopped):
+        with suppress(RepairError):
             return as_project(lock, Uv(plain), python)
     with tempfile.TemporaryDirectory() as folder:
         project, locked = (Path(folder, name) for name in PROJECT_FILES)
@@ -100,7 +100,9 @@ def _only_locked_files(text: str, lock: Lock) -> str:
             if not line.startswith("sdist = ") and (not digest or digest[1] in hashes):
                 kept.append(line)
         if not re.search(r"wheels = \[\n +\{", block := "".join(kept)):
-            raise Stopped(f"the index has no wheel of {named[1]} {named[2]} with the lock's hash")
+            raise RepairError(
+                f"the index has no wheel of {named[1]} {named[2]} with the lock's hash"
+            )
         return block
 
     return "[[package]]\n".join(map(pruned, text.split("[[package]]\n")))

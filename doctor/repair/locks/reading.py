@@ -21,13 +21,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion
 
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import FORMAT, TITLE, Lock, Pin
 from doctor.repair.locks.uv import Uv
 from doctor.snapshot.cuda import major_minor
-from doctor.snapshot.encoding import decode, without_colors
 from doctor.snapshot.packages import normalized
 from doctor.snapshot.secrets import without_credentials
+from doctor.text import decode, without_colors
 
 MAX_BYTES, MOST_LINES, MOST_PINS = 16 << 20, 300_000, 10_000
 _LONGEST_PIN, _MOST_BRACKETS, _MOST_DIGITS = 20_000, 100, 100
@@ -73,7 +73,7 @@ class PylockPackage(Struct):
 
 def read_lock(path: str, uv: Uv) -> Lock:
     if "://" in path and not os.path.exists(path):
-        raise Stopped(f"{without_credentials(path)} is an address; --lock takes a file")
+        raise RepairError(f"{without_credentials(path)} is an address; --lock takes a file")
     file = Path(path, "uv.lock") if os.path.isdir(path) else Path(path)
     try:
         with open(file, "rb") as source:
@@ -86,9 +86,9 @@ def read_lock(path: str, uv: Uv) -> Lock:
         if "vllm" not in lock.versions:
             raise Unreadable("it pins no vLLM" if lock.pins else "it holds no pins")
     except OSError as error:
-        raise Stopped(f"cannot read {file}: {error.strerror}") from None
+        raise RepairError(f"cannot read {file}: {error.strerror}") from None
     except Unreadable as error:
-        raise Stopped(without_credentials(f"cannot use {file} as a lock: {error}")) from None
+        raise RepairError(without_credentials(f"cannot use {file} as a lock: {error}")) from None
     return lock if lock.about else replace(lock, about=f"the pins in {file.name}")
 
 

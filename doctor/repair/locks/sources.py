@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import DecodeError, toml
 
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.settings import anchored, merged, stand_in
 from doctor.repair.settings_files import read_settings
 
@@ -90,7 +90,7 @@ def read_sources(
     links = [link if "://" in link else os.path.join(cwd, link) for link in find_links]
     for link in links:
         if not _is_there(link):
-            raise Stopped(f"--find-links {link} does not exist")
+            raise RepairError(f"--find-links {link} does not exist")
     offline = offline or _is_on(env.get("UV_OFFLINE", ""))
     no_index = offline and bool(links)
     if offline:
@@ -138,7 +138,7 @@ def _pip_settings(environ: Mapping[str, str], venv: str | None) -> dict[str, str
             continue
         except configparser.Error:
             # Its message would quote the line, password and all.
-            raise Stopped(f"pip's settings in {path} cannot be read as an INI file") from None
+            raise RepairError(f"pip's settings in {path} cannot be read as an INI file") from None
         for name, values in sections.items():
             items = parser.items(name) if parser.has_section(name) else ()
             values |= {key.removeprefix("--").replace("_", "-"): value for key, value in items}

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from msgspec import toml
 from uv import find_uv_bin
 
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.sources import Sources
 from doctor.snapshot.secrets import without_credentials
 
@@ -23,7 +23,7 @@ _PR_SET_PDEATHSIG = 1
 _MOST_LINES = 12
 
 
-class UvFailed(Stopped):
+class UvFailed(RepairError):
     pass
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.sources import Sources
 from doctor.repair.settings_files import read_settings
 from doctor.snapshot.secrets import without_credentials
@@ -26,7 +26,7 @@ _LARGEST_PAGE = 4 << 20
 _TIMEOUT = 30
 
 
-class Unreachable(Stopped):
+class Unreachable(RepairError):
     pass
 
 
@@ -54,7 +54,7 @@ class Web:
                 for chunk in self._chunks(url):
                     file.write(chunk)
             if hashes and not has_hash(partial, hashes):
-                raise Stopped(f"{to.name} does not have the hash that the lock demands")
+                raise RepairError(f"{to.name} does not have the hash that the lock demands")
             partial.replace(to)
         finally:
             partial.unlink(missing_ok=True)
@@ -138,7 +138,7 @@ def _parts(url: str) -> SplitResult:
         _ = parts.port
     except ValueError:
         # Its message would quote the part of the password that it took for a port.
-        raise Stopped("an index's address is malformed; percent-encode its password") from None
+        raise RepairError("an index's address is malformed; percent-encode its password") from None
     return parts
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import Lock, Pin
 from doctor.repair.locks.reading import PylockFile, file_name
 from doctor.repair.locks.resolver import Resolver, address_of, widest
@@ -43,5 +43,7 @@ def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], obje
 def _locked_wheel(pin: Pin, files: list[PylockFile]) -> str:
     locked = [file for file in files if set(file.digests) & set(pin.hashes)]
     if not locked:
-        raise Stopped(f"the index has no wheel of {pin.name} {pin.version} with the lock's hash")
+        raise RepairError(
+            f"the index has no wheel of {pin.name} {pin.version} with the lock's hash"
+        )
     return address_of(widest(locked))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from doctor.analysis.driver import branch_of, require_the_drivers_own_libcuda
+from doctor.analysis.gpus import visible_gpus
+from doctor.analysis.kernel_fit import Capability
 from doctor.data.cuda import LEAST_DRIVER_BRANCH
 from doctor.data.kernels import DRIVER_BRANCH_OF_CUDA
 from doctor.data.targets import Target
-from doctor.rules.fit import Capability
-from doctor.rules.views.driver import branch_of, require_the_drivers_own_libcuda
-from doctor.rules.views.gpus import visible_gpus
 from doctor.snapshot.cuda import DriverCuda, dotted, major_minor
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot

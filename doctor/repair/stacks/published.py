@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from doctor.analysis.packages import installed_if_known, public_version
 from doctor.repair.stacks.table import MACHINE, build_of, find_release
-from doctor.rules.views.packages import installed_if_known, public
 from doctor.snapshot.fact import known
 from doctor.snapshot.model import Snapshot
 
@@ -24,7 +24,7 @@ def as_published(snapshot: Snapshot) -> Snapshot:
     parts = build_of(release).parts
     if not torch or "torch" not in parts or (host and host.machine not in (None, MACHINE)):
         return snapshot
-    if (public(torch.version), torch.cuda) != (release.pins["torch"], parts["torch"].cuda):
+    if (public_version(torch.version), torch.cuda) != (release.pins["torch"], parts["torch"].cuda):
         return snapshot
     files = tuple(file for part in parts.values() for file in part.kernels)
     return replace(snapshot, kernel_files=known(files))

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, json
 
+from doctor.collect.environment.target import venv_settings
 from doctor.data.cuda import RECOMMENDED_PYTHON
-from doctor.probes.target import venv_settings
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.uv import Uv, UvFailed
 from doctor.snapshot.model import Snapshot
 
@@ -60,10 +60,10 @@ class Pythons(NamedTuple):
     def among(self, supported: Sequence[str], what: str) -> Iterator[Python]:
         """Best first: the one in use, others on this machine, and one to fetch."""
         if self.asked_for and self.asked_for not in supported:
-            raise Stopped(f"{what} is for Python {', '.join(supported)}, not {self.asked_for}")
+            raise RepairError(f"{what} is for Python {', '.join(supported)}, not {self.asked_for}")
         left = [self.asked_for] if self.asked_for else sorted(supported, key=self._rank)
         if not left:
-            raise Stopped(f"{what} supports no Python that vllm-doctor knows")
+            raise RepairError(f"{what} supports no Python that vllm-doctor knows")
         if not self.must_exist:
             yield from map(Python, left)
             return

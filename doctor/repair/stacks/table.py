@@ -11,10 +11,10 @@ from msgspec import DecodeError, json
 from packaging.version import Version
 
 import doctor
-from doctor.repair.errors import Stopped
+from doctor.analysis.packages import parse_version, public_version
+from doctor.repair.errors import RepairError
 from doctor.repair.settings_files import read_settings
 from doctor.repair.stacks.release import Build, Part, Release, Table
-from doctor.rules.views.packages import parsed, public
 
 if TYPE_CHECKING:
     from doctor.repair.locks.lock import Lock
@@ -30,16 +30,16 @@ def table() -> Table:
     try:
         return json.decode(read_settings(path), type=Table)
     except (DecodeError, RecursionError) as error:
-        raise Stopped(f"{path} is not a release table: {error}") from None
+        raise RepairError(f"{path} is not a release table: {error}") from None
 
 
 def find_release(version: str) -> Release | None:
-    return next((r for r in table().releases if Version(r.version) == parsed(version)), None)
+    return next((r for r in table().releases if Version(r.version) == parse_version(version)), None)
 
 
 def pythons_of(version: str) -> tuple[str, ...]:
     """For a version that the table lacks, those of the release before it."""
-    wanted, releases = parsed(public(version)), table().releases
+    wanted, releases = parse_version(public_version(version)), table().releases
     earlier = [release for release in releases if not wanted or Version(release.version) <= wanted]
     return (earlier[-1] if earlier else releases[0]).pythons
 

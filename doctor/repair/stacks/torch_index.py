@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 
 from doctor.data.usage import TORCH_FAMILY
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.web import NotThere, Web
 from doctor.repair.stacks.table import table
@@ -28,5 +28,5 @@ def torch_pages(vllm: str, torch: str | None, sources: Sources) -> tuple[str, ..
             web.page(page := f"{index.rstrip('/')}/{build[1]}/{name}/")
             pages.append(page)
     if not pages:
-        raise Stopped(f"PyTorch's index has no {build[1]} build, which vLLM {vllm} needs")
+        raise RepairError(f"PyTorch's index has no {build[1]} build, which vLLM {vllm} needs")
     return tuple(pages)

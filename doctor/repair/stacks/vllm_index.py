@@ -23,14 +23,14 @@ from msgspec import DecodeError, Struct, json
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
-from doctor.repair.errors import Stopped
+from doctor.analysis.packages import satisfies
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.reading import file_name
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.web import NotThere, Unreachable, Web, hash_of
 from doctor.repair.stacks.release import Release
 from doctor.repair.stacks.table import pythons_of
 from doctor.repair.stacks.wheels import companion_pins, exact_pins, read_vllm_wheel
-from doctor.rules.views.packages import satisfies
 from doctor.snapshot.secrets import without_credentials
 
 DEFAULT_INDEX = "https://wheels.vllm.ai"
@@ -88,9 +88,11 @@ class VllmIndex:
         wheel = next(listed, None) or self._wheel("nightly", "")
         fetched = self.fetch(wheel) if wheel else None
         if not fetched or fetched.release.vllm.cuda_major != cuda_major:
-            raise Stopped(f"{self._root} has no CUDA {cuda_major} nightly for {self._machine}")
+            raise RepairError(f"{self._root} has no CUDA {cuda_major} nightly for {self._machine}")
         if not commit_of(fetched.wheel):
-            raise Stopped(f"{fetched.wheel.url} is in no commit's folder, so it cannot be frozen")
+            raise RepairError(
+                f"{fetched.wheel.url} is in no commit's folder, so it cannot be frozen"
+            )
         return fetched
 
     def fetch(self, wheel: Wheel) -> Fetched:

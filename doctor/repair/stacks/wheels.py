@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from doctor.binaries.elf import Elf, ElfError
+from doctor.collect.native.kernels import read_kernel_file
 from doctor.data.kernels import CUDA_OF_PTX
-from doctor.probes.kernels import read_kernel_file
-from doctor.repair.errors import Stopped
+from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import linux_markers
 from doctor.repair.stacks.release import Part
 
@@ -53,7 +53,7 @@ def read_vllm_wheel(wheel: Path) -> tuple[Part, str]:
             return part, archive.read(metadata).decode(errors="replace")
     except (zipfile.BadZipFile, ValueError, ElfError) as error:
         reason = error.reason if isinstance(error, ElfError) else "it is damaged, or no wheel"
-        raise Stopped(f"{wheel.name} cannot be read: {reason}") from None
+        raise RepairError(f"{wheel.name} cannot be read: {reason}") from None
 
 
 def exact_pins(requirements: Iterable[Requirement], python: str, machine: str) -> dict[str, str]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doctor.probes.target import venv_settings
-from doctor.probes.venv_variables import site_folders
+from doctor.collect.environment.target import venv_settings
+from doctor.collect.runtime.venv_variables import site_folders
 from doctor.repair.locks.lock import as_requirements
 from doctor.repair.locks.uv import Uv, UvFailed
 from doctor.repair.plan import LeftOut, NewVenv

@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from doctor.probes import variables_script
-from doctor.probes.venv_variables import MODULE, Mend
+from doctor.collect.runtime import variables_script
+from doctor.collect.runtime.venv_variables import MODULE, EnvOverride
 from doctor.repair.venvs.files import replace_file
 
 
-def hook_text(mends: list[Mend]) -> str | None:
+def hook_text(mends: list[EnvOverride]) -> str | None:
     if not mends:
         return None
     rows = "".join(f"    {mend!a},\n" for mend in mends)

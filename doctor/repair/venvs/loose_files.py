@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from doctor.probes.files import read_text
-from doctor.probes.venv_variables import MODULE
+from doctor.collect.runtime.venv_variables import MODULE
+from doctor.files import read_text
 from doctor.repair.venvs.files import duplicate
 from doctor.snapshot.packages import normalized
 

@@ -7,12 +7,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from doctor.probes.context import Context
-from doctor.probes.files import list_folder, on_path
-from doctor.probes.target import Choice, NoTarget, choose_target
-from doctor.repair.errors import Stopped
+from doctor.collect.environment.target import Choice, NoTarget, choose_target
+from doctor.collect.runtime.context import Context
+from doctor.files import list_folder, on_path
+from doctor.findings import Instructions
+from doctor.repair.errors import RepairError
 from doctor.repair.venvs.store import Store, identity
-from doctor.rules.finding import Remedy
 
 _PROJECT_FILES = (".git", "pyproject.toml", "setup.py")
 
@@ -67,13 +67,13 @@ def why_not_written(folder: Path, *, anyones: bool = False) -> str | None:
 
 def _elsewhere(given: str | None, dest: str, context: Context) -> Place:
     if not dest:
-        raise Stopped("--dest was given an empty path")
+        raise RepairError("--dest was given an empty path")
     folder = Path(dest).expanduser().resolve()
     if identity(folder):
         # An earlier run got this far.
         return Place(folder, _chosen(str(folder), context))
     if folder.exists() and (not folder.is_dir() or list_folder(str(folder))):
-        raise Stopped(f"--dest {folder} exists already; name a new or empty folder")
+        raise RepairError(f"--dest {folder} exists already; name a new or empty folder")
     return Place(folder, _chosen(given, context))
 
 
@@ -98,5 +98,5 @@ def _chosen(given: str | None, context: Context) -> Choice | None:
         if given is None and not context.env.get("VIRTUAL_ENV"):
             return None
         command = ("vllm-doctor", "fix", "--dest", "~/vllm-env")
-        way = Remedy("Build a new venv elsewhere", (command,))
-        raise Stopped(f"{error}; it was left alone", ways=[way]) from None
+        way = Instructions("Build a new venv elsewhere", (command,))
+        raise RepairError(f"{error}; it was left alone", ways=[way]) from None

@@ -21,9 +21,9 @@ from typing import Annotated
 
 from msgspec import DecodeError, Meta, Struct, json
 
-from doctor.probes.files import read_bytes
-from doctor.probes.target import venv_settings
-from doctor.repair.errors import Stopped
+from doctor.collect.environment.target import venv_settings
+from doctor.files import read_bytes
+from doctor.repair.errors import RepairError
 from doctor.repair.venvs import swap
 from doctor.repair.venvs.files import remove_tree, replace_file
 
@@ -98,12 +98,12 @@ class Store:
         try:
             data = read_bytes(str(self._journal))
             if (schema := json.decode(data, type=_Version).schema) > SCHEMA:
-                raise Stopped(f"{self._journal} has format {schema}: use a newer vllm-doctor")
+                raise RepairError(f"{self._journal} has format {schema}: use a newer vllm-doctor")
             return json.decode(data, type=Journal)
         except FileNotFoundError:
             return Journal(SCHEMA)
         except (DecodeError, RecursionError, UnicodeError) as error:
-            raise Stopped(
+            raise RepairError(
                 f"{self._journal} is damaged ({error}). Nothing was touched; rename that file to "
                 "go on without its rollbacks"
             ) from None
@@ -165,7 +165,7 @@ class Store:
         except OSError as error:
             if error.errno not in (errno.EXDEV, errno.EBUSY):
                 raise
-            raise Stopped(
+            raise RepairError(
                 f"{self.venv} cannot be moved ({error.strerror}), as when it is part of a "
                 "container's image. It is unchanged; --dest builds a new venv elsewhere"
             ) from None
@@ -189,11 +189,11 @@ class Store:
                 return
         except (BlockingIOError, FileNotFoundError):
             pass
-        raise Stopped(f"another vllm-doctor fix is working on {self.venv}")
+        raise RepairError(f"another vllm-doctor fix is working on {self.venv}")
 
     def _tidy(self) -> None:
         remove_tree(self.building)
         ours = {"held", ".gitignore", self._journal.name}
-        with suppress(Stopped):
+        with suppress(RepairError):
             if set(os.listdir(self.folder)) <= ours and self.journal() == Journal(SCHEMA):
                 remove_tree(self.folder)

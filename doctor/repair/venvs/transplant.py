@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from doctor.probes.files import read_text
+from doctor.files import read_text
 from doctor.repair.venvs.files import duplicate, replace_file
 from doctor.repair.venvs.scripts import for_venv, update_record
 from doctor.snapshot.packages import Distribution

@@ -6,8 +6,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from doctor.probes.files import list_folder, on_path
-from doctor.repair.errors import Stopped
+from doctor.files import list_folder, on_path
+from doctor.repair.errors import RepairError
 
 
 def refuse_if_in_use(venv: Path) -> None:
@@ -15,14 +15,14 @@ def refuse_if_in_use(venv: Path) -> None:
     pids = [int(name) for name in list_folder("/proc") if name.isdecimal()]
     users = [pid for pid in pids if _runs_from(pid, f"{venv}/")]
     if os.getpid() in users:
-        raise Stopped(
+        raise RepairError(
             f"vllm-doctor itself runs from {venv}. Install it on its own, with install.sh, or "
             "build elsewhere with --dest"
         )
     if users:
         # Not the command line, which may hold an API key.
         named = [f"process {pid} ({os.fsdecode(_read(pid, 'comm')).strip()})" for pid in users]
-        raise Stopped(f"{venv} is in use; stop what runs from it first", details=named[:10])
+        raise RepairError(f"{venv} is in use; stop what runs from it first", details=named[:10])
 
 
 def _runs_from(pid: int, venv: str) -> bool:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from doctor.analysis.launch.model_config import context_limits, model_of, whole_config
+from doctor.analysis.launch.precision import dtype_of, method_of, quant_format_of
+from doctor.analysis.launch.release import has_trait, version_of
+from doctor.analysis.launch.scheduling import limits_of
+from doctor.analysis.launch.settings import BATCH, launch_flags, settings_of
+from doctor.analysis.launch.shape import shape_of
+from doctor.analysis.memory.kv_cache import caches_prefixes_of_a_hybrid, hybrid_block
+from doctor.analysis.packages import satisfies
 from doctor.data.known_bugs import KNOWN_BUGS, Trigger
 from doctor.data.launch_traits import BLOCK_MUST_FIT_BATCH
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.launch.views.cache import caches_prefixes_of_a_hybrid, hybrid_block
-from doctor.rules.launch.views.config import context_limits, model_of, whole_config
-from doctor.rules.launch.views.numbers import dtype_of, method_of, packing_of
-from doctor.rules.launch.views.release import does, version_of
-from doctor.rules.launch.views.scheduling import limits_of
-from doctor.rules.launch.views.settings import BATCH, given, settings_of
-from doctor.rules.launch.views.shape import shape_of
+from doctor.findings import Finding, Remedy, Severity
 from doctor.rules.rule import rule
-from doctor.rules.views.packages import satisfies
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
@@ -25,7 +25,7 @@ _NO_VERSION = "which release of vLLM this is, is not known"
 
 @rule("known-vllm-bug")
 def known_vllm_bug(snapshot: Snapshot) -> Iterator[Finding]:
-    version, packing = version_of(snapshot), packing_of(snapshot)
+    version, packing = version_of(snapshot), quant_format_of(snapshot)
     met = [
         (bug, bug.trigger) for bug in KNOWN_BUGS if bug.trigger and _meets(snapshot, bug.trigger)
     ]
@@ -57,8 +57,11 @@ def batch_below_block_size(snapshot: Snapshot) -> Iterator[Finding]:
     if not (recurrent and caches_prefixes_of_a_hybrid(snapshot)):
         return
     # Mamba models keep every state instead, unless they are told to align.
-    aligns = recurrent.is_delta or given(snapshot).text("--mamba-cache-mode") == "align"
-    block, asserts = hybrid_block(snapshot, settings), does(snapshot, BLOCK_MUST_FIT_BATCH)
+    aligns = recurrent.is_delta or launch_flags(snapshot).text("--mamba-cache-mode") == "align"
+    block, asserts = (
+        hybrid_block(snapshot, settings),
+        has_trait(snapshot, BLOCK_MUST_FIT_BATCH),
+    )
     batch = limits_of(snapshot, settings.length or context_limits(snapshot)[0]).tokens
     if not aligns or block <= batch or asserts is False:
         return
@@ -66,7 +69,7 @@ def batch_below_block_size(snapshot: Snapshot) -> Iterator[Finding]:
         raise NotKnown(_NO_VERSION)
     yield Finding(
         Severity.error_if(
-            shape_of(snapshot).familiar and (BATCH in given(snapshot) or snapshot.gpus.value)
+            shape_of(snapshot).familiar and (BATCH in launch_flags(snapshot) or snapshot.gpus.value)
         ),
         f"This hybrid model's cache blocks hold {block} tokens, and a batch only {batch}",
         (
@@ -81,7 +84,7 @@ def _meets(snapshot: Snapshot, trigger: Trigger) -> bool:
     if not whole_config(snapshot).text("model_type").startswith(trigger.model_types):
         return False
     tensors = (re.search(trigger.tensor, tensor.name) for tensor in model_of(snapshot).tensors)
-    packing = packing_of(snapshot)
+    packing = quant_format_of(snapshot)
     return (
         (not trigger.methods or method_of(snapshot) in trigger.methods)
         and trigger.dtype in ("", dtype_of(snapshot))

@@ -1,6 +1,5 @@
 """The rules of `preflight`."""
 
-from doctor.rules.catalog import RULES
 from doctor.rules.launch import (
     bugs,
     flag_names,
@@ -35,10 +34,3 @@ LAUNCH_RULES = (
     flag_names.flag_deprecated,
 )
 """A change to the command can mend what these find. Each replaces any of `check` with its id."""
-
-_TAKEN_OVER = {rule.id for rule in LAUNCH_RULES}
-_OF_CHECK = [
-    host.ptx_too_new if r.id == host.ptx_too_new.id else r for r in RULES if r.id not in _TAKEN_OVER
-]
-# `no-gpu-visible` stays last.
-PREFLIGHT_RULES = (*_OF_CHECK[:-1], *LAUNCH_RULES, _OF_CHECK[-1])

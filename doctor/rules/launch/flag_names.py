@@ -6,10 +6,8 @@ import json
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from doctor.data.flags import IN_OVERRIDES, REMOVED_FLAGS, SAMPLING_PARAMETERS, TASKS
-from doctor.data.launch_traits import DEPRECATES_MODEL_FLAG, DEPRECATES_THE_MODULE, DOTTED_FLAGS
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.launch.views.arguments import (
+from doctor.analysis.json_values import as_json
+from doctor.analysis.launch.arguments import (
     MODEL_TAG,
     Argument,
     arguments,
@@ -18,16 +16,18 @@ from doctor.rules.launch.views.arguments import (
     typed,
     vocabulary,
 )
-from doctor.rules.launch.views.release import (
-    does,
+from doctor.analysis.launch.release import (
     doubt_from_plugins,
     elsewhere,
+    has_trait,
     serving_of,
     this_vllm,
 )
-from doctor.rules.launch.views.settings import given, json_or_text
+from doctor.analysis.launch.settings import json_or_text, launch_flags
+from doctor.data.flags import IN_OVERRIDES, REMOVED_FLAGS, SAMPLING_PARAMETERS, TASKS
+from doctor.data.launch_traits import DEPRECATES_MODEL_FLAG, DEPRECATES_THE_MODULE, DOTTED_FLAGS
+from doctor.findings import Finding, Remedy, Severity
 from doctor.rules.rule import rule
-from doctor.rules.views.json_values import as_json
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.secrets import is_secret_flag
 
@@ -55,8 +55,8 @@ def flag_unknown(snapshot: Snapshot) -> Iterator[Finding]:
                 (*lines, *where(snapshot, argument), *filter(None, [doubt])),
                 Remedy(f"If vLLM rejects it: {remedy.summary}") if doubt else remedy,
             )
-        elif argument.keys and does(snapshot, DOTTED_FLAGS) is False:
-            whole = (argument.name, json.dumps(given(snapshot).table(argument.name)))
+        elif argument.keys and has_trait(snapshot, DOTTED_FLAGS) is False:
+            whole = (argument.name, json.dumps(launch_flags(snapshot).table(argument.name)))
             yield Finding(
                 Severity.ERROR,
                 f"{this_vllm(snapshot)} takes no dotted flags, such as {argument.written}",
@@ -80,12 +80,12 @@ def flag_deprecated(snapshot: Snapshot) -> Iterator[Finding]:
             )
     entry = serving_of(snapshot).command.entry
     model = next((a for a in typed(snapshot) if a.written == "--model" and a.values), None)
-    if model and entry == "serve" and does(snapshot, DEPRECATES_MODEL_FLAG):
+    if model and entry == "serve" and has_trait(snapshot, DEPRECATES_MODEL_FLAG):
         lines = ("A later release will reject it",)
         yield Finding(
             Severity.WARNING, "With vllm serve, --model is deprecated", lines, as_positional(model)
         )
-    if entry == "module" and does(snapshot, DEPRECATES_THE_MODULE):
+    if entry == "module" and has_trait(snapshot, DEPRECATES_THE_MODULE):
         yield Finding(
             Severity.INFO,
             "python -m vllm.entrypoints.openai.api_server is deprecated",
@@ -191,7 +191,7 @@ def _within(snapshot: Snapshot, flag: str, key: str, argument: Argument) -> Reme
     value = json_or_text(as_json(text) or text)
     if isinstance(value, str) and "{" in value:
         return Remedy(f"Give it within {flag}, as JSON")
-    table = {**given(snapshot).table(flag), key: value}
+    table = {**launch_flags(snapshot).table(flag), key: value}
     return Remedy(
         f"Give it within {flag}", flags=(flag, json.dumps(table)), remove=(argument.written,)
     )

@@ -5,12 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from doctor.data import launch_traits as traits
-from doctor.data.flags import USUAL_PORT
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.launch.flag_names import as_positional
-from doctor.rules.launch.flag_values import rejected_values
-from doctor.rules.launch.views.arguments import (
+from doctor.analysis.launch.arguments import (
     CONFIG,
     MODEL_TAG,
     arguments,
@@ -18,21 +13,26 @@ from doctor.rules.launch.views.arguments import (
     named_config,
     typed,
 )
-from doctor.rules.launch.views.config import allows_any_length, context_limits, generates
-from doctor.rules.launch.views.hardware import taken_gpus
-from doctor.rules.launch.views.release import does, serving_of, this_vllm
-from doctor.rules.launch.views.scheduling import limits_of
-from doctor.rules.launch.views.settings import (
+from doctor.analysis.launch.hardware import taken_gpus
+from doctor.analysis.launch.model_config import allows_any_length, context_limits, generates
+from doctor.analysis.launch.release import has_trait, serving_of, this_vllm
+from doctor.analysis.launch.scheduling import limits_of
+from doctor.analysis.launch.settings import (
     BATCH,
     EP,
+    GPU_MEMORY_UTILIZATION,
     LENGTH,
     SEQUENCES,
-    SHARE,
     TP,
-    given,
+    launch_flags,
     settings_of,
 )
-from doctor.rules.launch.views.shape import shape_of
+from doctor.analysis.launch.shape import shape_of
+from doctor.data import launch_traits as traits
+from doctor.data.flags import USUAL_PORT
+from doctor.findings import Finding, Remedy, Severity
+from doctor.rules.launch.flag_names import as_positional
+from doctor.rules.launch.flag_values import rejected_values
 from doctor.rules.rule import rule
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
@@ -81,7 +81,7 @@ def _config_file(snapshot: Snapshot) -> Iterator[Finding]:
         yield _error(
             "--config is given more than once", "vLLM takes one file", Remedy("Join the files")
         )
-    elif named and not config_path(snapshot) and does(snapshot, traits.CONFIG_BY_ITS_OWN_WORD):
+    elif named and not config_path(snapshot) and has_trait(snapshot, traits.CONFIG_BY_ITS_OWN_WORD):
         yield Finding(
             Severity.WARNING,
             f"{this_vllm(snapshot)} does not read the file of {named[0].words[0]}",
@@ -95,10 +95,10 @@ def _model_flag(snapshot: Snapshot) -> Iterator[Finding]:
         return
     model = next((a for a in typed(snapshot) if a.words[0] == "--model" and a.values), None)
     flags = snapshot.vllm_parser.require().flags
-    if model and does(snapshot, traits.REFUSES_MODEL_FLAG):
+    if model and has_trait(snapshot, traits.REFUSES_MODEL_FLAG):
         remedy = (
             Remedy("Leave it out", remove=("--model",))
-            if MODEL_TAG in given(snapshot)
+            if MODEL_TAG in launch_flags(snapshot)
             else as_positional(model)
         )
         yield _error(
@@ -106,14 +106,14 @@ def _model_flag(snapshot: Snapshot) -> Iterator[Finding]:
             f"{this_vllm(snapshot)} takes the model as its first word",
             remedy,
         )
-    elif MODEL_TAG not in given(snapshot) and any(
+    elif MODEL_TAG not in launch_flags(snapshot) and any(
         f.name == MODEL_TAG and f.takes == 1 for f in flags
     ):
         yield _error("The launch names no model", "vllm serve needs one", Remedy("Name it first"))
 
 
 def _companions(snapshot: Snapshot) -> Iterator[Finding]:
-    flags = given(snapshot)
+    flags = launch_flags(snapshot)
     for flag, needed in snapshot.vllm_parser.require().requires:
         if flags.switch(flag) and not flags.switch(needed):
             is_switch = any(
@@ -123,7 +123,7 @@ def _companions(snapshot: Snapshot) -> Iterator[Finding]:
             yield _error(
                 f"{flag} requires {needed}", "From validate_parsed_serve_args in this vLLM", remedy
             )
-    discards = does(snapshot, traits.DISCARDS_LONE_REASONING_PARSER)
+    discards = has_trait(snapshot, traits.DISCARDS_LONE_REASONING_PARSER)
     if discards and flags.text(_PARSER) and not flags.switch(_REASONING):
         yield Finding(
             Severity.WARNING,
@@ -134,12 +134,18 @@ def _companions(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _ranges(snapshot: Snapshot) -> Iterator[Finding]:
-    flags = given(snapshot)
-    share, port = flags.real(SHARE), flags.real("--port")
+    flags = launch_flags(snapshot)
+    share, port = flags.real(GPU_MEMORY_UTILIZATION), flags.real("--port")
     if share is not None and not 0 < share <= 1:
-        meant = (SHARE, f"{share / 100:g}") if 10 <= share <= 100 else ()
-        remedy = Remedy("Give a fraction, such as 0.9", flags=meant, remove=flags.spellings(SHARE))
-        yield _error(f"{SHARE} is {share:g}", "It must be above 0, and at most 1", remedy)
+        meant = (GPU_MEMORY_UTILIZATION, f"{share / 100:g}") if 10 <= share <= 100 else ()
+        remedy = Remedy(
+            "Give a fraction, such as 0.9",
+            flags=meant,
+            remove=flags.spellings(GPU_MEMORY_UTILIZATION),
+        )
+        yield _error(
+            f"{GPU_MEMORY_UTILIZATION} is {share:g}", "It must be above 0, and at most 1", remedy
+        )
     for name in _AT_LEAST_ONE:
         if (size := flags.real(name)) is not None and size < 1:
             yield _error(
@@ -167,10 +173,12 @@ def _context_length(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _batches(snapshot: Snapshot) -> Iterator[Finding]:
-    flags = given(snapshot)
+    flags = launch_flags(snapshot)
     length = settings_of(snapshot).length or context_limits(snapshot)[0]
     limits = limits_of(snapshot, length)
-    adapts = SEQUENCES not in flags and does(snapshot, traits.FITS_SEQUENCES_TO_BATCH) is not False
+    adapts = (
+        SEQUENCES not in flags and has_trait(snapshot, traits.FITS_SEQUENCES_TO_BATCH) is not False
+    )
     if not generates(snapshot):
         return
     if BATCH not in flags:
@@ -199,7 +207,7 @@ def _batches(snapshot: Snapshot) -> Iterator[Finding]:
 def _expert_parallelism(snapshot: Snapshot) -> Iterator[Finding]:
     shape = shape_of(snapshot)
     if settings_of(snapshot).splits_experts and shape.familiar and not shape.experts:
-        remove = given(snapshot).spellings(EP)
+        remove = launch_flags(snapshot).spellings(EP)
         yield _error(
             f"{EP} is given for a model without experts",
             "vLLM refuses that",

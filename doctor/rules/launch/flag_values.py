@@ -8,16 +8,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 
+from doctor.analysis.json_values import as_json
+from doctor.analysis.launch.arguments import Argument, arguments
+from doctor.analysis.launch.release import (
+    doubt_from_plugins,
+    elsewhere,
+    has_trait,
+    this_vllm,
+)
+from doctor.analysis.launch.settings import launch_flags, size_of
 from doctor.data.flags import STAND_INS
 from doctor.data.launch_traits import SIZES_IN_JSON, TERABYTE_SIZES
-from doctor.rules.finding import Finding, Remedy, Severity
+from doctor.findings import Finding, Remedy, Severity
 from doctor.rules.launch.flag_names import where, without_a_value
-from doctor.rules.launch.views.arguments import Argument, arguments
-from doctor.rules.launch.views.release import does, doubt_from_plugins, elsewhere, this_vllm
-from doctor.rules.launch.views.settings import given, size_of
-from doctor.rules.views.json_values import as_json
+from doctor.snapshot.capabilities import Flag
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.offer import Flag
 
 _MOST_LISTED = 24
 _WORDS = {
@@ -84,7 +89,7 @@ def _is_number(snapshot: Snapshot, flag: Flag, value: str) -> bool:
     if flag.kind == "size-or-auto" and value.strip().lower() == "auto":
         return True
     if flag.kind.startswith("size"):
-        lacks_suffix = value.strip()[-1:] in "tT" and does(snapshot, TERABYTE_SIZES) is False
+        lacks_suffix = value.strip()[-1:] in "tT" and has_trait(snapshot, TERABYTE_SIZES) is False
         return size_of(value) is not None and not lacks_suffix
     with suppress(ValueError):
         (int if flag.kind == "int" else float)(value)
@@ -110,7 +115,7 @@ def _json(snapshot: Snapshot, argument: Argument, flag: Flag, value: str) -> Fin
         flag.kind == "json-or-pairs" and are_pairs
     ):
         return None
-    takes_sizes = does(snapshot, SIZES_IN_JSON) is not False
+    takes_sizes = has_trait(snapshot, SIZES_IN_JSON) is not False
     try:
         json.loads(re.sub(r"(?<=\d)[kKmMgGtT]\b", "", value) if takes_sizes else value)
     except (ValueError, RecursionError) as error:
@@ -127,7 +132,7 @@ def _json(snapshot: Snapshot, argument: Argument, flag: Flag, value: str) -> Fin
 
 def _unregistered(snapshot: Snapshot) -> Iterator[Finding]:
     """Where the parser takes any name, the server looks it up as it starts."""
-    flags, support = given(snapshot), snapshot.vllm_support.value
+    flags, support = launch_flags(snapshot), snapshot.vllm_support.value
     for argument in {a.name: a for a in arguments(snapshot) if a.name in _REGISTRIES}.values():
         name, value = argument.name, flags.text(argument.name)
         names = getattr(support, _REGISTRIES[name], ())

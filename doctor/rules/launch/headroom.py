@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import floor
 
+from doctor.analysis.gpus import is_crowded, is_in_use, visible_gpus
+from doctor.analysis.launch.hardware import taken_gpus
+from doctor.analysis.launch.release import has_trait, serving_of
+from doctor.analysis.launch.settings import GPU_MEMORY_UTILIZATION, launch_flags, settings_of
+from doctor.analysis.launch.shape import shape_of
+from doctor.analysis.memory.budget import (
+    CACHE_BYTES,
+    Budget,
+    GpuMemory,
+    gpu_memory_of,
+    launch_budget,
+)
+from doctor.analysis.memory.estimate import in_gib
+from doctor.analysis.sizes import GIB
 from doctor.data.launch_traits import WARMS_LINEAR_ATTENTION
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.variables import only_these_gpus
 from doctor.rules import gpu_choice
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.launch.views.budget import CACHE_BYTES, Budget, Room, launch_budget, room_of
-from doctor.rules.launch.views.hardware import taken_gpus
-from doctor.rules.launch.views.release import does, serving_of
-from doctor.rules.launch.views.settings import SHARE, given, settings_of
-from doctor.rules.launch.views.shape import shape_of
-from doctor.rules.launch.views.span import in_gib
-from doctor.rules.remedies.variables import only_these_gpus
 from doctor.rules.rule import rule
-from doctor.rules.views.gpus import is_crowded, is_in_use, visible_gpus
-from doctor.rules.views.sizes import GIB
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
@@ -34,7 +40,7 @@ _CONSEQUENCES = {
 @rule("gpu-busy")
 def gpu_busy(snapshot: Snapshot) -> Iterator[Finding]:
     try:
-        room = room_of(snapshot, settings_of(snapshot))
+        room = gpu_memory_of(snapshot, settings_of(snapshot))
     except NotKnown:
         yield from gpu_choice.gpu_busy.judge(snapshot)
         return
@@ -42,7 +48,7 @@ def gpu_busy(snapshot: Snapshot) -> Iterator[Finding]:
     gpu = locked[0] if locked else room.gpu
     if room.method in _CONSEQUENCES and room.unasked.likely < 0:
         certain = room.unasked.high < 0 and (
-            room.method == "demands" or CACHE_BYTES not in given(snapshot)
+            room.method == "demands" or CACHE_BYTES not in launch_flags(snapshot)
         )
         title = f"vLLM asks for {in_gib(room.asked.likely)} GiB of GPU {gpu.index}"
         title += f", and {room.free.at_least(0)} is free"
@@ -93,7 +99,7 @@ def runtime_oom(snapshot: Snapshot) -> Iterator[Finding]:
             "Triton tunes this model's linear attention on first use, outside that share",
         ]
         lines += ["This release tunes it as it starts, which lessens the risk"] * bool(
-            does(snapshot, WARMS_LINEAR_ATTENTION)
+            has_trait(snapshot, WARMS_LINEAR_ATTENTION)
         )
         yield Finding(
             Severity.WARNING,
@@ -110,7 +116,7 @@ def safe_share(snapshot: Snapshot, budget: Budget) -> float:
     return _share_leaving(budget.room, wanted)
 
 
-def _share_leaving(room: Room, wanted: float) -> float:
+def _share_leaving(room: GpuMemory, wanted: float) -> float:
     share = room.share.likely + (room.unasked.likely - wanted) / room.total.likely
     return min(floor(share * 100) / 100, _MOST_ADVISED)
 
@@ -119,7 +125,7 @@ def _fills_its_share(snapshot: Snapshot, budget: Budget) -> bool:
     return (
         bool(budget.length)
         and budget.cache.likely > 0
-        and CACHE_BYTES not in given(snapshot)
+        and CACHE_BYTES not in launch_flags(snapshot)
         and budget.room.method != "unknown"
     )
 
@@ -128,7 +134,7 @@ def _autotunes(snapshot: Snapshot) -> bool:
     """A release that warms those kernels up is trusted with its own default share."""
     recurrent = shape_of(snapshot).recurrent
     trusted = (
-        does(snapshot, WARMS_LINEAR_ATTENTION) is not False and not settings_of(snapshot).share
+        has_trait(snapshot, WARMS_LINEAR_ATTENTION) is not False and not settings_of(snapshot).share
     )
     return bool(recurrent and recurrent.is_delta) and not trusted
 
@@ -143,12 +149,12 @@ def _lower_share(snapshot: Snapshot, budget: Budget, more: str) -> Remedy:
     share = safe_share(snapshot, budget)
     lost = (budget.room.share.likely - share) * budget.room.total.likely
     return Remedy(
-        f"Lower {SHARE}, {more}",
-        flags=(SHARE, f"{share:g}") if 0 < lost < budget.cache.likely else (),
+        f"Lower {GPU_MEMORY_UTILIZATION}, {more}",
+        flags=(GPU_MEMORY_UTILIZATION, f"{share:g}") if 0 < lost < budget.cache.likely else (),
     )
 
 
-def _make_room(snapshot: Snapshot, room: Room, locked: bool) -> Remedy:
+def _make_room(snapshot: Snapshot, room: GpuMemory, locked: bool) -> Remedy:
     idle = [gpu for gpu in visible_gpus(snapshot) if not (is_in_use(gpu) or gpu.mig)]
     alike = [gpu for gpu in idle if gpu.name == room.gpu.name]
     taken = taken_gpus(snapshot)
@@ -161,4 +167,4 @@ def _make_room(snapshot: Snapshot, room: Room, locked: bool) -> Remedy:
     share = _share_leaving(room, 2 * _MARGIN)
     if locked or share < _LEAST_ADVISED or room.method not in _CONSEQUENCES:
         return Remedy("Wait for the other process, or stop it if it is yours")
-    return Remedy("Ask for no more than is free", flags=(SHARE, f"{share:g}"))
+    return Remedy("Ask for no more than is free", flags=(GPU_MEMORY_UTILIZATION, f"{share:g}"))

@@ -7,14 +7,14 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from doctor.analysis.launch.hardware import weakest_gpu
+from doctor.analysis.launch.precision import method_of, quant_format_of
+from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.settings import launch_flags
+from doctor.analysis.launch.shape import shape_of
 from doctor.data.flags import USUAL_PORT
+from doctor.findings import Finding, Remedy, Severity
 from doctor.rules import host, kernels
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.launch.views.hardware import weakest_gpu
-from doctor.rules.launch.views.numbers import method_of, packing_of
-from doctor.rules.launch.views.release import serving_of
-from doctor.rules.launch.views.settings import given
-from doctor.rules.launch.views.shape import shape_of
 from doctor.rules.rule import rule
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
@@ -29,11 +29,14 @@ _PROBLEMS = {
 @rule("port-in-use")
 def port_in_use(snapshot: Snapshot) -> Iterator[Finding]:
     serving = serving_of(snapshot)
-    container, wanted = serving.command.container, given(snapshot).count("--port") or USUAL_PORT
+    container, wanted = (
+        serving.command.container,
+        launch_flags(snapshot).count("--port") or USUAL_PORT,
+    )
     is_published = bool(container and not container.host_network)
     for port in serving.ports.optional() or ():
         mended = (
-            given(snapshot).text("--host") != port.address
+            launch_flags(snapshot).text("--host") != port.address
             if port.problem == "foreign"
             else wanted != port.number
         )
@@ -81,8 +84,10 @@ def ptx_too_new(snapshot: Snapshot) -> Iterator[Finding]:
 def _lacks_marlin(snapshot: Snapshot) -> bool:
     """Source: `_POSSIBLE_KERNELS` in vLLM. On Hopper, Machete comes first for dense layers."""
     with suppress(NotKnown):
-        packing, (gpu, capability) = packing_of(snapshot), weakest_gpu(snapshot)
-        chosen = any(name in given(snapshot) for name in ("--moe-backend", "--linear-backend"))
+        packing, (gpu, capability) = quant_format_of(snapshot), weakest_gpu(snapshot)
+        chosen = any(
+            name in launch_flags(snapshot) for name in ("--moe-backend", "--linear-backend")
+        )
         if not packing or chosen or method_of(snapshot) == "moe_wna16":
             return False
         in_groups = packing.family in ("gptq", "awq") or packing.scheme == "wNa16"

@@ -5,9 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import floor
 
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.launch.headroom import safe_share
-from doctor.rules.launch.views.budget import (
+from doctor.analysis.gpus import usable_gpu_count
+from doctor.analysis.launch.hardware import capability_if_known
+from doctor.analysis.launch.precision import element_bytes, quant_format_of
+from doctor.analysis.launch.settings import (
+    GPU_MEMORY_UTILIZATION,
+    LENGTH,
+    TP,
+    Settings,
+    gpus_wanted,
+    launch_flags,
+    settings_of,
+)
+from doctor.analysis.launch.shape import shape_of
+from doctor.analysis.launch.splits import working_sizes
+from doctor.analysis.memory.budget import (
     BLOCKS,
     CACHE_BYTES,
     Budget,
@@ -16,23 +28,11 @@ from doctor.rules.launch.views.budget import (
     launch_budget,
     longest_context,
 )
-from doctor.rules.launch.views.hardware import capability_if_known
-from doctor.rules.launch.views.numbers import element_bytes, packing_of
-from doctor.rules.launch.views.settings import (
-    LENGTH,
-    SHARE,
-    TP,
-    Settings,
-    given,
-    gpus_wanted,
-    settings_of,
-)
-from doctor.rules.launch.views.shape import shape_of
-from doctor.rules.launch.views.span import Span, in_gib
-from doctor.rules.launch.views.splits import working_sizes
-from doctor.rules.launch.views.weights import share_of_layers
+from doctor.analysis.memory.estimate import Estimate, in_gib
+from doctor.analysis.memory.weights import share_of_layers
+from doctor.findings import Finding, Remedy, Severity
+from doctor.rules.launch.headroom import safe_share
 from doctor.rules.rule import rule
-from doctor.rules.views.gpus import usable_gpu_count
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
@@ -56,7 +56,7 @@ def weights_oom(snapshot: Snapshot) -> Iterator[Finding]:
 
 @rule("kv-cache-too-small")
 def kv_cache_too_small(snapshot: Snapshot) -> Iterator[Finding]:
-    budget, flags = launch_budget(snapshot), given(snapshot)
+    budget, flags = launch_budget(snapshot), launch_flags(snapshot)
     if BLOCKS in flags:
         raise NotKnown(f"{BLOCKS} sets the size of the cache")
     left = budget.room.free - budget.weights
@@ -101,7 +101,7 @@ def _too_small(snapshot: Snapshot, budget: Budget) -> Finding:
     )
 
 
-def _advisable(longest: Span) -> int:
+def _advisable(longest: Estimate) -> int:
     """A round length that fits the worst case, or failing that most of the likely one; or 0."""
     length = longest.low if longest.low >= longest.likely / 3 else longest.likely / 2
     return floor(length / _LEAST_USEFUL_CONTEXT) * _LEAST_USEFUL_CONTEXT
@@ -132,7 +132,7 @@ def _more_room(snapshot: Snapshot, budget: Budget) -> Remedy:
     share = safe_share(snapshot, budget)
     roomier = settings._replace(share=share) if share > budget.room.share.likely else settings
     if roomier != settings and _serves(snapshot, roomier):
-        return Remedy("Give vLLM more of the GPU", flags=(SHARE, f"{share:g}"))
+        return Remedy("Give vLLM more of the GPU", flags=(GPU_MEMORY_UTILIZATION, f"{share:g}"))
     larger = (tp for tp in working_sizes(snapshot, settings, _MOST_GPUS) if tp > settings.tp)
     enough = next((tp for tp in larger if _serves(snapshot, roomier._replace(tp=tp))), None)
     count = gpus_wanted(snapshot, settings._replace(tp=enough)) if enough else 0
@@ -147,7 +147,7 @@ def _more_room(snapshot: Snapshot, budget: Budget) -> Remedy:
 
 def _smaller_checkpoints(snapshot: Snapshot, budget: Budget) -> Iterator[str]:
     """The largest format that fits the GPUs which are there."""
-    packing, settings = packing_of(snapshot), settings_of(snapshot)
+    packing, settings = quant_format_of(snapshot), settings_of(snapshot)
     now = packing.bits_per_weight if packing and packing.bits else 8 * element_bytes(snapshot)
     most = usable_gpu_count(snapshot) // gpus_wanted(snapshot, settings._replace(tp=1))
     tp = max([settings.tp, *working_sizes(snapshot, settings, most)])

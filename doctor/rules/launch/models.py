@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from doctor.data.history import covered
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.launch.views.config import model_of, whole_config
-from doctor.rules.launch.views.release import (
+from doctor.analysis.launch.model_config import model_of, whole_config
+from doctor.analysis.launch.release import (
     by_history,
     doubt_from_plugins,
     elsewhere,
     serving_of,
     this_vllm,
 )
-from doctor.rules.launch.views.settings import given
-from doctor.rules.launch.views.span import in_gib
-from doctor.rules.remedies.environments import new_venv
-from doctor.rules.remedies.packages import install
+from doctor.analysis.launch.settings import launch_flags
+from doctor.analysis.memory.estimate import in_gib
+from doctor.analysis.packages import installed, parse_version, requirement_of, satisfies
+from doctor.data.history import covered
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.environments import new_venv
+from doctor.remedies.packages import install
 from doctor.rules.rule import rule
-from doctor.rules.views.packages import demand_of, installed, parsed, satisfies
 from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.launch_spec import Model, ModelError
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.serving import Model, Trouble
 
 _TRUST = "--trust-remote-code"
 _USUAL_LOADERS = (None, "auto", "hf", "safetensors", "fastsafetensors", "pt")
@@ -54,7 +54,7 @@ _TROUBLES = {
 
 @rule("model-access")
 def model_access(snapshot: Snapshot) -> Iterator[Finding]:
-    model, flags = model_of(snapshot), given(snapshot)
+    model, flags = model_of(snapshot), launch_flags(snapshot)
     loader = flags.text("--load-format")
     # Other loaders read other files, or none.
     reads_weights = loader in _USUAL_LOADERS and "--hf-config-path" not in flags
@@ -100,14 +100,14 @@ def model_too_new(snapshot: Snapshot) -> Iterator[Finding]:
         snapshot.vllm_support.require()
         raise NotKnown("this vLLM's list of architectures could not be read")
     unreadable = _reads_its_config(snapshot) is False and not _brings_code(snapshot)
-    implementation = given(snapshot).text("--model-impl") or "auto"
+    implementation = launch_flags(snapshot).text("--model-impl") or "auto"
     if built_in and unreadable:
         yield _transformers_too_old(snapshot, doubt)
     elif not built_in and (unreadable or implementation in ("auto", "vllm")):
         yield _not_built_in(snapshot, names[0], unreadable, doubt)
 
 
-def _troubled(snapshot: Snapshot, model: Model, trouble: Trouble) -> Finding:
+def _troubled(snapshot: Snapshot, model: Model, trouble: ModelError) -> Finding:
     title, advice = _TROUBLES[trouble.kind]
     if serving_of(snapshot).elsewhere:
         raise NotKnown(
@@ -166,9 +166,9 @@ def _not_built_in(snapshot: Snapshot, name: str, unreadable: bool, doubt: str | 
 
 
 def _transformers_too_old(snapshot: Snapshot, doubt: str | None) -> Finding:
-    written_by = parsed(whole_config(snapshot).text("transformers_version"))
+    written_by = parse_version(whole_config(snapshot).text("transformers_version"))
     demand, present = (
-        demand_of(snapshot, "vllm", "transformers"),
+        requirement_of(snapshot, "vllm", "transformers"),
         installed(snapshot).get("transformers"),
     )
     version = written_by.base_version if written_by else ""

@@ -7,23 +7,23 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from doctor.rules import gpu_choice, gpus
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.launch.views.budget import budget_of
-from doctor.rules.launch.views.hardware import taken_gpus
-from doctor.rules.launch.views.release import serving_of
-from doctor.rules.launch.views.settings import (
+from doctor.analysis.gpus import usable_gpu_count
+from doctor.analysis.launch.hardware import taken_gpus
+from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.settings import (
     EP,
     TP,
     Settings,
-    given,
     gpus_wanted,
+    launch_flags,
     settings_of,
     spans_machines,
 )
-from doctor.rules.launch.views.splits import misfits, working_sizes
+from doctor.analysis.launch.splits import uneven_splits, working_sizes
+from doctor.analysis.memory.budget import budget_of
+from doctor.findings import Finding, Remedy, Severity
+from doctor.rules import gpu_choice, gpus
 from doctor.rules.rule import rule
-from doctor.rules.views.gpus import usable_gpu_count
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
@@ -60,7 +60,7 @@ def too_few_gpus(snapshot: Snapshot) -> Iterator[Finding]:
 @rule("tp-indivisible")
 def tp_indivisible(snapshot: Snapshot) -> Iterator[Finding]:
     settings = settings_of(snapshot)
-    found = sorted(misfits(snapshot, settings), key=lambda misfit: not misfit.certain)
+    found = sorted(uneven_splits(snapshot, settings), key=lambda misfit: not misfit.certain)
     if not found:
         return
     sizes = working_sizes(snapshot, settings, max(settings.tp, 8))
@@ -71,7 +71,7 @@ def tp_indivisible(snapshot: Snapshot) -> Iterator[Finding]:
         ways, flags = [f"{TP} {fitting}"], (TP, str(fitting))
     elif nearest:
         ways = [f"{TP} {nearest[0]} with more or larger GPUs"]
-    if all(m.in_experts for m in found) and not misfits(
+    if all(m.in_experts for m in found) and not uneven_splits(
         snapshot, settings._replace(splits_experts=True)
     ):
         ways.append(f"expert parallelism ({EP}), which keeps each expert whole")
@@ -92,7 +92,7 @@ def tp_indivisible(snapshot: Snapshot) -> Iterator[Finding]:
 def pcie_custom_allreduce(snapshot: Snapshot) -> Iterator[Finding]:
     """Only a tensor parallel group reduces."""
     tp = settings_of(snapshot).tp
-    if tp <= 2 or given(snapshot).switch(_SILENCE):
+    if tp <= 2 or launch_flags(snapshot).switch(_SILENCE):
         return
     taken = taken_gpus(snapshot)
     groups = (taken[start : start + tp] for start in range(0, len(taken) - tp + 1, tp))

@@ -5,27 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from doctor.data.launch_traits import FP8_CACHE_NEEDS_AMPERE, REFUSES_DESC_ACT
-from doctor.data.models import METHODS
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.launch.views.arguments import arguments
-from doctor.rules.launch.views.config import whole_config
-from doctor.rules.launch.views.hardware import capability_if_known, weakest_gpu
-from doctor.rules.launch.views.numbers import (
+from doctor.analysis.launch.arguments import arguments
+from doctor.analysis.launch.hardware import capability_if_known, weakest_gpu
+from doctor.analysis.launch.model_config import whole_config
+from doctor.analysis.launch.precision import (
     BFLOAT16_FROM,
-    Packing,
+    QuantFormat,
     cache_dtype,
     dtype_of,
     family_of,
     method_of,
-    packing_of,
+    quant_format_of,
 )
-from doctor.rules.launch.views.release import does, doubt_from_plugins, elsewhere, this_vllm
-from doctor.rules.launch.views.settings import given
+from doctor.analysis.launch.release import (
+    doubt_from_plugins,
+    elsewhere,
+    has_trait,
+    this_vllm,
+)
+from doctor.analysis.launch.settings import launch_flags
+from doctor.data.launch_traits import FP8_CACHE_NEEDS_AMPERE, REFUSES_DESC_ACT
+from doctor.data.models import METHODS
+from doctor.findings import Finding, Remedy, Severity
 from doctor.rules.rule import rule
+from doctor.snapshot.capabilities import Quantization
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.offer import Quantization
 
 _DTYPE, _METHOD = "--dtype", "--quantization"
 _STORED_FORMATS = ("gptq", "awq", "fp8", "compressed-tensors", "bitsandbytes")
@@ -47,7 +52,9 @@ def dtype_unsupported(snapshot: Snapshot) -> Iterator[Finding]:
             ("They are numerically unstable in it",),
             _another_dtype(snapshot),
         )
-    elif allowed and dtype not in allowed and not _mismatch(packing_of(snapshot), method or ""):
+    elif (
+        allowed and dtype not in allowed and not _mismatch(quant_format_of(snapshot), method or "")
+    ):
         title = f"The {method} kernels of {this_vllm(snapshot)} do not compute in {dtype}"
         yield Finding(
             Severity.ERROR, title, (f"They take {', '.join(allowed)}",), _another_dtype(snapshot)
@@ -57,8 +64,8 @@ def dtype_unsupported(snapshot: Snapshot) -> Iterator[Finding]:
 
 @rule("quant-unsupported")
 def quant_unsupported(snapshot: Snapshot) -> Iterator[Finding]:
-    packing, method = packing_of(snapshot), method_of(snapshot)
-    asked = given(snapshot).text(_METHOD)
+    packing, method = quant_format_of(snapshot), method_of(snapshot)
+    asked = launch_flags(snapshot).text(_METHOD)
     if not method:
         return
     if asked and (why := _mismatch(packing, asked)):
@@ -69,7 +76,7 @@ def quant_unsupported(snapshot: Snapshot) -> Iterator[Finding]:
             _unasked(snapshot),
         )
         return
-    if packing and _orders_activations(packing) and does(snapshot, REFUSES_DESC_ACT):
+    if packing and _orders_activations(packing) and has_trait(snapshot, REFUSES_DESC_ACT):
         yield Finding(
             Severity.ERROR,
             f"{this_vllm(snapshot)} refuses GPTQ checkpoints with desc_act",
@@ -117,7 +124,7 @@ def _against_the_gpu(snapshot: Snapshot) -> Iterator[Finding]:
     has = f"{gpu.name} has compute capability {capability / 10}, and that needs 8.0"
     if capability >= BFLOAT16_FROM:
         return
-    if cache_dtype(snapshot).startswith("fp8") and does(snapshot, FP8_CACHE_NEEDS_AMPERE):
+    if cache_dtype(snapshot).startswith("fp8") and has_trait(snapshot, FP8_CACHE_NEEDS_AMPERE):
         lines = (has, "vLLM raises that in vllm/v1/attention/backends/triton_attn.py")
         remedy = Remedy("Keep the cache in the model's dtype", flags=("--kv-cache-dtype", "auto"))
         yield Finding(Severity.ERROR, "This GPU cannot use an FP8 KV cache", lines, remedy)
@@ -144,7 +151,7 @@ def _another_dtype(snapshot: Snapshot) -> Remedy:
     return Remedy(f"Compute in {choices[0]}", flags=(_DTYPE, choices[0]))
 
 
-def _mismatch(packing: Packing | None, asked: str) -> str | None:
+def _mismatch(packing: QuantFormat | None, asked: str) -> str | None:
     """Source: `_verify_quantization` and `get_quant_config` in vLLM."""
     family = family_of(asked)
     if packing is None:
@@ -160,11 +167,11 @@ def _mismatch(packing: Packing | None, asked: str) -> str | None:
 
 
 def _unasked(snapshot: Snapshot) -> Remedy:
-    remove = given(snapshot).spellings(_METHOD)
+    remove = launch_flags(snapshot).spellings(_METHOD)
     return Remedy("Leave it out: vLLM takes the method from the checkpoint", remove=remove)
 
 
-def _orders_activations(packing: Packing) -> bool:
+def _orders_activations(packing: QuantFormat) -> bool:
     return (
         packing.family == "gptq"
         and packing.settings.values.get("desc_act") is True
@@ -172,8 +179,10 @@ def _orders_activations(packing: Packing) -> bool:
     )
 
 
-def _not_built_in(snapshot: Snapshot, method: str, packing: Packing | None) -> Iterator[Finding]:
-    asked, doubt = given(snapshot).text(_METHOD), doubt_from_plugins(snapshot)
+def _not_built_in(
+    snapshot: Snapshot, method: str, packing: QuantFormat | None
+) -> Iterator[Finding]:
+    asked, doubt = launch_flags(snapshot).text(_METHOD), doubt_from_plugins(snapshot)
     if asked and packing and family_of(asked) != packing.family:
         # vLLM maps some such names, as `marlin`, to the checkpoint's own method.
         doubt = doubt or "vLLM may take it for another name of the checkpoint's method"

@@ -6,25 +6,25 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
-from doctor.rules.remedies import environments, packages
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Remedy
+from doctor.remedies import environments, packages
 from doctor.snapshot.fact import known
 from doctor.snapshot.model import Snapshot
 
 _THERE = ". On that machine, this"
 
 
-def install(seen: Seen, summary: str, wanted: Mapping[str, str]) -> Remedy:
+def install(seen: MatchContext, summary: str, wanted: Mapping[str, str]) -> Remedy:
     """A log is anyone's text, so the names in `wanted` never come from it unchecked."""
     return packages.install(_with_a_list(seen.snapshot), summary, wanted)
 
 
-def remove(seen: Seen, name: str, summary: str) -> Remedy:
+def remove(seen: MatchContext, name: str, summary: str) -> Remedy:
     return packages.remove(_with_a_list(seen.snapshot), name, summary)
 
 
-def another_vllm(seen: Seen, summary: str, specifier: str = "") -> Remedy:
+def another_vllm(seen: MatchContext, summary: str, specifier: str = "") -> Remedy:
     """Beside the present one, since another release brings another torch and CUDA."""
     return environments.new_venv(seen.snapshot, summary, [f"vllm{specifier}"])
 

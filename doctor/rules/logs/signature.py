@@ -6,8 +6,8 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Remedy
 
 
 class Role(Enum):
@@ -36,7 +36,7 @@ class Cause(NamedTuple):
     follows: tuple[str, ...] = ()
 
 
-Judge = Callable[[Seen], Cause | None]
+Judge = Callable[[MatchContext], Cause | None]
 
 
 class Signature(NamedTuple):

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Remedy
 from doctor.rules.logs.signature import Cause, Signatures
 
 signatures = Signatures()
@@ -16,13 +16,13 @@ signatures = Signatures()
 SHARE = "--gpu-memory-utilization"
 
 
-def share_of(seen: Seen) -> float | None:
+def share_of(seen: MatchContext) -> float | None:
     value = seen.setting("gpu_memory_utilization") or ""
     return float(value) if re.fullmatch(r"0?\.\d+|1(?:\.0+)?", value) else None
 
 
 @signatures.add("gpu-busy", "Free memory on device", "less than desired GPU memory utilization")
-def share_is_not_free(seen: Seen) -> Cause | None:
+def share_is_not_free(seen: MatchContext) -> Cause | None:
     if not seen.has("less than desired"):
         return None
     found = re.search(r"\((\d{1,6}(?:\.\d+)?)/([1-9]\d{0,5}(?:\.\d+)?) GiB\)", seen.text)
@@ -45,7 +45,7 @@ def share_is_not_free(seen: Seen) -> Cause | None:
     *("No available memory for the cache blocks", "is larger than the maximum number of tokens"),
     *("the estimated maximum model length is", "larger than the available KV cache memory"),
 )
-def kv_cache_too_small(seen: Seen) -> Cause:
+def kv_cache_too_small(seen: MatchContext) -> Cause:
     wanted = seen.number(r"max seq len \((\d+)\)")
     fits = seen.number(r"(?:in KV cache \(|maximum model length is )(\d+)")
     raise_it = f"raise {SHARE}" if (share_of(seen) or 0) < 0.95 else "pass --enforce-eager"
@@ -73,7 +73,7 @@ signatures.add("kv-cache-too-small", "Available KV cache memory: -", quiet=True)
 
 
 @signatures.add("kv-cache-too-small", "exceeds available Mamba cache blocks")
-def too_few_mamba_blocks(seen: Seen) -> Cause:
+def too_few_mamba_blocks(seen: MatchContext) -> Cause:
     blocks = seen.find(r"cache blocks \((\d+)\)")
     return Cause(
         "The cache has fewer Mamba blocks than --max-num-seqs, and each request needs one",
@@ -85,7 +85,7 @@ def too_few_mamba_blocks(seen: Seen) -> Cause:
 
 
 @signatures.add("batch-below-block-size", "must be <= max_num_batched_tokens")
-def batch_below_block(seen: Seen) -> Cause | None:
+def batch_below_block(seen: MatchContext) -> Cause | None:
     if not (block := seen.find(r"block_size \((\d+)\)")):
         return None
     return Cause(

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.packages import satisfies
 from doctor.data.known_bugs import KNOWN_BUGS, Bug
-from doctor.rules.finding import Remedy
+from doctor.findings import Remedy
 from doctor.rules.logs.remedies import another_vllm
-from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Signatures
-from doctor.rules.views.packages import satisfies
 
 signatures = Signatures()
 
 
 @signatures.add("known-vllm-bug", *dict.fromkeys(cue for bug in KNOWN_BUGS for cue in bug.cues))
-def known_bug(seen: Seen) -> Cause | None:
+def known_bug(seen: MatchContext) -> Cause | None:
     bug = next((bug for bug in KNOWN_BUGS if _is_met(seen, bug)), None)
     if bug is None:
         return None
@@ -26,7 +26,7 @@ def known_bug(seen: Seen) -> Cause | None:
     return Cause(bug.summary, remedy, (*hit, f"Reported in {bug.source}"))
 
 
-def _is_met(seen: Seen, bug: Bug) -> bool:
+def _is_met(seen: MatchContext, bug: Bug) -> bool:
     # Spaces count here: one of these differs from a real limit by a single missing one.
     if not any(cue in seen.entry.text for cue in bug.cues):
         return False

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Remedy
 from doctor.rules.logs.signature import Cause, Signatures
 
 signatures = Signatures()
@@ -49,7 +49,7 @@ _VARIABLES = {
         *_BY_ITS_OWN_WORD,
     ),
 )
-def stale(seen: Seen) -> Cause | None:
+def stale(seen: MatchContext) -> Cause | None:
     frames = seen.entry.frames
     # Any error in a compiled model has frames in the cache, so only the innermost tells.
     inside = re.match(_COMPILED, frames[-1].path) if frames else None
@@ -82,7 +82,7 @@ def stale(seen: Seen) -> Cause | None:
     *("failed to map segment from shared object", "PermissionError"),
     "trying to write in your cache folder",
 )
-def unwritable(seen: Seen) -> Cause | None:
+def unwritable(seen: MatchContext) -> Cause | None:
     path = seen.find(r"(?:: '?|Error at |folder \()(/[^\s':)]*)") or ""
     is_full = seen.says("No space left", "quota exceeded")
     is_cache = re.search(r"cache|/\.\w|^/tmp|huggingface|triton|flashinfer", path)

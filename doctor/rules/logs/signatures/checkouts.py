@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import re
 
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.logs.paths import checkout_of, importer_of, is_installed_vllm, is_on_windows
+from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.analysis.logs.paths import checkout_of, importer_of, is_installed_vllm, is_on_windows
+from doctor.findings import Finding, Remedy, Severity
 from doctor.rules.logs.remedies import on_that_machine
-from doctor.rules.logs.seen import RunText, Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
 
 signatures = Signatures()
@@ -33,7 +33,7 @@ _IN_EVERY_RELEASE = (
 )
 
 
-def second_copy(log: RunText, failures: list[Seen]) -> Finding | None:
+def second_copy(log: RunText, failures: list[MatchContext]) -> Finding | None:
     """One process imports the installed vLLM, and another fails in importing a checkout."""
     installed = next((f.path for f in log.frames if is_installed_vllm(f.path)), None)
     for seen in failures if installed else ():
@@ -61,7 +61,7 @@ def second_copy(log: RunText, failures: list[Seen]) -> Finding | None:
     *("'vllm' (unknown location)", "'vllm' is not a package", "module 'vllm' has no attribute"),
     *("partially initialized module 'vllm'", "from 'vllm'"),
 )
-def another_module_named_vllm(seen: Seen) -> Cause | None:
+def another_module_named_vllm(seen: MatchContext) -> Cause | None:
     path = seen.find(r"\((\S*vllm(?:\.py|/__init__\.py))\)") or ""
     scripts = [p for p in (path, *(f.path for f in seen.entry.frames)) if p.endswith("/vllm.py")]
     if (scripts and "-packages" not in scripts[0]) or seen.has("is not a package"):
@@ -80,7 +80,7 @@ def another_module_named_vllm(seen: Seen) -> Cause | None:
 @signatures.add(
     "extension-missing", "No module named 'vllm.", "requires the CUDA flash attention ext"
 )
-def no_extension(seen: Seen) -> Cause | None:
+def no_extension(seen: MatchContext) -> Cause | None:
     if seen.find(r"named 'vllm\.(entrypoints|engine|model_executor)'"):
         return Cause(
             "A folder named vllm hides the installed vLLM", _ELSEWHERE, id="source-shadowing"
@@ -94,7 +94,7 @@ def no_extension(seen: Seen) -> Cause | None:
     return _without_extension(seen, warned_from, likely_a_checkout=False)
 
 
-def _without_extension(seen: Seen, path: str, *, likely_a_checkout: bool) -> Cause:
+def _without_extension(seen: MatchContext, path: str, *, likely_a_checkout: bool) -> Cause:
     paths = [path, *(frame.path for frame in reversed(seen.log.frames))]
     if is_on_windows(seen):
         return Cause(
@@ -122,7 +122,7 @@ def _without_extension(seen: Seen, path: str, *, likely_a_checkout: bool) -> Cau
     "_C::",
     "name 'vllm_ops' is not",
 )
-def missing_operator(seen: Seen) -> Cause | None:
+def missing_operator(seen: MatchContext) -> Cause | None:
     lacking = seen.find(r"'_\w*C\w*' object has no attribute '(\w+)") or seen.find(
         r"operator \w+::(\w+) does not exist"
     )
@@ -152,7 +152,7 @@ def missing_operator(seen: Seen) -> Cause | None:
 @signatures.add(
     "broken-install", "No module named 'vllm.", "from 'vllm.", "from 'vllm'", role=Role.BROAD
 )
-def no_such_part(seen: Seen) -> Cause | None:
+def no_such_part(seen: MatchContext) -> Cause | None:
     frames = seen.entry.frames
     # A plugin is often run from its own checkout.
     plugin = re.search(r"/(vllm_\w+)/", frames[-1].path) if frames else None

@@ -5,11 +5,11 @@ The wording is that of torch, torchvision, torchaudio, torchcodec, xFormers, Fla
 
 from __future__ import annotations
 
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.paths import package_of
 from doctor.data.usage import TORCH_FAMILY, USED_WHEN_PRESENT
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.paths import package_of
+from doctor.findings import Remedy
 from doctor.rules.logs.remedies import install, on_that_machine, remove
-from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
 
 signatures = Signatures()
@@ -17,7 +17,9 @@ signatures = Signatures()
 _NEEDED_BY_SOME_VLLM = (*TORCH_FAMILY, "xformers", "flashinfer")
 
 
-def built_for_another_torch(seen: Seen, package: str, evidence: tuple[str, ...] = ()) -> Cause:
+def built_for_another_torch(
+    seen: MatchContext, package: str, evidence: tuple[str, ...] = ()
+) -> Cause:
     version = seen.version_of("torch")
     torch = f"another torch than the installed {version or 'one'}"
     if package in ("vllm", ""):
@@ -46,12 +48,12 @@ def built_for_another_torch(seen: Seen, package: str, evidence: tuple[str, ...] 
     *("operator torchvision::nms does not exist", "Couldn't load custom C++ ops"),
     *("module 'torchvision' has no attribute 'extension'", "PyTorch and torchvision were compiled"),
 )
-def torchvision(seen: Seen) -> Cause:
+def torchvision(seen: MatchContext) -> Cause:
     return built_for_another_torch(seen, "torchvision")
 
 
 @signatures.add("companion-abi-mismatch", "PyTorch and TorchAudio were compiled")
-def torchaudio(seen: Seen) -> Cause:
+def torchaudio(seen: MatchContext) -> Cause:
     return built_for_another_torch(seen, "torchaudio")
 
 
@@ -59,7 +61,7 @@ def torchaudio(seen: Seen) -> Cause:
     "companion-abi-mismatch",
     *("xFormers can't load C++/CUDA extensions", "xFormers wasn't build with CUDA support"),
 )
-def xformers(seen: Seen) -> Cause:
+def xformers(seen: MatchContext) -> Cause:
     return built_for_another_torch(seen, "xformers")
 
 
@@ -68,7 +70,7 @@ def xformers(seen: Seen) -> Cause:
     *("Could not load this library", "Could not load libtorchcodec"),
     role=Role.ECHO,
 )
-def library_of_a_companion(seen: Seen) -> Cause | None:
+def library_of_a_companion(seen: MatchContext) -> Cause | None:
     package = package_of(seen.find(r"this library: (\S+)") or "torchcodec")
     if package not in USED_WHEN_PRESENT:
         return None
@@ -78,7 +80,7 @@ def library_of_a_companion(seen: Seen) -> Cause | None:
 
 
 @signatures.add("companion-abi-mismatch", "does not match flashinfer version")
-def flashinfer_kernels(seen: Seen) -> Cause:
+def flashinfer_kernels(seen: MatchContext) -> Cause:
     name = "flashinfer-jit-cache" if seen.has("jit-cache version") else "flashinfer-cubin"
     wanted = seen.find(r"match flashinfer version \((\d[\w.]*)")
     if name == "flashinfer-cubin" and wanted:
@@ -89,13 +91,13 @@ def flashinfer_kernels(seen: Seen) -> Cause:
 
 
 @signatures.add("companion-abi-mismatch", "Requires Flash-Attention version")
-def flash_attn_for_xformers(seen: Seen) -> Cause:
+def flash_attn_for_xformers(seen: MatchContext) -> Cause:
     summary = "Remove flash-attn: vLLM and xformers each bring their own"
     return Cause("xformers rejects the installed flash-attn", remove(seen, "flash-attn", summary))
 
 
 @signatures.add("companion-abi-mismatch", "Cannot access data pointer of Tensor that doesn't have")
-def deep_gemm_without_storage(seen: Seen) -> Cause | None:
+def deep_gemm_without_storage(seen: MatchContext) -> Cause | None:
     """deepseek-ai/DeepGEMM#330. Unrelated code raises the same, so DeepGEMM must be in the log."""
     in_frames = any("deep_gemm" in f"{f.path} {f.function}" for f in seen.log.frames)
     if not (in_frames or (not seen.entry.frames and seen.log.has("deep_gemm", "DeepGEMM"))):
@@ -117,7 +119,7 @@ def deep_gemm_without_storage(seen: Seen) -> Cause | None:
     *("downgrade to 'numpy<2'", "numpy.dtype size changed", "Numpy is not available"),
     "_multiarray_umath failed to import",
 )
-def numpy_abi(seen: Seen) -> Cause:
+def numpy_abi(seen: MatchContext) -> Cause:
     summary = (
         "Go back to NumPy 1. If this vLLM requires NumPy 2, upgrade the package in the traceback "
         "instead"

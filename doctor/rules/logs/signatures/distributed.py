@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from doctor.rules.finding import Finding, Remedy, Severity
-from doctor.rules.logs.seen import RunText, Seen
+from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.findings import Finding, Remedy, Severity
+from doctor.remedies.variables import THROUGH_THE_HOST
 from doctor.rules.logs.signature import Cause, Role, Signatures
-from doctor.rules.remedies.variables import THROUGH_THE_HOST
 
 signatures = Signatures()
 
@@ -56,7 +56,7 @@ signatures.fixed(
 
 
 @signatures.add("p2p-broken", "custom_all_reduce.cuh", "testing peer-to-peer", role=Role.ECHO)
-def custom_all_reduce(seen: Seen) -> Cause | None:
+def custom_all_reduce(seen: MatchContext) -> Cause | None:
     # An illegal access by any earlier kernel surfaces here too.
     if seen.has("illegal"):
         return None
@@ -95,7 +95,7 @@ signatures.fixed(
     *("Did not receive response from front-end", "Watchdog caught collective operation timeout"),
     role=Role.ECHO,
 )
-def timed_out(seen: Seen) -> Cause | None:
+def timed_out(seen: MatchContext) -> Cause | None:
     # NCCL numbers its operations, and a start makes only a few.
     under_way = seen.entry.stage == "serving" or (seen.number(r"SeqNum=(\d+)") or 0) > 100
     at_a_start = seen.says("waiting for engine", "waiting for new engine", "front-end")

@@ -6,13 +6,13 @@ and `vllm/platforms`.
 
 from __future__ import annotations
 
+from doctor.analysis.logs.context import MatchContext
 from doctor.data.cuda import LEAST_DRIVER_BRANCH, LEAST_TOOLKIT
 from doctor.data.kernels import DRIVER_BRANCH_OF_CUDA
-from doctor.rules.finding import Remedy
+from doctor.findings import Remedy
+from doctor.remedies.system import OPEN_EVERY_GPU
 from doctor.rules.logs.remedies import on_that_machine
-from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
-from doctor.rules.remedies.system import OPEN_EVERY_GPU
 from doctor.snapshot.cuda import dotted, major_minor
 
 signatures = Signatures()
@@ -32,14 +32,14 @@ _OR_THE_DRIVER = "Use a vLLM build or image for this driver's CUDA, or update th
 UPDATE_THE_DRIVER = on_that_machine(_OR_THE_DRIVER, "fix")
 
 
-def _driver(seen: Seen) -> tuple[str, ...]:
+def _driver(seen: MatchContext) -> tuple[str, ...]:
     driver = seen.snapshot.driver.value
     level = f", for CUDA {dotted(driver.cuda)}" if driver and driver.cuda else ""
     return (f"The driver is {driver.version}{level}",) if driver else ()
 
 
 @signatures.add("driver-too-old", "unsatisfied condition: cuda>=")
-def image_demands_more(seen: Seen) -> Cause:
+def image_demands_more(seen: MatchContext) -> Cause:
     cuda = major_minor(seen.find(r"cuda>=(\d+\.\d+)") or "")
     branch = DRIVER_BRANCH_OF_CUDA.get(cuda or (0, 0))
     advice = "Use an image for an older CUDA, or update the host's driver"
@@ -59,7 +59,7 @@ def image_demands_more(seen: Seen) -> Cause:
     "cudaErrorCallRequiresNewerDriver",
     role=Role.CERTAIN,
 )
-def old_driver(seen: Seen) -> Cause:
+def old_driver(seen: MatchContext) -> Cause:
     found = seen.number(r"found version (\d{4,5})")
     level = f"stops at CUDA {found // 1000}.{found % 1000 // 10}, which " if found else ""
     title = f"The NVIDIA driver {level}is too old for the CUDA that this stack was built with"
@@ -71,7 +71,7 @@ def old_driver(seen: Seen) -> Cause:
     *("PTX was compiled with an unsupported toolchain", "cudaErrorUnsupportedPtxVersion"),
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
 )
-def new_ptx(seen: Seen) -> Cause:
+def new_ptx(seen: MatchContext) -> Cause:
     advice = f"{_OR_THE_DRIVER}. On data-centre GPUs, NVIDIA's cuda-compat package serves too"
     if seen.within("flash_attn", innermost=4):
         advice += ". Another attention backend, such as TRITON_ATTN, avoids these kernels"
@@ -100,7 +100,7 @@ signatures.fixed(
     *("your GPU has capability", "Sinks are only supported in FlashAttention 3"),
     *("Unsupported architecture", "Minimum and Maximum cuda capability supported"),
 )
-def no_kernels_for_this_gpu(seen: Seen) -> Cause | None:
+def no_kernels_for_this_gpu(seen: MatchContext) -> Cause | None:
     if seen.says("Unsupported architecture") and not seen.has("gemm", "fmha", ".hpp", ".cu"):
         return None
     log = seen.log
@@ -188,7 +188,7 @@ signatures.fixed(
 
 
 @signatures.add("gpu-unhealthy", "NVMLError_NoPermission")
-def forbidden_gpu(seen: Seen) -> Cause | None:
+def forbidden_gpu(seen: MatchContext) -> Cause | None:
     # Other questions are refused on a healthy GPU, such as those about its memory under MIG.
     if not seen.within("GetHandleByIndex", innermost=3):
         return None
@@ -204,7 +204,7 @@ signatures.fixed(
 
 
 @signatures.add("wsl", "UVA is not available")
-def no_pinned_memory(seen: Seen) -> Cause:
+def no_pinned_memory(seen: MatchContext) -> Cause:
     shown = seen.log.has("WSL is detected")
     return Cause(
         "This model runner needs pinned memory, which vLLM turns off under WSL",
@@ -245,7 +245,7 @@ signatures.fixed(
     *("CUDA_ERROR_NO_DEVICE", "Can't initialize NVML"),
     quiet=True,
 )
-def no_gpu(seen: Seen) -> Cause | None:
+def no_gpu(seen: MatchContext) -> Cause | None:
     # Builds for other hardware try CUDA too, before they find their own.
     if seen.entry.exception is None and seen.log.has("Automatically detected platform"):
         return None
@@ -253,6 +253,6 @@ def no_gpu(seen: Seen) -> Cause | None:
 
 
 @signatures.add("no-gpu-visible", "NotImplementedError", role=Role.BROAD)
-def no_platform(seen: Seen) -> Cause | None:
+def no_platform(seen: MatchContext) -> Cause | None:
     unspecified = seen.within("platforms/interface.py", innermost=1)
     return no_gpu(seen) if unspecified and seen.log.has("UnspecifiedPlatform") else None

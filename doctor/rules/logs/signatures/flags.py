@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
+from doctor.analysis.json_values import as_json
+from doctor.analysis.logs.context import MatchContext
 from doctor.data.flags import REMOVED_FLAGS, SAMPLING_PARAMETERS
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
+from doctor.findings import Remedy
 from doctor.rules.logs.signature import Cause, Role, Signatures
-from doctor.rules.views.json_values import as_json
 
 signatures = Signatures()
 
@@ -20,7 +20,7 @@ _AS_IT_SAYS = Remedy(f"Do as the error says. {_LOOK_IT_UP}")
 
 
 @signatures.add("flag-unknown", "unrecognized arguments:", "error: ambiguous option")
-def unknown_flag(seen: Seen) -> Cause:
+def unknown_flag(seen: MatchContext) -> Cause:
     rest = re.split(r"arguments:|option:", seen.entry.text, maxsplit=1)[-1]
     if flags := re.findall(_FLAG, rest.partition("could match")[0]):
         return _unknown(seen, flags)
@@ -34,7 +34,7 @@ def unknown_flag(seen: Seen) -> Cause:
 
 
 @signatures.add("flag-unknown", "got an unexpected keyword argument")
-def unknown_keyword(seen: Seen) -> Cause | None:
+def unknown_keyword(seen: MatchContext) -> Cause | None:
     name = seen.find(r"keyword argument '(\w+)")
     # Before 3.10, Python does not say whose __init__ it is.
     called = seen.within("EngineArgs(", innermost=1) or seen.log.has("EngineArgs(")
@@ -42,7 +42,7 @@ def unknown_keyword(seen: Seen) -> Cause | None:
     return _unknown(seen, [name]) if name and to_the_engine else None
 
 
-def _unknown(seen: Seen, names: list[str]) -> Cause:
+def _unknown(seen: MatchContext, names: list[str]) -> Cause:
     names = list(dict.fromkeys(names))[:_MOST_NAMED]
     advice = []
     for name in names:
@@ -59,7 +59,7 @@ def _unknown(seen: Seen, names: list[str]) -> Cause:
 
 
 @signatures.add("flag-invalid", "error: argument", "ArgumentError: argument", "ArgumentTypeError")
-def invalid_value(seen: Seen) -> Cause:
+def invalid_value(seen: MatchContext) -> Cause:
     flag = seen.find(_FLAG)
     if seen.has("loads", "JSON", "nullable_kvs"):
         given = seen.find(r"(?:loads value: |Value )(.{1,2000}?)(?: cannot be converted|$)")
@@ -76,7 +76,7 @@ def invalid_value(seen: Seen) -> Cause:
     return Cause(f"{flag or 'A flag'} has no valid value", Remedy(f"Correct it. {_LOOK_IT_UP}"))
 
 
-def _not_among(seen: Seen, flag: str) -> Cause:
+def _not_among(seen: MatchContext, flag: str) -> Cause:
     value = seen.find(r"(?:invalid choice|(?<!-)parser):? '?([\w./-]+)")
     advice = "Choose one of those listed, or use a newer vLLM that has it"
     instead: tuple[str, ...] = ()
@@ -88,7 +88,7 @@ def _not_among(seen: Seen, flag: str) -> Cause:
 
 
 @signatures.add("flag-invalid", "invalid tool call parser", "invalid reasoning parser", "parser '")
-def unknown_parser(seen: Seen) -> Cause | None:
+def unknown_parser(seen: MatchContext) -> Cause | None:
     if not seen.says("invalid", "not found"):
         return None
     kind = "reasoning" if seen.says("reasoning") else "tool-call"
@@ -96,7 +96,7 @@ def unknown_parser(seen: Seen) -> Cause | None:
 
 
 @signatures.add("flag-invalid", "is greater than the derived max_model_len")
-def longer_than_the_model(seen: Seen) -> Cause:
+def longer_than_the_model(seen: MatchContext) -> Cause:
     most = seen.find(r"derived max_model_len \(\w+=(\d+)")
     return Cause(
         "--max-model-len is more than the model's configuration allows",
@@ -112,7 +112,7 @@ def longer_than_the_model(seen: Seen) -> Cause:
     *("is smaller than max_model_len", "must be greater than or equal to max_num_seqs"),
     "is larger than max_num_batched_tokens",
 )
-def batch_is_too_small(seen: Seen) -> Cause:
+def batch_is_too_small(seen: MatchContext) -> Cause:
     least = seen.find(r"(?:max_model_len|max_num_seqs|per_mm_item) \((\d+)\)")
     return Cause(
         "--max-num-batched-tokens is too small for the other settings",
@@ -123,7 +123,7 @@ def batch_is_too_small(seen: Seen) -> Cause:
 @signatures.add(
     "flag-deprecated", "deprecated", "option will be removed", "Please remove --", role=Role.NOTICE
 )
-def deprecated(seen: Seen) -> Cause | None:
+def deprecated(seen: MatchContext) -> Cause | None:
     found = re.search(r"argument '([\w-]+)' is dep", seen.entry.text)
     flag = f"--{found[1].lstrip('-').replace('_', '-')}" if found else None
     flag = flag or next(iter(re.findall(_FLAG, seen.entry.text)), None)
@@ -146,7 +146,7 @@ def deprecated(seen: Seen) -> Cause | None:
     *("validation errors for", "Invalid attention backend"),
     role=Role.BROAD,
 )
-def rejected(seen: Seen) -> Cause | None:
+def rejected(seen: MatchContext) -> Cause | None:
     if seen.says("validation error"):
         # pydantic wraps every error of a configuration, and checks the server's requests too.
         of_a_field = seen.has("Input should be", "Unexpected keyword argument", "Invalid JSON")
@@ -163,7 +163,7 @@ def rejected(seen: Seen) -> Cause | None:
     *("ValueError", "TypeError", "NotImplementedError", "Value error,"),
     role=Role.BROAD,
 )
-def at_odds_with_the_others(seen: Seen) -> Cause | None:
+def at_odds_with_the_others(seen: MatchContext) -> Cause | None:
     """vLLM checks hundreds of combinations. Its message names the flags, and says what to do."""
     flags = list(dict.fromkeys(flag.rstrip(".") for flag in re.findall(_FLAG, seen.entry.text)))
     from_pydantic = not seen.entry.frames and seen.says("Value error,")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Remedy
 from doctor.rules.logs.signature import Cause, Role, Signatures
 
 signatures = Signatures()
@@ -18,7 +18,7 @@ _READ_THE_SELECTION = (
 @signatures.add(
     "visible-devices", "invalid literal for int()", "IndexError", "NVMLError_InvalidArg"
 )
-def unreadable_selection(seen: Seen) -> Cause | None:
+def unreadable_selection(seen: MatchContext) -> Cause | None:
     by_uuid = seen.find(r"base 10: '(GPU|MIG)-")
     if not (by_uuid or seen.within(*_READ_THE_SELECTION, "GetHandleByIndex", innermost=3)):
         return None
@@ -65,7 +65,7 @@ signatures.fixed(
     *("Insufficient nvidia.com/gpu", "does not allocate any GPUs on the driver node"),
     "Not enough resources to allocate",
 )
-def too_few(seen: Seen) -> Cause | None:
+def too_few(seen: MatchContext) -> Cause | None:
     if seen.says("local rank") and not seen.says("is out of bounds"):
         return None
     wanted = seen.number(r"(?:World size|parallel[ _]size) \((\d+)\)")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Remedy
+from doctor.remedies.torch import layout_change, restore_torch
 from doctor.rules.logs.signature import Cause, Role, Signatures
-from doctor.rules.remedies.torch import layout_change, restore_torch
 
 signatures = Signatures()
 
@@ -55,7 +55,7 @@ signatures.fixed(
 
 
 @signatures.add("host-oom", "std::bad_alloc")
-def failed_allocation(seen: Seen) -> Cause:
+def failed_allocation(seen: MatchContext) -> Cause:
     if seen.entry.stage != "serving" and (release := layout_change(seen.snapshot)):
         return Cause(
             f"The extensions of {seen.this_vllm} abort with this torch",
@@ -71,13 +71,13 @@ def failed_allocation(seen: Seen) -> Cause:
 
 
 @signatures.add("host-oom", "MemoryError")
-def python_out_of_memory(seen: Seen) -> Cause | None:
+def python_out_of_memory(seen: MatchContext) -> Cause | None:
     is_own = seen.entry.exception == "MemoryError"
     return Cause("Python could not get more of the host's RAM", _MORE_MEMORY) if is_own else None
 
 
 @signatures.add("host-oom", *_KILLED, role=Role.ECHO)
-def killed(seen: Seen) -> Cause | None:
+def killed(seen: MatchContext) -> Cause | None:
     by_signal = re.search(
         r"^(?:\S+: line \d+: )?(?:\[\d+\]\S* )?(?:\d+ )?Killed\b"
         r"|(?i:(?:exit|exited|return)\D{0,20}?(?:code|status))[:= ]+(?:137|-9)\b"
@@ -103,7 +103,7 @@ def killed(seen: Seen) -> Cause | None:
     "server socket has failed to bind",
     "[Errno 98]",
 )
-def port_in_use(seen: Seen) -> Cause:
+def port_in_use(seen: MatchContext) -> Cause:
     port = seen.find(r"(?:port:? |', |[\d\]*]:)(\d{2,5})\b")
     if seen.has("EADDRINUSE", "server socket", "ZMQError"):
         advice = "The workers use it among themselves. Stop what an earlier run left, or give "
@@ -116,7 +116,7 @@ def port_in_use(seen: Seen) -> Cause:
 
 
 @signatures.add("env-invalid", "appears to be a URI", "base 10: 'tcp://")
-def port_from_a_service(_: Seen) -> Cause:
+def port_from_a_service(_: MatchContext) -> Cause:
     return Cause(
         "VLLM_PORT holds a URI, which Kubernetes puts there for a Service named vllm",
         Remedy("Rename the Service, or set enableServiceLinks: false in the pod"),
@@ -128,7 +128,7 @@ def port_from_a_service(_: Seen) -> Cause:
     *("ValueError", "VLLM_USE_V1=1 is not supported", "envs.VLLM_USE_V1=", "assert envs.VLLM_"),
     *("Unrecognized CachingAllocator option", "Expandable segments are not compatible"),
 )
-def invalid_variable(seen: Seen) -> Cause | None:
+def invalid_variable(seen: MatchContext) -> Cause | None:
     frames = seen.entry.frames
     name = seen.find(r"(?:for|set by|but envs\.|assert envs\.) ?(VLLM_\w+)")
     if seen.has("CachingAllocator option", "Expandable segments are not"):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.paths import checkout_of, importer_of, is_on_windows
 from doctor.data.usage import NEEDED_AT_START, TORCH_FAMILY, USED_WHEN_PRESENT
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.paths import checkout_of, importer_of, is_on_windows
+from doctor.findings import Remedy
 from doctor.rules.logs.remedies import on_that_machine
-from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
 from doctor.rules.logs.signatures.checkouts import ON_LINUX
 from doctor.rules.logs.signatures.companions import built_for_another_torch
@@ -31,7 +31,7 @@ _OFTEN_DRIFTING = (
     *("is not supported on Python 3.", "not yet supported for torch.compile"),
     *("dataclass() got an unexpected keyword", "zip() takes no keyword arguments"),
 )
-def newer_syntax(seen: Seen) -> Cause | None:
+def newer_syntax(seen: MatchContext) -> Cause | None:
     if seen.says("for |") and not seen.says("'type'", "GenericAlias", "Meta'"):
         return None
     return other_python(seen)
@@ -43,7 +43,7 @@ def newer_syntax(seen: Seen) -> Cause | None:
     *("vllm: not found", "command not found: vllm", "'vllm': executable file not found"),
     "PackageNotFoundError",
 )
-def no_vllm(seen: Seen) -> Cause | None:
+def no_vllm(seen: MatchContext) -> Cause | None:
     of_another = seen.says("PackageNotFoundError") and not seen.find(
         r"(?:for|Error:) (?:The ')?(vllm)\b"
     )
@@ -75,7 +75,7 @@ signatures.fixed(
 
 
 @signatures.add("requirement-conflict", "No module named '", role=Role.BROAD)
-def no_module(seen: Seen) -> Cause | None:
+def no_module(seen: MatchContext) -> Cause | None:
     module = seen.find(r"No module named '([\w.]+)") or ""
     package, user = _package(module), importer_of(seen)
     is_aside = seen.entry.exception is None and not seen.entry.text.startswith("No module named")
@@ -104,7 +104,7 @@ signatures.fixed(
 
 
 @signatures.add("dependency-drift", "cannot import name", "has no attribute", role=Role.BROAD)
-def no_such_name(seen: Seen) -> Cause | None:
+def no_such_name(seen: MatchContext) -> Cause | None:
     module = seen.find(r"(?:' from|module) '([\w.]+)'") or ""
     name = seen.find(r"(?:import name|attribute) '(\w+)") or ""
     if not (name and seen.entry.exception) or seen.has("partially initialized"):
@@ -124,7 +124,7 @@ def _is_known(package: str) -> bool:
     return package in NEEDED_AT_START | USED_WHEN_PRESENT or package in _OFTEN_DRIFTING
 
 
-def _out_of_step(seen: Seen, package: str, name: str) -> Cause:
+def _out_of_step(seen: MatchContext, package: str, name: str) -> Cause:
     user = importer_of(seen)
     if user == package:
         title = f"The installed {package} lacks {name}, a part of itself"

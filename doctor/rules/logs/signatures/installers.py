@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.paths import is_on_windows
 from doctor.data.cuda import RECOMMENDED_PYTHON
 from doctor.data.usage import NEEDED_AT_START, USED_WHEN_PRESENT
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.paths import is_on_windows
+from doctor.findings import Remedy
 from doctor.rules.logs.remedies import another_vllm, on_that_machine
-from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
 
 signatures = Signatures()
@@ -27,12 +27,12 @@ _NO_LINUX = Remedy("Use a recent Linux, or WSL 2 on Windows. On macOS, build vLL
 _NO_CANDIDATE = ("No matching distribution found", "Could not find a version that satisfies")
 
 
-def is_a_build(seen: Seen) -> bool:
+def is_a_build(seen: MatchContext) -> bool:
     in_backend = any("build_meta.py" in frame.path for frame in seen.log.frames)
     return in_backend or seen.log.has(*_BUILD_FAILED)
 
 
-def other_python(seen: Seen) -> Cause:
+def other_python(seen: MatchContext) -> Cause:
     tag = re.search(r"`cp3(\d+)`", seen.text)
     python = seen.snapshot.interpreter.value
     version = (
@@ -57,7 +57,7 @@ signatures.add(
 
 
 @signatures.add("python-unsupported", "require a different python version", role=Role.BROAD)
-def only_for_other_pythons(seen: Seen) -> Cause | None:
+def only_for_other_pythons(seen: MatchContext) -> Cause | None:
     """pip lists these beside any failure, so they count only if they hold what was wanted."""
     named = r"(?:found for|the requirement) [\w.\[\]-]+[=>~]=([\w.]+)"
     wanted = seen.log.find(named, *_NO_CANDIDATE)
@@ -72,7 +72,7 @@ def only_for_other_pythons(seen: Seen) -> Cause | None:
     *("only supports Linux platform", "not a supported wheel on this platform"),
     *("incompatible with the current platform", "uvloop does not support Windows"),
 )
-def no_wheel_for_this_platform(seen: Seen) -> Cause:
+def no_wheel_for_this_platform(seen: MatchContext) -> Cause:
     here = re.search(r"(?:e\.g\.,|on \w+ \() ?.manylinux_2_(\d\d)_(\w+)", seen.text)
     offered = re.findall(rf"manylinux_2_(\d\d)_{here[2] if here else ''}", seen.text)
     present = here[1] if here else _glibc_minor(seen)
@@ -90,13 +90,13 @@ def no_wheel_for_this_platform(seen: Seen) -> Cause:
     )
 
 
-def _glibc_minor(seen: Seen) -> str | None:
+def _glibc_minor(seen: MatchContext) -> str | None:
     """From `ldd --version`, or a report."""
     return seen.log.find(r"(?i:libc)(?:-|[^)]{0,40}\) )2\.(\d\d)\b", "libc")
 
 
 @signatures.add("requirement-conflict", "which is incompatible", "has requirement", "is installed")
-def unmet(seen: Seen) -> Cause | None:
+def unmet(seen: MatchContext) -> Cause | None:
     found = re.search(
         r"`?([\w.-]+)`?(?: \S+)? (?:requires|has requirement) `?([\w.-]+)([^`]{0,80}?)`?, but",
         seen.entry.text,
@@ -130,7 +130,7 @@ signatures.fixed(
 
 
 @signatures.add("source-build", *_BUILD_FAILED, *_NO_CANDIDATE, role=Role.BROAD)
-def source_build(seen: Seen) -> Cause | None:
+def source_build(seen: MatchContext) -> Cause | None:
     if not is_a_build(seen):
         return None
     if is_on_windows(seen) or seen.log.has("C:\\Users"):

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+from doctor.analysis.link_faults import file_name, short_path
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.paths import importer_of, package_of
 from doctor.data.libraries import (
     DEBIAN_PACKAGES,
     is_cuda_library,
@@ -12,10 +15,8 @@ from doctor.data.libraries import (
     is_torch_symbol,
     library_for_symbol,
 )
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.paths import importer_of, package_of
+from doctor.findings import Remedy
 from doctor.rules.logs.remedies import on_that_machine
-from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
 from doctor.rules.logs.signatures.companions import built_for_another_torch
 from doctor.rules.logs.signatures.drivers import (
@@ -24,7 +25,6 @@ from doctor.rules.logs.signatures.drivers import (
     UPDATE_THE_DRIVER,
     WHY_NO_GPU,
 )
-from doctor.rules.views.link_faults import file_name, short
 from doctor.snapshot.log import Symbol
 
 signatures = Signatures()
@@ -34,13 +34,13 @@ _MANGLED_TORCH = r"_Z[A-Z]{0,4}(?:3c10|4c10d|2at|5torch|6caffe2)"
 
 
 @signatures.add("torch-abi-mismatch", "undefined symbol", "with link time reference")
-def undefined_symbol(seen: Seen) -> Cause | None:
+def undefined_symbol(seen: MatchContext) -> Cause | None:
     name = seen.find(r"(?:undefined symbol:?|: symbol) ?(\w+)") or ""
     path = seen.find(rf"{_FILE}: ?(?:undefined )?symbol") or ""
     package = package_of(path) or importer_of(seen) or _by_file_name(path)
     symbols = seen.snapshot.log.symbols if seen.snapshot.log else {}
     symbol = symbols.get(name) or Symbol(name)
-    needs = f"{short(path) or 'A library'} needs {symbol.demangled}"
+    needs = f"{short_path(path) or 'A library'} needs {symbol.demangled}"
     library = seen.find(r"(?:, version|in file) (lib[\w+.-]*\w)") or library_for_symbol(name) or ""
     if name.startswith("__nvJitLink"):
         library = library or "libnvJitLink.so"
@@ -91,22 +91,22 @@ def _shadowed(library: str, evidence: str) -> Cause:
 
 
 @signatures.add("library-shadowing", "cuDNN version incompatibility", "CUDNN_STATUS_SUBLIBRARY_V")
-def other_cudnn(_: Seen) -> Cause:
+def other_cudnn(_: MatchContext) -> Cause:
     return _shadowed("libcudnn", "The parts of cuDNN that were loaded are of different versions")
 
 
 @signatures.add("library-shadowing", "Invalid config blocking attribute value")
-def other_nccl(_: Seen) -> Cause:
+def other_nccl(_: MatchContext) -> Cause:
     return _shadowed("libnccl", "This NCCL does not understand the settings that torch passes it")
 
 
 @signatures.add("glibc-too-old", "version `GLIBC_", "GLIBC_2.", role=Role.CERTAIN)
-def old_glibc(seen: Seen) -> Cause | None:
+def old_glibc(seen: MatchContext) -> Cause | None:
     if not (needed := seen.find(r"GLIBC_(\d+\.\d+)\W{0,3}not found")):
         return None
     user = seen.find(r"required by ([^\s)]+)") or ""
     return Cause(
-        f"{short(user) or 'A library'} needs glibc {needed}, which is newer than this system's",
+        f"{short_path(user) or 'A library'} needs glibc {needed}, newer than this system's",
         Remedy(
             f"Use a container or an operating system with glibc {needed} or newer, or a build of "
             "that package for older ones. Never replace glibc by hand"
@@ -116,12 +116,12 @@ def old_glibc(seen: Seen) -> Cause | None:
 
 
 @signatures.add("libstdcxx-too-old", "GLIBCXX_3", "CXXABI_1")
-def old_libstdcxx(seen: Seen) -> Cause | None:
+def old_libstdcxx(seen: MatchContext) -> Cause | None:
     needed = seen.find(r"((?:GLIBCXX|CXXABI)_[\d.]+)\W{0,3}not found")
     return _old_libstdcxx(seen, needed) if needed else None
 
 
-def _old_libstdcxx(seen: Seen, needed: str) -> Cause:
+def _old_libstdcxx(seen: MatchContext, needed: str) -> Cause:
     loaded = seen.find(r"""([^\s'"(`]{0,400}libstdc\+\+\.so\.6)""") or "The libstdc++ in use"
     in_conda = re.search("conda|mamba|forge", loaded)
     advice = (
@@ -139,7 +139,7 @@ def _old_libstdcxx(seen: Seen, needed: str) -> Cause:
     *("cannot open shared object file", "not found in the system path", "failed to open libnvrtc"),
     "Unable to load any of {libcud",
 )
-def missing_library(seen: Seen) -> Cause | None:
+def missing_library(seen: MatchContext) -> Cause | None:
     path = seen.find(rf"{_FILE}: ?cannot open") or seen.find(r"(lib[\w-]+\.so(?:\.\d+)*)") or ""
     name, user = file_name(path), importer_of(seen) or _named_in_the_chain(seen)
     if is_driver_library(name):
@@ -153,7 +153,7 @@ def missing_library(seen: Seen) -> Cause | None:
     if is_cuda_library(name):
         return _no_cuda_library(seen, name, user)
     if "-packages/" in path:
-        title = f"A file of {package_of(path)} is missing: {short(path)}"
+        title = f"A file of {package_of(path)} is missing: {short_path(path)}"
         return Cause(title, on_that_machine("Reinstall that package"), id="broken-install")
     if not name.startswith("lib") or is_torch_library(name):
         return None
@@ -166,17 +166,17 @@ def missing_library(seen: Seen) -> Cause | None:
 
 
 @signatures.add("cuda-runtime-missing", "Failed to load NCCL library", quiet=True)
-def no_nccl(_: Seen) -> Cause:
+def no_nccl(_: MatchContext) -> Cause:
     advice = "Put back torch's nvidia-nccl wheel, or correct VLLM_NCCL_SO_PATH"
     return Cause("vLLM cannot load libnccl", on_that_machine(advice))
 
 
-def _named_in_the_chain(seen: Seen) -> str:
+def _named_in_the_chain(seen: MatchContext) -> str:
     path = seen.log.find(rf"library: {_FILE}", "Could not load this library")
     return package_of(path) if path else "vllm" if seen.has("vllm._C") else ""
 
 
-def _no_cuda_library(seen: Seen, name: str, user: str) -> Cause:
+def _no_cuda_library(seen: MatchContext, name: str, user: str) -> Cause:
     major = re.fullmatch(r"lib(?:cudart|nvrtc|cublas\w*|nvJitLink|cupti)\.so\.(1\d)[.\d]*", name)
     torch = seen.snapshot.torch.value
     evidence = [f"{name} is part of CUDA {major[1]}"] if major else []
@@ -200,10 +200,12 @@ def _no_cuda_library(seen: Seen, name: str, user: str) -> Cause:
 
 
 @signatures.add("broken-install", "invalid ELF header", "file too short", "ELF load command")
-def damaged_library(seen: Seen) -> Cause | None:
+def damaged_library(seen: MatchContext) -> Cause | None:
     if not (path := seen.find(rf"{_FILE}: ")):
         return None
     if is_driver_library(file_name(path)):
         title = f"{path} is an empty stand-in for the driver's library"
         return Cause(title, NO_GPU, id="no-gpu-visible")
-    return Cause(f"{short(path)} is damaged", on_that_machine("Reinstall the package that has it"))
+    return Cause(
+        f"{short_path(path)} is damaged", on_that_machine("Reinstall the package that has it")
+    )

@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Remedy
 from doctor.rules.logs.signature import Cause, Signatures
 from doctor.rules.logs.signatures.budget import SHARE, share_of
 from doctor.snapshot.log import Frame
@@ -59,7 +59,7 @@ _BY_STAGE = {
     *("not enough GPU memory", "CUBLAS_STATUS_ALLOC_FAILED", "CUDA_ERROR_OUT_OF_MEMORY"),
     *("torch.OutOfMemoryError", "cuda.OutOfMemoryError"),
 )
-def out_of_memory(seen: Seen) -> Cause | None:
+def out_of_memory(seen: MatchContext) -> Cause | None:
     others = _held_by_others(seen)
     phase, why = ("gpu-busy", others) if others else _phase(seen)
     if not phase:
@@ -77,7 +77,7 @@ def out_of_memory(seen: Seen) -> Cause | None:
     return Cause(*_advice(seen, phase), evidence, id=phase)
 
 
-def _phase(seen: Seen) -> tuple[str, str]:
+def _phase(seen: MatchContext) -> tuple[str, str]:
     """The id, and what tells."""
     if seen.has("warming up sampler", "warming up pooler"):
         return "warmup-oom", "It happened in the warm-up with dummy requests"
@@ -129,12 +129,12 @@ def _phase_of(frames: Sequence[Frame]) -> tuple[str, str] | None:
     return None
 
 
-def _gib(seen: Seen, pattern: str) -> float | None:
+def _gib(seen: MatchContext, pattern: str) -> float | None:
     found = re.search(pattern.format(_SIZE), seen.text)
     return float(found[1]) / (1 if found[2] == "GiB" else 1024) if found else None
 
 
-def _held_by_others(seen: Seen) -> str | None:
+def _held_by_others(seen: MatchContext) -> str | None:
     total, free = _gib(seen, "total capaci?ty of {}"), _gib(seen, "of which {} is free")
     ours = _gib(seen, "allocated memory {} is allocated")
     if not total or free is None or ours is None:
@@ -146,7 +146,7 @@ def _held_by_others(seen: Seen) -> str | None:
     return f"{others:.1f} of the GPU's {total:.1f} GiB are in use outside this process's torch"
 
 
-def _advice(seen: Seen, phase: str) -> tuple[str, Remedy]:
+def _advice(seen: MatchContext, phase: str) -> tuple[str, Remedy]:
     share = share_of(seen)
     lower = f"{max((share or _USUAL_SHARE) - 0.1, 0.05):.2g}"
     present = f" from {share:g}" if share else ""

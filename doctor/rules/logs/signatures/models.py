@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from math import gcd
 
+from doctor.analysis.logs.context import MatchContext
 from doctor.data.history import lifetime
-from doctor.rules.finding import Remedy
+from doctor.findings import Remedy
 from doctor.rules.logs.remedies import another_vllm
-from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
 
 signatures = Signatures()
@@ -23,7 +23,7 @@ _SIZE = "--tensor-parallel-size"
     *("are not supported for now", "has no vLLM implementation", "was supported in vLLM until"),
     *("is not compatible with vLLM", "Cannot find model module"),
 )
-def unknown_architecture(seen: Seen) -> Cause | None:
+def unknown_architecture(seen: MatchContext) -> Cause | None:
     if seen.says("falling back to Transformers"):
         return None
     name = seen.find(r"(?:architectures? \[?|module\. |implementation of )'?([A-Z]\w+)")
@@ -40,7 +40,7 @@ def unknown_architecture(seen: Seen) -> Cause | None:
 
 
 @signatures.add("model-too-new", "Unknown RoPE scaling type", "KeyError: 'type'")
-def unknown_rope(seen: Seen) -> Cause | None:
+def unknown_rope(seen: MatchContext) -> Cause | None:
     if seen.says("KeyError") and not seen.within("rope", "_get_and_verify_max_len", innermost=1):
         return None
     title = f"{seen.this_vllm} cannot read this model's rope_scaling"
@@ -105,7 +105,7 @@ signatures.fixed(
 
 
 @signatures.add("model-access", "Client Error", "Client error '40", role=Role.BROAD)
-def refused_by_the_hub(seen: Seen) -> Cause | None:
+def refused_by_the_hub(seen: MatchContext) -> Cause | None:
     if not (seen.has("huggingface.co/", "/resolve/main/") or seen.within("hf_raise_for_status")):
         return None
     advice = "Correct the model's name. If it is gated or private, give a token in HF_TOKEN"
@@ -113,7 +113,7 @@ def refused_by_the_hub(seen: Seen) -> Cause | None:
 
 
 @signatures.add("tp-indivisible", "must be divisible by tensor parallel size")
-def heads_do_not_split(seen: Seen) -> Cause:
+def heads_do_not_split(seen: MatchContext) -> Cause:
     heads, size = seen.number(r"heads \((\d+)\)"), seen.number(r"parallel size \((\d+)\)")
     fitting = next((n for n in range(min(size or 0, 64), 0, -1) if heads and heads % n == 0), None)
     return Cause(
@@ -135,7 +135,7 @@ def heads_do_not_split(seen: Seen) -> Cause:
     *("Invalid thread config", "% self.quant_config.group", "divisible by the tensor parallel"),
     "must be divisible by the number of",
 )
-def shards_do_not_split(seen: Seen) -> Cause | None:
+def shards_do_not_split(seen: MatchContext) -> Cause | None:
     # This stops a start, so a server that came up before was another launch.
     size = None if seen.entry.stage == "serving" else seen.int_setting("tensor_parallel_size")
     if size == 1:

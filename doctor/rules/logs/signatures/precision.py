@@ -5,8 +5,8 @@ The wording is that of vLLM's configuration and quantization layers, Triton and 
 
 from __future__ import annotations
 
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Remedy
 from doctor.rules.logs.signature import Cause, Role, Signatures
 
 signatures = Signatures()
@@ -41,7 +41,7 @@ signatures.fixed(
 
 
 @signatures.add("dtype-unsupported", "is not supported for quantization method")
-def dtype_for_the_method(seen: Seen) -> Cause:
+def dtype_for_the_method(seen: MatchContext) -> Cause:
     method = seen.find(r"quantization method (\w+)") or "This quantization"
     dtype = seen.find(r"Supported dtypes: [\[{(]torch\.(\w+)")
     advice = "Use a dtype that it supports"
@@ -59,7 +59,7 @@ def dtype_for_the_method(seen: Seen) -> Cause:
     *("kv-cache is not supported with", "FP8 KV cache is not supp"),
     "_scaled_mm is only supported on CUDA devices",
 )
-def no_fp8(seen: Seen) -> Cause:
+def no_fp8(seen: MatchContext) -> Cause:
     is_cache = (seen.setting("kv_cache_dtype") or "").startswith("fp8") or seen.has("kv")
     if is_cache or seen.within("reshape_and_cache", "attention/ops"):
         return Cause(
@@ -80,7 +80,7 @@ def no_fp8(seen: Seen) -> Cause:
     "is not supported for the current GPU",
     "Quantization scheme is not supported for",
 )
-def gpu_is_too_old(seen: Seen) -> Cause:
+def gpu_is_too_old(seen: MatchContext) -> Cause:
     method = seen.find(r"quantization method (\S+) is") or "This quantization"
     least, present = (seen.number(rf"{word} capability: (\d+)") for word in (r"Min\w*", "Current"))
     numbers = least and present
@@ -96,7 +96,7 @@ def gpu_is_too_old(seen: Seen) -> Cause:
     *("GGUF model with architecture", "Unknown gguf model_type", "valid GGMLQuantizationType"),
     "Failed to map GGUF parameters",
 )
-def gguf(_: Seen) -> Cause:
+def gguf(_: MatchContext) -> Cause:
     return Cause(
         "This vLLM and its transformers cannot read GGUF files of this model",
         Remedy("Use a safetensors checkpoint (AWQ, GPTQ or FP8), or a newer vLLM and transformers"),
@@ -116,7 +116,7 @@ def gguf(_: Seen) -> Cause:
     *("ModelOpt currently only supports", "is deprecated and will be removed in future versions"),
     "is not supported for fused Marlin MoE",
 )
-def no_such_method(seen: Seen) -> Cause | None:
+def no_such_method(seen: MatchContext) -> Cause | None:
     if seen.says("is deprecated") and not (seen.entry.exception and seen.says("quantization")):
         return None
     method = seen.find(r"quantization (?:method|type)[:,] (?:got )?([\w-]+)")
@@ -138,7 +138,7 @@ signatures.fixed(
 
 
 @signatures.add("quant-unsupported", "validation error for", "validation errors for")
-def newer_checkpoint(seen: Seen) -> Cause | None:
+def newer_checkpoint(seen: MatchContext) -> Cause | None:
     """vLLM's pydantic reports the fields of the checkpoint's `quantization_config` as its own."""
     fields = ("scale_dtype", "zp_dtype", "block_structure", "actorder", "for Quantization")
     if not (seen.has(*fields) and seen.has("Input should be", "Extra inputs")):
@@ -150,7 +150,7 @@ def newer_checkpoint(seen: Seen) -> Cause | None:
 
 
 @signatures.add("quant-unsupported", "KeyError: '", "no module or parameter named", role=Role.BROAD)
-def quantized_where_none_is_expected(seen: Seen) -> Cause | None:
+def quantized_where_none_is_expected(seen: MatchContext) -> Cause | None:
     parts = r"qweight|qzeros|g_idx|weight_scale\w*|weight_packed|input_scale|absmax|quant_map"
     if not (tensor := seen.find(rf"'([\w.]+[._](?:{parts}))'")):
         return None

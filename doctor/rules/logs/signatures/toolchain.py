@@ -5,8 +5,8 @@ The wording is that of Triton, FlashInfer, DeepGEMM, `torch.utils.cpp_extension`
 
 from __future__ import annotations
 
-from doctor.rules.finding import Remedy
-from doctor.rules.logs.seen import Seen
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Remedy
 from doctor.rules.logs.signature import Cause, Role, Signatures
 from doctor.rules.logs.signatures.installers import is_a_build
 from doctor.snapshot.cuda import dotted
@@ -23,7 +23,7 @@ _TOOLS = {
 }
 
 
-def _lacks(seen: Seen, what: str, install: str) -> Cause | None:
+def _lacks(seen: MatchContext, what: str, install: str) -> Cause | None:
     if is_a_build(seen):
         return None
     advice = f"Install {install}"
@@ -34,7 +34,7 @@ def _lacks(seen: Seen, what: str, install: str) -> Cause | None:
 
 
 @signatures.add("jit-toolchain-missing", ": No such file or directory")
-def no_header(seen: Seen) -> Cause | None:
+def no_header(seen: MatchContext) -> Cause | None:
     header = seen.find(r"error: ([\w./+-]+): No such file")
     if header == "Python.h":
         python = seen.snapshot.interpreter.value
@@ -52,14 +52,14 @@ def no_header(seen: Seen) -> Cause | None:
     "jit-toolchain-missing",
     *("No such file or directory", "not found", "cannot execute", "Permission denied: 'nvcc"),
 )
-def no_tool(seen: Seen) -> Cause | None:
+def no_tool(seen: MatchContext) -> Cause | None:
     named = r"(?:directory|denied|execute):? '(?:\S*/)?([\w+]+)'"
     tool = seen.find(named) or seen.find(r"\b(nvcc|ninja|gcc|g\+\+): (?:command )?[Nn]o")
     return _lacks(seen, tool, _TOOLS[tool]) if tool in _TOOLS and seen.says(tool) else None
 
 
 @signatures.add("jit-toolchain-missing", "Failed to find C compiler", "No working C++ compiler")
-def no_compiler(seen: Seen) -> Cause | None:
+def no_compiler(seen: MatchContext) -> Cause | None:
     return _lacks(seen, "a C compiler such as gcc", _COMPILER)
 
 
@@ -68,23 +68,23 @@ def no_compiler(seen: Seen) -> Cause | None:
     *("Could not find nvcc", "CUDA_HOME environment variable is not set", "Cannot find ptxas"),
     *("assert cuda_home is not None", "exists(nvcc_path)", "cannot find -lcudart"),
 )
-def no_nvcc(seen: Seen) -> Cause | None:
+def no_nvcc(seen: MatchContext) -> Cause | None:
     return _lacks(seen, "the CUDA toolkit with its nvcc", _TOOLKIT)
 
 
 @signatures.add("jit-toolchain-missing", "Ninja is required")
-def no_ninja(seen: Seen) -> Cause | None:
+def no_ninja(seen: MatchContext) -> Cause | None:
     return _lacks(seen, "ninja", _TOOLS["ninja"])
 
 
 @signatures.add("jit-toolchain-missing", "cannot find -lcuda", "libcuda.so cannot found")
-def nothing_to_link(seen: Seen) -> Cause | None:
+def nothing_to_link(seen: MatchContext) -> Cause | None:
     where = "the driver's libcuda.so, or put the toolkit's lib64/stubs on LIBRARY_PATH"
     return _lacks(seen, "a libcuda.so to link with", where)
 
 
 @signatures.add("jit-toolchain-missing", "returned non-zero exit status", role=Role.BROAD)
-def helper_does_not_compile(seen: Seen) -> Cause | None:
+def helper_does_not_compile(seen: MatchContext) -> Cause | None:
     if not seen.has("cuda_utils", "__triton_launcher"):
         return None
     return Cause(
@@ -104,7 +104,7 @@ def helper_does_not_compile(seen: Seen) -> Cause | None:
     *("NVCC version must be", "Triton only support CUDA", "Unknown CUDA arch"),
     *("namespace 'cuda::ptx' has no member", "is not defined for option 'std'"),
 )
-def other_toolkit(seen: Seen) -> Cause:
+def other_toolkit(seen: MatchContext) -> Cause:
     torch = seen.snapshot.torch.value
     cuda = f"CUDA {dotted(torch.cuda)}" if torch and torch.cuda else "torch's CUDA version"
     advice = f"Point CUDA_HOME and PATH at a toolkit of {cuda} that knows this GPU"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.packages import satisfies
 from doctor.data.drift import DRIFT_IN_LOGS, GONE_FROM_TRANSFORMERS, KNOWN_DRIFT, Symptom
-from doctor.rules.finding import Remedy
+from doctor.findings import Remedy
 from doctor.rules.logs.remedies import another_vllm, install, on_that_machine
-from doctor.rules.logs.seen import Seen
 from doctor.rules.logs.signature import Cause, Role, Signatures
-from doctor.rules.views.packages import satisfies
 
 signatures = Signatures()
 
@@ -23,12 +23,12 @@ _OF_A_MODEL = r"\w+(?:Config|Processor|ProcessorFast|Model|For[A-Z]\w+)|transfor
 
 
 @signatures.add("dependency-drift", *(symptom.error_text for symptom in _SYMPTOMS))
-def known_drift(seen: Seen) -> Cause | None:
+def known_drift(seen: MatchContext) -> Cause | None:
     symptom = next((s for s in _SYMPTOMS if seen.has(s.error_text)), None)
     return _drifted(seen, symptom.package, symptom.bound, symptom.source) if symptom else None
 
 
-def _drifted(seen: Seen, package: str, bound: str, source: str = "") -> Cause:
+def _drifted(seen: MatchContext, package: str, bound: str, source: str = "") -> Cause:
     named = f"{package} {seen.version_of(package) or ''}".rstrip()
     if bound:
         remedy = install(seen, f"Install {package}{bound}, or use a newer vLLM", {package: bound})
@@ -45,7 +45,7 @@ def _drifted(seen: Seen, package: str, bound: str, source: str = "") -> Cause:
 
 
 @signatures.add("dependency-drift", "Numba needs NumPy")
-def numpy_for_numba(seen: Seen) -> Cause | None:
+def numpy_for_numba(seen: MatchContext) -> Cause | None:
     found = re.search(r"NumPy (\d)\.(\d{1,2}) or less", seen.text)
     if not found:
         return None
@@ -55,7 +55,7 @@ def numpy_for_numba(seen: Seen) -> Cause | None:
 
 
 @signatures.add("transformers-too-new", "is already used by a Transformers config")
-def registered_twice(seen: Seen) -> Cause:
+def registered_twice(seen: MatchContext) -> Cause:
     return _drifted(seen, "transformers", "")
 
 
@@ -68,20 +68,20 @@ def registered_twice(seen: Seen) -> Cause:
     *("Unrecognized processing class", "Unrecognized image processor in"),
     "requires `transformers>",
 )
-def model_is_newer(seen: Seen) -> Cause:
+def model_is_newer(seen: MatchContext) -> Cause:
     model = seen.find(r"model type [`'\"]?([\w-]+)")
     return _too_old(seen, f"the model type {model}" if model else "this model")
 
 
 @signatures.add("transformers-too-old", "KeyError", "'list' object has no attribute 'keys'")
-def unknown_to_its_tables(seen: Seen) -> Cause | None:
+def unknown_to_its_tables(seen: MatchContext) -> Cause | None:
     readers = ("configuration_auto.py", "_set_model_specific_special_tokens")
     if not seen.within(*readers, innermost=1) or seen.log.has("does not recognize this arch"):
         return None
     return _too_old(seen, "this model")
 
 
-def _too_old(seen: Seen, what: str) -> Cause:
+def _too_old(seen: MatchContext, what: str) -> Cause:
     named = f"transformers {seen.version_of('transformers') or ''}".rstrip()
     return Cause(
         f"The installed {named} is older than {what}",
@@ -100,7 +100,7 @@ def _too_old(seen: Seen, what: str) -> Cause:
     "module transformers has no attribute",
     role=Role.BROAD,
 )
-def lacks_a_name(seen: Seen) -> Cause | None:
+def lacks_a_name(seen: MatchContext) -> Cause | None:
     name = seen.find(r"(?:import name|module named|attribute) '?([\w.]*\w)") or ""
     if name in GONE_FROM_TRANSFORMERS:
         return _drifted(seen, "transformers", GONE_FROM_TRANSFORMERS[name])

@@ -1,0 +1,1 @@
+"""What several causes derive from the same facts. Pure functions of a Snapshot."""

@@ -1,0 +1,26 @@
+"""Who would compile CUDA code at run time, and with which toolkit."""
+
+from __future__ import annotations
+
+from doctor.analysis.packages import installed
+from doctor.snapshot.machine import Toolkit
+from doctor.snapshot.model import Snapshot
+
+# Triton is not among them: it brings its own assembler.
+NVCC_USERS = {
+    "flashinfer-python": "FlashInfer",
+    "flashinfer": "FlashInfer",
+    "deep-gemm": "DeepGEMM",
+}
+
+
+def nvcc_users(snapshot: Snapshot) -> list[str]:
+    users = {label for name, label in NVCC_USERS.items() if name in installed(snapshot)}
+    vllm = snapshot.vllm.value
+    if vllm and any("deep_gemm/" in path for path in vllm.extensions):
+        users.add("DeepGEMM")
+    return sorted(users)
+
+
+def selected_toolkit(snapshot: Snapshot) -> Toolkit | None:
+    return next((t for t in snapshot.toolkits.require() if t.selected_by and t.nvcc), None)

@@ -1,0 +1,205 @@
+"""A launch's words, grouped into flags and values as vLLM's parser would.
+
+Source: `FlexibleArgumentParser` in vLLM, and `_parse_optional` in argparse. argparse itself would
+stop at the first fault, and would not say which words it is in.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, Literal, NamedTuple
+
+from doctor.analysis.cache import per_snapshot
+from doctor.analysis.launch.release import has_trait, serving_of
+from doctor.data.flags import SHORT_FLAGS
+from doctor.data.history import lifetime
+from doctor.data.launch_traits import (
+    CONFIG_HOLDS_LISTS,
+    CONFIG_HOLDS_MAPS,
+    CONFIG_NEGATES,
+    DEPRECATES_MODEL_FLAG,
+)
+from doctor.snapshot.capabilities import Flag
+from doctor.snapshot.model import Snapshot
+
+MODEL_TAG, CONFIG, LEVEL = "model_tag", "--config", "-O"
+# vLLM takes `--config` out before it parses, so it works even where it is not declared.
+_ALWAYS = (Flag((CONFIG,), kind="text"), Flag(("--help", "-h"), takes="?"))
+_NUMBER = r"-\d+|-\d*\.\d+"
+
+Vocabulary = Mapping[str, Flag]
+
+
+class Argument(NamedTuple):
+    written: str
+    """The flag as it was typed, or a word that belongs to none."""
+    name: str
+    """The flag's long name. For a misspelt one, that of the flag that was meant."""
+    values: tuple[str, ...]
+    words: tuple[str, ...]
+    flag: Flag | None = None
+    negated: bool = False
+    keys: tuple[str, ...] = ()
+    """What follows the dots of `--flag.key.key`."""
+    problem: Literal["unknown", "ambiguous", "stray", "too-few", "too-many"] | None = None
+    in_file: bool = False
+
+
+@per_snapshot
+def vocabulary(snapshot: Snapshot) -> Vocabulary:
+    """By each spelling. Empty where the launch's own vLLM was not read."""
+    parser = snapshot.vllm_parser.value
+    as_module = serving_of(snapshot).command.entry == "module"
+    flags = [f for f in parser.flags if not (as_module and f.serve_only)] if parser else []
+    return {name: f for f in (*_ALWAYS, *flags) for name in (*f.names, *f.negations) if flags}
+
+
+@per_snapshot
+def typed(snapshot: Snapshot) -> list[Argument]:
+    return _with_the_model(
+        list(grouped(serving_of(snapshot).command.arguments, snapshot)), snapshot
+    )
+
+
+@per_snapshot
+def from_file(snapshot: Snapshot) -> list[Argument]:
+    file = serving_of(snapshot).config_file.value
+    entries = file.entries.items() if file and config_path(snapshot) else ()
+    words = (list(_as_words(f"--{key}", value, snapshot)) for key, value in entries)
+    return [found._replace(in_file=True) for entry in words for found in grouped(entry, snapshot)]
+
+
+def arguments(snapshot: Snapshot) -> list[Argument]:
+    """A later one wins."""
+    return [*from_file(snapshot), *typed(snapshot)]
+
+
+def named_config(snapshot: Snapshot) -> list[Argument]:
+    return [a for a in typed(snapshot) if a.name == CONFIG and a.values]
+
+
+def config_path(snapshot: Snapshot) -> str | None:
+    """vLLM reads the file only if `--config` is a word of its own."""
+    return next((a.values[0] for a in named_config(snapshot) if a.words[0] == CONFIG), None)
+
+
+def grouped(words: Sequence[str], snapshot: Snapshot) -> Iterator[Argument]:
+    known, at = vocabulary(snapshot), 0
+    while at < len(words):
+        end = at + 1
+        while end < len(words) and not _is_flag(words[end], known):
+            end += 1
+        if _is_flag(words[at], known):
+            found = _argument(words[at:end], known)
+        else:
+            found = Argument(words[at], "", (words[at],), (words[at],), problem="stray")
+        yield found
+        at += len(found.words)
+
+
+def spelt(written: str) -> str:
+    name = written.partition(".")[0]
+    return name.replace("_", "-") if name.startswith("--") else name
+
+
+def starting_with(spelling: str, known: Vocabulary) -> list[str]:
+    return [spelling] if spelling in known else [n for n in known if n.startswith(spelling)]
+
+
+def _is_flag(word: str, known: Vocabulary) -> bool:
+    if not word.startswith("-") or word == "-" or re.fullmatch(_NUMBER, word):
+        return False
+    name = word.partition("=")[0]
+    return " " not in word or (
+        " " not in name and bool(starting_with(spelt(name), known) or not known)
+    )
+
+
+def _argument(words: Sequence[str], known: Vocabulary) -> Argument:
+    """`words` is a flag and all that follows it, up to the next one."""
+    written, joined, value = words[0].partition("=")
+    spelling, keys = spelt(written), tuple(written.split(".")[1:])
+    if spelling.startswith(LEVEL):
+        # Releases differ in what it means, and each takes all of its forms.
+        takes = int(not joined and spelling == LEVEL)
+        return Argument(written, LEVEL, tuple(words[1 : 1 + takes]), tuple(words[: 1 + takes]))
+    matches = starting_with(spelling, known)
+    if not matches and spelling[:2] in known and not spelling.startswith("--"):
+        written, joined, value, keys = words[0][:2], "=", words[0][2:], ()
+        matches = [written]
+    values = (value,) if joined else tuple(words[1:])
+    problem: Literal["unknown", "ambiguous", "too-few", "too-many"] | None = None
+    if len(matches) != 1:
+        problem = ("ambiguous" if matches else "unknown") if known else None
+        matches = [] if matches else _meant(spelling, known)
+    if not matches:
+        name = SHORT_FLAGS.get(spelling, spelling.replace("--no-", "--", 1))
+        taken = tuple(words[: 1 if joined else None])
+        return Argument(written, name, values, taken, None, spelling[:5] == "--no-", keys, problem)
+    flag = known[matches[0]]
+    least, most = _counts(1 if keys else flag.takes)
+    problem = problem or (
+        "too-few" if len(values) < least else "too-many" if joined and not most else None
+    )
+    values = values if joined else values[:most]
+    taken = tuple(words[: 1 if joined else 1 + len(values)])
+    return Argument(
+        written, flag.name, values, taken, flag, matches[0] in flag.negations, keys, problem
+    )
+
+
+def _counts(takes: int | str) -> tuple[int, int]:
+    many = 1 << 30
+    return (
+        (takes, takes)
+        if isinstance(takes, int)
+        else {"?": (0, 1), "+": (1, many)}.get(takes, (0, many))
+    )
+
+
+def _meant(spelling: str, known: Vocabulary) -> list[str]:
+    """The flag that a slip of the hand made this of. Another release's flag is no slip."""
+    if lifetime("flags", spelling):
+        return []
+    bare = spelling.lstrip("-").lower().replace("_", "-")
+    if exact := [name for name in (f"--{bare}", f"-{bare}") if name in known]:
+        return exact[:1]
+    alike = [name for name in known if _is_negative(name) == _is_negative(f"--{bare}")]
+    return get_close_matches(f"--{bare[:100]}", alike, n=1, cutoff=0.85)
+
+
+def _is_negative(name: str) -> bool:
+    return name.count("--no-") + name.count("disable") == 1
+
+
+def _with_the_model(found: list[Argument], snapshot: Snapshot) -> list[Argument]:
+    """The first word that no flag takes is the model."""
+    known = vocabulary(snapshot)
+    moved = any(argument.name == "--model" and not argument.problem for argument in found)
+    if (known and MODEL_TAG not in known) or (
+        moved
+        and has_trait(snapshot, DEPRECATES_MODEL_FLAG)
+        and serving_of(snapshot).command.entry == "serve"
+    ):
+        return found
+    for position, argument in enumerate(found):
+        if argument.problem == "stray":
+            found[position] = argument._replace(name=MODEL_TAG, problem=None)
+            break
+    return found
+
+
+def _as_words(flag: str, value: Any, snapshot: Snapshot) -> Iterator[str]:
+    if isinstance(value, bool):
+        negation = f"--no-{flag[2:]}"
+        negates = has_trait(snapshot, CONFIG_NEGATES) and negation in vocabulary(snapshot)
+        yield from [flag] if value else [negation] * bool(negates)
+    elif isinstance(value, list) and has_trait(snapshot, CONFIG_HOLDS_LISTS) is not False:
+        yield from [flag, *map(str, value)] if value else ()
+    elif isinstance(value, dict) and has_trait(snapshot, CONFIG_HOLDS_MAPS) is not False:
+        yield from (flag, json.dumps(value))
+    else:
+        yield from (flag, str(value))

@@ -1,0 +1,40 @@
+"""The GPUs that a launch takes."""
+
+from __future__ import annotations
+
+from doctor.analysis.gpus import visible_gpus
+from doctor.analysis.launch.settings import Settings, gpus_wanted, launch_flags, settings_of
+from doctor.analysis.stack import require_nvidia
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.machine import Gpu
+from doctor.snapshot.model import Snapshot
+
+
+def taken_gpus(snapshot: Snapshot, settings: Settings | None = None) -> tuple[Gpu, ...]:
+    """As many as there are, if it wants more."""
+    require_nvidia(snapshot)
+    gpus = visible_gpus(snapshot)
+    if chosen := launch_flags(snapshot).text("--device-ids"):
+        by_position = {str(position): gpu for position, gpu in enumerate(gpus)}
+        names = [name.strip() for name in chosen.split(",")]
+        if not by_position.keys() >= set(names):
+            raise NotKnown("which GPUs --device-ids names is not known")
+        gpus = tuple(by_position[name] for name in names)
+    if not gpus:
+        raise NotKnown("no GPU is visible")
+    return gpus[: gpus_wanted(snapshot, settings or settings_of(snapshot))]
+
+
+def weakest_gpu(snapshot: Snapshot) -> tuple[Gpu, int]:
+    """With its compute capability as vLLM writes it: 75 for 7.5."""
+    gpu = min(taken_gpus(snapshot), key=lambda gpu: gpu.capability or (0, 0))
+    if gpu.capability is None:
+        raise NotKnown(f"the driver does not tell the compute capability of GPU {gpu.index}")
+    return gpu, gpu.capability[0] * 10 + gpu.capability[1]
+
+
+def capability_if_known(snapshot: Snapshot) -> int | None:
+    try:
+        return weakest_gpu(snapshot)[1]
+    except NotKnown:
+        return None

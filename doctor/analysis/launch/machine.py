@@ -1,0 +1,81 @@
+"""The machine as the launch finds it, so that the rules of `check` judge this very launch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from doctor.analysis.gpus import visible_gpus
+from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.settings import gpus_wanted, launch_flags, settings_of, spans_machines
+from doctor.snapshot.fact import NotKnown, absent, known, unknown
+from doctor.snapshot.launch_spec import Container
+from doctor.snapshot.machine import PeerLink
+from doctor.snapshot.model import Snapshot
+from doctor.snapshot.runtime import LaunchOrigin
+
+_SHARED_WITH_A_CONTAINER = (
+    "driver",
+    "nvml_faults",
+    "nvswitches",
+    "gpus",
+    "peer_links",
+    "host",
+    "cwd",
+)
+_CHOOSES_ATTENTION = ("--attention-backend", "--attention-config")
+
+
+def as_launched(snapshot: Snapshot) -> Snapshot:
+    command = serving_of(snapshot).command
+    if command.container:
+        snapshot = _inside(snapshot, command.container)
+    flags, launch = launch_flags(snapshot), snapshot.launch.value or LaunchOrigin()
+    backend = flags.text(_CHOOSES_ATTENTION[0]) or flags.table(_CHOOSES_ATTENTION[1]).get("backend")
+    expected = snapshot.expected_gpus
+    if expected != 0 and not spans_machines(snapshot):
+        expected = max(expected or 0, gpus_wanted(snapshot, settings_of(snapshot)))
+    launch = replace(launch, attention_backend=str(backend) if backend else None)
+    return replace(snapshot, expected_gpus=expected, launch=known(launch))
+
+
+def _inside(snapshot: Snapshot, container: Container) -> Snapshot:
+    hidden = unknown(f"vLLM runs in the image {container.image}, which is not examined")
+    facts: dict[str, Any] = {
+        n: hidden for n in snapshot.facts() if n not in _SHARED_WITH_A_CONTAINER
+    }
+    facts |= {
+        "env": known(container.env),
+        "launch": known(LaunchOrigin()),
+        **_passed_in(snapshot, container),
+    }
+    if host := snapshot.host.value:
+        shm = {"shm_total": container.shm, "shm_free": container.shm} if container.shm else {}
+        facts["host"] = known(
+            replace(host, container="Docker", memory_limit=container.memory, **shm)
+        )
+    return replace(snapshot, deep=False, **facts)
+
+
+def _passed_in(snapshot: Snapshot, container: Container) -> dict[str, Any]:
+    """The container's GPUs, which are numbered from 0 there."""
+    chosen = container.gpus or "all"
+    if chosen == "all" or not snapshot.gpus.value:
+        return {}
+    listed = chosen.removeprefix("device=")
+    try:
+        named = visible_gpus(replace(snapshot, env=known({"CUDA_VISIBLE_DEVICES": listed})))
+    except NotKnown as gap:
+        return {"gpus": unknown(gap.reason)}
+    gpus = snapshot.gpus.value[: int(chosen)] if chosen.isdecimal() else named
+    if not gpus:
+        return {"gpus": absent(f"the container is given no GPU of this machine ({chosen})")}
+    number = {index: n for n, index in enumerate(sorted(gpu.index for gpu in gpus))}
+    inside = sorted((replace(gpu, index=number[gpu.index]) for gpu in gpus), key=lambda g: g.index)
+    links = (
+        PeerLink(number[link.first], number[link.second], link.nvlink, link.peer_access)
+        for link in snapshot.peer_links.value or ()
+        if link.first in number and link.second in number
+    )
+    return {"gpus": known(tuple(inside)), "peer_links": known(tuple(links))}

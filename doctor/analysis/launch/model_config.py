@@ -1,0 +1,116 @@
+"""The model's configuration as vLLM would see it, with the launch's overrides."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from doctor.analysis.cache import per_snapshot
+from doctor.analysis.launch.release import has_trait, serving_of
+from doctor.analysis.launch.settings import launch_flags
+from doctor.data.flags import IN_OVERRIDES
+from doctor.data.launch_traits import SCALES_BY_YARN
+from doctor.data.models import FAMILIAR, LENGTH_KEYS
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.launch_spec import Model
+from doctor.snapshot.model import Snapshot
+
+_GENERATES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+_UNSCALED_ROPES = ("su", "longrope", "llama3")
+_YARNS = ("yarn", "deepseek_yarn", "deepseek_llama_scaling")
+
+
+class ModelConfig:
+    """The file is anyone's, so a value of the wrong type counts as left out."""
+
+    def __init__(self, values: object) -> None:
+        self.values: dict[str, Any] = values if isinstance(values, dict) else {}
+
+    def number(self, *keys: str) -> int:
+        """The first of these that is there, or 0."""
+        found = (self.values[key] for key in keys if key in self.values)
+        return next((int(v) for v in found if type(v) in (int, float) and 1 <= v < 1 << 40), 0)
+
+    def text(self, *keys: str) -> str:
+        return next((v for key in keys if isinstance(v := self.values.get(key), str)), "")
+
+    def items(self, *keys: str) -> list[Any]:
+        return next((v for key in keys if isinstance(v := self.values.get(key), list)), [])
+
+    def names(self, *keys: str) -> list[str]:
+        return [item for item in self.items(*keys) if isinstance(item, str)]
+
+    def part(self, *keys: str) -> ModelConfig:
+        return ModelConfig(
+            next((v for key in keys if isinstance(v := self.values.get(key), dict)), {})
+        )
+
+
+def model_of(snapshot: Snapshot) -> Model:
+    return serving_of(snapshot).model.require()
+
+
+@per_snapshot
+def whole_config(snapshot: Snapshot) -> ModelConfig:
+    model, flags = model_of(snapshot), launch_flags(snapshot)
+    if not model.config:
+        raise NotKnown("the model's configuration could not be read")
+    values = dict(model.config)
+    if scaling := flags.table("--rope-scaling"):
+        values[IN_OVERRIDES["--rope-scaling"]] = scaling
+    for key, value in flags.table("--hf-overrides").items():
+        is_section = key.endswith("_config") and isinstance(value, dict)
+        values[key] = {**ModelConfig(values.get(key)).values, **value} if is_section else value
+    return ModelConfig(values)
+
+
+@per_snapshot
+def text_config(snapshot: Snapshot) -> ModelConfig:
+    """That of the language model, with its type's defaults."""
+    whole = whole_config(snapshot)
+    inner = whole.part("text_config", "llm_config", "language_config").values
+    shared = ("tie_word_embeddings", "torch_dtype", "dtype", "model_type")
+    values = {key: whole.values[key] for key in shared if key in whole.values} | inner
+    config = ModelConfig(values if inner else whole.values)
+    kind = config.text("model_type")
+    kind = f"{kind}_text" if kind not in FAMILIAR and f"{kind}_text" in FAMILIAR else kind
+    return ModelConfig({**FAMILIAR.get(kind, {}), **config.values, "model_type": kind})
+
+
+def generates(snapshot: Snapshot) -> bool:
+    flags = launch_flags(snapshot)
+    uses = {flags.text(name) or "auto" for name in ("--runner", "--task", "--convert")}
+    names = whole_config(snapshot).names("architectures")
+    return uses <= {"auto", "generate", "none"} and any(n.endswith(_GENERATES) for n in names)
+
+
+def allows_any_length(snapshot: Snapshot) -> bool:
+    value = snapshot.env.require().get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "")
+    return value.strip().lower() in ("1", "true")
+
+
+def context_limits(snapshot: Snapshot) -> tuple[int, int]:
+    """The length that vLLM takes if none is given, and the most that it may allow.
+
+    Source: `_get_and_verify_max_len` in vLLM.
+    """
+    config = text_config(snapshot)
+    lengths = [length for key in LENGTH_KEYS if (length := config.number(key))]
+    if not lengths:
+        raise NotKnown("the model's configuration gives no context length")
+    usual = most = config.number("model_max_length") or min(lengths)
+    rope = config.part("rope_scaling", "rope_parameters")
+    rope = rope.part("full_attention") if "full_attention" in rope.values else rope
+    kind, factor = rope.text("rope_type", "type"), rope.values.get("factor")
+    scales_by_yarn = has_trait(snapshot, SCALES_BY_YARN)
+    if kind == "longrope":
+        usual = config.number("original_max_position_embeddings") or usual
+    elif kind in _UNSCALED_ROPES or "gemma3" in config.text("model_type"):
+        pass
+    elif isinstance(factor, (int, float)) and 0 < factor < 1e6:
+        base = rope.number("original_max_position_embeddings") if kind == "yarn" else 0
+        scaled = int((base or most) * factor)
+        if kind not in _YARNS or scales_by_yarn:
+            usual = most = scaled
+        elif scales_by_yarn is None:
+            usual, most = sorted((most, scaled))
+    return usual, max(most, config.number("model_max_length"))

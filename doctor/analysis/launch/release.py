@@ -1,0 +1,72 @@
+"""Which vLLM the launch runs, and what that one does."""
+
+from __future__ import annotations
+
+import re
+
+from packaging.version import Version
+
+from doctor.analysis.packages import installed_if_known, parse_version, public_version
+from doctor.data.history import covered, lifetime
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.launch_spec import Serving
+from doctor.snapshot.model import Snapshot
+
+_OFFICIAL_IMAGE = r"(?:.*/)?vllm/vllm-openai:v(\d+(?:\.\d+)+(?:\.post\d+)?)(?:-[\w.-]+)?(?:@.*)?"
+
+
+def serving_of(snapshot: Snapshot) -> Serving:
+    if snapshot.serving is None:
+        raise NotKnown("no launch was given")
+    return snapshot.serving
+
+
+def version_of(snapshot: Snapshot) -> str | None:
+    """None for a build from the main branch, which is numbered after a release far from it."""
+    if container := serving_of(snapshot).command.container:
+        tag = re.fullmatch(_OFFICIAL_IMAGE, container.image)
+        return tag[1] if tag else None
+    vllm = installed_if_known(snapshot).get("vllm")
+    return public_version(vllm.version) if vllm and "dev" not in vllm.version else None
+
+
+def this_vllm(snapshot: Snapshot) -> str:
+    return f"vLLM {version}" if (version := version_of(snapshot)) else "This vLLM"
+
+
+def has_trait(snapshot: Snapshot, trait: str) -> bool | None:
+    """From the installed source, or else from the version. None if neither tells."""
+    support = snapshot.vllm_support.value
+    if support and trait in support.traits:
+        return support.traits[trait]
+    return by_history(snapshot, "traits", trait)
+
+
+def by_history(snapshot: Snapshot, kind: str, name: str) -> bool | None:
+    version, span = parse_version(version_of(snapshot) or ""), lifetime(kind, name)
+    oldest, newest = covered()
+    if not (version and span and _between(version, oldest, newest)):
+        return None
+    return _between(version, span.first or oldest, span.last or newest)
+
+
+def elsewhere(snapshot: Snapshot, kind: str, name: str) -> tuple[str, str] | None:
+    """For what this vLLM lacks: a sentence on the releases that have it, and their specifier."""
+    span, version = lifetime(kind, name), parse_version(version_of(snapshot) or "")
+    if span and span.last and not (span.first and version and _between(version, "0", span.first)):
+        return f"vLLM {span.last} was the last to have {name}", f"=={span.last}"
+    if span and span.first:
+        bound = f",<={span.last}" if span.last else ""
+        return f"{name} came with vLLM {span.first}", f">={span.first}{bound}"
+    return None
+
+
+def doubt_from_plugins(snapshot: Snapshot) -> str | None:
+    support, parser = snapshot.vllm_support.value, snapshot.vllm_parser.value
+    if not (support and support.plugins) or (parser and parser.from_the_parser):
+        return None
+    return f"A plugin may add it: {', '.join(support.plugins)}. --deep asks the real vLLM"
+
+
+def _between(version: Version, low: str, high: str) -> bool:
+    return Version(low) <= version <= Version(high)

@@ -1,0 +1,150 @@
+"""What a launch asks for. A value that cannot be read counts as not given."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from doctor.analysis.cache import per_snapshot
+from doctor.analysis.launch.arguments import MODEL_TAG, Argument, arguments
+from doctor.analysis.launch.release import serving_of
+from doctor.snapshot.model import Snapshot
+
+TP, LENGTH, GPU_MEMORY_UTILIZATION = (
+    "--tensor-parallel-size",
+    "--max-model-len",
+    "--gpu-memory-utilization",
+)
+BATCH, SEQUENCES, EP = "--max-num-batched-tokens", "--max-num-seqs", "--enable-expert-parallel"
+_LARGEST = 1 << 60
+
+
+class LaunchFlags:
+    """The flags by their long names."""
+
+    def __init__(self, found: list[Argument]) -> None:
+        self._all = [argument for argument in found if argument.problem != "stray"]
+        self._last = {argument.name: argument for argument in self._all}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._last
+
+    def spellings(self, name: str) -> tuple[str, ...]:
+        """As they were written, for a remedy that takes the flag out."""
+        return tuple(dict.fromkeys(a.written for a in self._all if a.name == name))
+
+    def text(self, name: str) -> str | None:
+        values = self._last[name].values if name in self else ()
+        return values[0] if values and values[0] not in ("", "None") else None
+
+    def switch(self, name: str) -> bool | None:
+        if name not in self:
+            return None
+        return not self._last[name].negated and (self.text(name) or "").lower() != "false"
+
+    def count(self, name: str) -> int | None:
+        number = size_of(self.text(name) or "")
+        return number if number and 0 < number < _LARGEST else None
+
+    def real(self, name: str) -> float | None:
+        with suppress(ValueError):
+            number = float(self.text(name) or "")
+            return number if math.isfinite(number) and abs(number) < _LARGEST else None
+        return None
+
+    def table(self, name: str) -> dict[str, Any]:
+        """A JSON object, given whole or key by key. The keys replace the whole."""
+        dotted = [argument for argument in self._all if argument.name == name and argument.keys]
+        whole = {} if dotted else json_or_text(self.text(name) or "")
+        for argument in dotted:
+            inner = whole
+            for key in argument.keys[:-1]:
+                inner[key] = inner[key] if isinstance(inner.get(key), dict) else {}
+                inner = inner[key]
+            inner[argument.keys[-1]] = json_or_text("".join(argument.values[:1]))
+        return whole if isinstance(whole, dict) else {}
+
+
+class Settings(NamedTuple):
+    """Those that a remedy may try other values of."""
+
+    tp: int
+    pp: int
+    dp: int
+    splits_experts: bool
+    """Each GPU holds whole experts, not a slice of each."""
+    length: int | None
+    share: float | None
+
+    @property
+    def expert_slices(self) -> int:
+        """Source: `FusedMoEParallelConfig.make` in vLLM."""
+        return 1 if self.splits_experts else self.tp * self.dp
+
+
+@per_snapshot
+def launch_flags(snapshot: Snapshot) -> LaunchFlags:
+    return LaunchFlags(arguments(snapshot))
+
+
+@per_snapshot
+def settings_of(snapshot: Snapshot) -> Settings:
+    flags = launch_flags(snapshot)
+    share = flags.real(GPU_MEMORY_UTILIZATION)
+    return Settings(
+        tp=flags.count(TP) or 1,
+        pp=flags.count("--pipeline-parallel-size") or 1,
+        dp=flags.count("--data-parallel-size") or 1,
+        splits_experts=bool(flags.switch(EP)),
+        length=flags.count(LENGTH),
+        share=share if share is not None and 0 < share <= 1 else None,
+    )
+
+
+def model_name(snapshot: Snapshot) -> str | None:
+    flags = launch_flags(snapshot)
+    if serving_of(snapshot).command.entry == "module":
+        return flags.text("--model") or flags.text(MODEL_TAG)
+    return flags.text(MODEL_TAG) or flags.text("--model")
+
+
+def spans_machines(snapshot: Snapshot) -> bool:
+    flags = launch_flags(snapshot)
+    backends = (flags.text("--distributed-executor-backend"), flags.text("--data-parallel-backend"))
+    return (
+        (flags.count("--nnodes") or 1) > 1
+        or not {"ray", "external_launcher"}.isdisjoint(backends)
+        or flags.text("--data-parallel-size-local") == "0"
+        or serving_of(snapshot).ray_cluster
+    )
+
+
+def gpus_wanted(snapshot: Snapshot, settings: Settings) -> int:
+    """On this machine, unless the launch spans several."""
+    flags = launch_flags(snapshot)
+    alone = "--data-parallel-rank" in flags or flags.switch("--data-parallel-external-lb")
+    replicas = flags.count("--data-parallel-size-local") or (1 if alone else settings.dp)
+    context = flags.count("--prefill-context-parallel-size") or 1
+    return settings.tp * settings.pp * context * replicas
+
+
+def size_of(text: str) -> int | None:
+    """`32k` is 32,000 and `32K` is 32,768. Source: `human_readable_int` in vLLM."""
+    found = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)([kmgt])|(\d{1,20})([KMGT])", text.strip())
+    if found and found[2]:
+        return int(float(found[1]) * 1000 ** " kmgt".index(found[2]))
+    if found:
+        return int(found[3]) << 10 * " KMGT".index(found[4])
+    with suppress(ValueError):
+        return int(text)
+    return None
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,1 @@
+"""What several log signatures read from the same log entry."""

@@ -1,0 +1,156 @@
+"""One entry of a log, with everything around it that a signature may ask about."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cache, cached_property
+from itertools import accumulate
+
+from doctor.analysis.link_faults import short_path
+from doctor.analysis.packages import installed_if_known
+from doctor.snapshot.log import Entry, Frame, Run
+from doctor.snapshot.model import Snapshot
+
+_FOLLOWING, _LONGEST_QUOTE, _LEAST_OF_A_CUE = 4, 600, 14
+_MOST_FRAMES = 1000
+_NOT_COMPARED = str.maketrans('`"', "''", " \\")
+
+
+def squeezed(text: str) -> str:
+    """Wrapping, lost line breaks and Markdown change spaces and quotes, and releases the case."""
+    return text.lower().translate(_NOT_COMPARED)
+
+
+_cue = cache(squeezed)
+
+
+class RunText:
+    """A run as one string, so that a cue is found with one search, and across a broken line."""
+
+    def __init__(self, run: Run, snapshot: Snapshot) -> None:
+        self.run, self.snapshot = run, snapshot
+        self.parts = [squeezed(_said(entry)) for entry in run.entries]
+        self._whole = "".join(self.parts)
+        self._starts = list(accumulate(map(len, self.parts), initial=0))
+
+    def __iter__(self) -> Iterator[MatchContext]:
+        return (MatchContext(self, index) for index in range(len(self.parts)))
+
+    def has(self, *cues: str) -> bool:
+        return any(_cue(cue) in self._whole for cue in cues)
+
+    def where(self, *cues: str) -> Iterator[MatchContext]:
+        """For each cue in turn, the entries in which it begins."""
+        return (seen for cue in cues for seen in self._where(cue))
+
+    def _where(self, cue: str) -> Iterator[MatchContext]:
+        whole, cue, position = self._whole, _cue(cue), 0
+        while (position := whole.find(cue, position)) >= 0:
+            index = bisect_right(self._starts, position) - 1
+            yield MatchContext(self, index)
+            position = self._starts[index + 1]
+        # A paste that stops within the cue counts, if it has most of it.
+        start = whole.rfind(cue[: max(_LEAST_OF_A_CUE, len(cue) * 3 // 4)], 1 - len(cue))
+        if start >= 0 and cue.startswith(whole[start:]):
+            yield MatchContext(self, bisect_right(self._starts, start) - 1)
+
+    def find(self, pattern: str, *cues: str) -> str | None:
+        """The first group of `pattern`, where a cue first stands with it."""
+        return next(filter(None, (seen.find(pattern) for seen in self.where(*cues))), None)
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        frames = list(dict.fromkeys(frame for entry in self.run.entries for frame in entry.frames))
+        del frames[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2]
+        return frames
+
+
+class MatchContext:
+    def __init__(self, log: RunText, index: int) -> None:
+        self.log, self.index = log, index
+        self.run, self.snapshot = log.run, log.snapshot
+        self.entry = log.run.entries[index]
+
+    @cached_property
+    def text(self) -> str:
+        """With the lines after it that may be the rest of its message."""
+        parts = [_said(self.entry)]
+        for entry in self.run.entries[self.index + 1 :][:_FOLLOWING]:
+            if entry.exception is not None or entry.level not in ("", self.entry.level):
+                break
+            parts.append(entry.text)
+        # An error that is quoted in another has its quotes escaped.
+        return " ".join(parts).replace("\\'", "'")
+
+    def says(self, *cues: str) -> bool:
+        """In this entry alone."""
+        return any(_cue(cue) in self.log.parts[self.index] for cue in cues)
+
+    def has(self, *cues: str) -> bool:
+        """In this entry or the rest of its message."""
+        text = squeezed(self.text)
+        return any(_cue(cue) in text for cue in cues)
+
+    def find(self, pattern: str) -> str | None:
+        found = re.search(pattern, self.text)
+        return found[1] if found else None
+
+    def number(self, pattern: str) -> int | None:
+        return _whole_number(self.find(pattern))
+
+    def within(self, *words: str, innermost: int = 0) -> bool:
+        """Whether one is part of a frame: of any, or of so many of the last."""
+        frames = self.entry.frames[-innermost:]
+        return any(w in f"{f.path} {f.function} {f.code}" for f in frames for w in words)
+
+    def setting(self, name: str) -> str | None:
+        return self.run.settings.get(name)
+
+    def int_setting(self, name: str) -> int | None:
+        return _whole_number(self.setting(name))
+
+    def version_of(self, package: str) -> str | None:
+        listed = installed_if_known(self.snapshot).get(package)
+        logged = self.run.vllm if package == "vllm" else None
+        return logged or (listed.version if listed else None)
+
+    @property
+    def was_followed_by_work(self) -> bool:
+        return self.entry.line < self.run.last_work
+
+    @property
+    def this_vllm(self) -> str:
+        version = self.version_of("vllm")
+        return f"vLLM {version}" if version else "this vLLM"
+
+    @property
+    def quote(self) -> str:
+        entry, text = self.entry, _said(self.entry)
+        if entry.exception == "":
+            text = f"a traceback ends before its error{f', at `{text}`' * bool(text)}"
+        text = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+        times = f" ({entry.count:,} times)" if entry.count > 1 else ""
+        return f"Line {entry.line}{times}: {text}" if entry.line else text
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        """Where it was raised, and in which worker."""
+        if not (self.entry.frames and self.entry.frames[-1].number):
+            return ()
+        frame, source = self.entry.frames[-1], self.entry.source
+        path = short_path(frame.path)
+        function = f", in {frame.function}" if frame.function else ""
+        return (f"Raised at {path}:{frame.number}{function}{f' ({source})' if source else ''}",)
+
+
+def _whole_number(digits: str | None) -> int | None:
+    return int(digits) if digits and digits.isdecimal() and len(digits) < 16 else None
+
+
+def _said(entry: Entry) -> str:
+    """A bare `assert` has no message, so its code stands in for one."""
+    code = entry.frames[-1].code if entry.frames else ""
+    is_bare = entry.exception and entry.text.rstrip(":").endswith(entry.exception)
+    return f"{entry.text}, from `{code}`" if is_bare and code and code != entry.text else entry.text

@@ -1,0 +1,53 @@
+"""What the paths in a log tell."""
+
+from __future__ import annotations
+
+import re
+from posixpath import normpath
+
+from doctor.analysis.logs.context import MatchContext
+from doctor.data.usage import USED_WHEN_PRESENT
+
+_INSTALLED = r".*/(?:site|dist)-packages/(?:[^/]*\.egg/)?"
+_IN_VLLM = (
+    r"(.*)/vllm/(?:__init__\.py|_\w+\.(?:py|abi3|cpython)|\w+\.cpython-|(?:config|utils|envs)(?:\.py|/)"
+    r"|(?:attention|compilation|core|distributed|engine|entrypoints|executor|inputs|lora"
+    r"|model_executor|multimodal|platforms|transformers_utils|v1|vllm_flash_attn|worker)/)"
+)
+_NO_IMPORTER = ("importlib", "ctypes", "<frozen", "torch/_ops.py", "import_utils.py")
+
+
+def package_of(path: str) -> str:
+    """Empty for a file that is neither installed nor in a checkout that can be told."""
+    path = normpath(path)
+    if installed := re.match(rf"{_INSTALLED}(\w+)", path):
+        name = installed[1].lower().replace("_", "-")
+        return next((known for known in sorted(USED_WHEN_PRESENT) if name.startswith(known)), name)
+    if re.match(_IN_VLLM, f"/{path}"):
+        return "vllm"
+    folders = path.lower().replace("_", "-").split("/")
+    known = (*sorted(USED_WHEN_PRESENT), "torch")
+    return next((name for part in reversed(folders) for name in known if part.startswith(name)), "")
+
+
+def importer_of(seen: MatchContext) -> str:
+    """The package whose code asked for what failed to load."""
+    paths = (f.path for f in reversed(seen.entry.frames))
+    return package_of(next((p for p in paths if not any(word in p for word in _NO_IMPORTER)), ""))
+
+
+def is_installed_vllm(path: str) -> bool:
+    return bool(re.match(rf"{_INSTALLED}vllm/", path))
+
+
+def checkout_of(path: str) -> str | None:
+    """The folder that holds this file's `vllm` package, if that is not an installed one."""
+    found = re.match(_IN_VLLM, path)
+    is_whole = found and re.match(r"(?:\w:|~)?/", path) and "..." not in path
+    return (found[1] or "/") if found and is_whole and "-packages" not in path else None
+
+
+def is_on_windows(seen: MatchContext) -> bool:
+    host = seen.snapshot.host.value
+    by_path = any(re.match(r"[A-Za-z]:/", frame.path) for frame in seen.log.frames)
+    return by_path or bool(host and host.platform == "win32") or seen.log.has("win_amd64")

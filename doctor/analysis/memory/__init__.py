@@ -1,0 +1,1 @@
+"""Estimate how a launch spends GPU memory."""

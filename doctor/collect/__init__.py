@@ -1,0 +1,1 @@
+"""Gather facts into a Snapshot. Nothing here judges them."""

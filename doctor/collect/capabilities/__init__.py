@@ -1,0 +1,1 @@
+"""The flags, architectures and quantizations that the installed vLLM accepts."""

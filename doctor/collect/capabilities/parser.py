@@ -1,0 +1,73 @@
+"""The flags of `vllm serve`, from the installed source."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from doctor.collect.capabilities.fields import SWITCH, Converter
+from doctor.collect.capabilities.parser_source import Declared, Trace
+from doctor.collect.capabilities.support import reasoning_parsers
+from doctor.pysource.source import Package
+from doctor.snapshot.capabilities import Flag, ServeParser
+from doctor.snapshot.fact import Fact, known, unknown
+
+# vLLM 0.7.3 has more than a hundred.
+_LEAST_FLAGS = 10
+_WITHOUT_VALUE = ("store_true", "store_false", "store_const", "count", SWITCH)
+_INVERSES = {"--enable-": "--disable-", "--disable-": "--enable-"}
+_REQUIRES = r"if args\.(\w+) and not args\.(\w+):\s+raise "
+
+
+def read_parser(vllm: Package) -> Fact[ServeParser]:
+    command = vllm.module("vllm.entrypoints.cli.serve").find("ServeSubcommand")
+    start = command.member("subparser_init") if command else None
+    trace = Trace(start) if start else None
+    if not (start and trace and len(trace.declared) >= _LEAST_FLAGS):
+        return unknown("this vLLM's parser is not laid out as expected; --deep asks it directly")
+    for names, keywords, _ in trace.declared:
+        # Older releases take these from the registry, at run time.
+        if "--reasoning-parser" in names and "choices" in keywords:
+            keywords["choices"] = list(reasoning_parsers(vllm))
+    inverts = "class EnableDisableAction" in vllm.module("vllm.utils.argparse_utils").text
+    flags = {flag.name: flag for flag in (_flag(entry, inverts) for entry in trace.declared)}
+    validation = start.module.find("validate_parsed_serve_args")
+    pairs = re.findall(_REQUIRES, validation.text if validation else "")
+    requires = [(_dashed(first), _dashed(second)) for first, second in pairs]
+    doubt = f"{trace.doubts[0]} in vLLM's parser could not be followed" if trace.doubts else None
+    return known(
+        ServeParser(
+            tuple(flags.values()),
+            tuple(pair for pair in requires if flags.keys() >= set(pair)),
+            doubt,
+        )
+    )
+
+
+def _dashed(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def _flag(declared: Declared, inverts: bool) -> Flag:
+    keywords = declared.keywords
+    action, choices, default = map(keywords.get, ("action", "choices", "default"))
+    converter = keywords.get("type", Converter("text"))
+    if not isinstance(converter, Converter):
+        converter = Converter("other")
+    return Flag(
+        tuple(declared.names),
+        tuple(_negations(declared.names, inverts)) if action == SWITCH else (),
+        0 if action in _WITHOUT_VALUE else keywords.get("nargs") or 1,
+        *converter,
+        tuple(sorted(str(c) for c in choices if c is not None)) if type(choices) is list else (),
+        default if type(default) in (int, float) else None,
+        deprecated=keywords.get("deprecated") is True,
+        serve_only=declared.depth == 0,
+    )
+
+
+def _negations(names: list[str], inverts: bool) -> Iterator[str]:
+    """From `BooleanOptionalAction` in argparse, and `EnableDisableAction` in vLLM."""
+    yield from (f"--no-{name[2:]}" for name in names if name.startswith("--"))
+    for prefix, inverse in _INVERSES.items() if inverts else ():
+        yield from (inverse + name[len(prefix) :] for name in names if name.startswith(prefix))

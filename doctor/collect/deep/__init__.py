@@ -1,0 +1,1 @@
+"""The probes of `--deep`, which run the examined environment's own code."""

@@ -1,0 +1,1 @@
+"""The examined Python environment, read without importing its packages."""

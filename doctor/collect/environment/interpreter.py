@@ -1,0 +1,89 @@
+"""Read what the examined interpreter says of itself, and work out its import path.
+
+The order of the path and the reading of `.pth` files follow CPython 3.13 and 3.15, `Lib/site.py`.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+from typing import Any
+
+from doctor.collect.environment.target import NoTarget
+from doctor.collect.runtime.context import Context
+from doctor.files import list_folder, read_text
+from doctor.process.child import NoAnswer, Program, TimedOut
+from doctor.snapshot.fact import Fact, absent, failed, known
+from doctor.snapshot.python import Interpreter
+
+_TOO_OLD = "is older than Python 3.8: too old to examine, and too old for vLLM"
+
+
+def read_interpreter(program: Program, python: str, context: Context) -> Fact[Interpreter]:
+    try:
+        answer = ast.literal_eval(
+            program.output().decode(errors="replace").strip().rpartition("\n")[2]
+        )
+    except TimedOut as error:
+        return failed(str(error))
+    except NoAnswer as error:
+        if os.path.islink(python) and not os.path.exists(python):
+            return absent(f"{python} is a link to {os.path.realpath(python)}, which is gone")
+        if "SyntaxError" in str(error):
+            raise NoTarget(f"{python} {_TOO_OLD}") from None
+        return absent(str(error))
+    except (SyntaxError, ValueError):
+        answer = None
+    if not isinstance(answer, dict):
+        raise NoTarget(f"{python} does not answer like a Python interpreter")
+    if "too_old" in answer:
+        raise NoTarget(f"{python} {_TOO_OLD}")
+    return known(_interpreter(answer, context))
+
+
+def python_path(context: Context) -> list[str]:
+    value = context.env.get("PYTHONPATH")
+    return [context.absolute(entry) for entry in value.split(":")] if value else []
+
+
+def _interpreter(answer: dict[str, Any], context: Context) -> Interpreter:
+    import_path = [*python_path(context), *map(os.fsdecode, answer["standard_library"])]
+    hooks = []
+    trims = tuple(map(int, answer["version"].split(".")[:2])) >= (3, 15)
+    for folder in map(os.fsdecode, answer["site_folders"]):
+        import_path.append(folder)
+        for name in list_folder(folder):
+            if name.endswith(".pth") and not name.startswith("."):
+                entries, holds_code = _read_pth(folder, name, trims)
+                import_path += entries
+                hooks += [f"{folder}/{name}"] * holds_code
+    prefix = os.fsdecode(answer["prefix"])
+    is_conda = os.path.isdir(f"{prefix}/conda-meta")
+    marker = f"{os.path.dirname(os.fsdecode(answer['os_module']))}/EXTERNALLY-MANAGED"
+    return Interpreter(
+        executable=os.fsdecode(answer["executable"]),
+        version=answer["version"],
+        kind="venv" if answer["is_venv"] else "conda" if is_conda else "system",
+        prefix=prefix,
+        markers=answer["markers"],
+        import_path=tuple(dict.fromkeys(import_path)),
+        extension_suffixes=tuple(answer["extension_suffixes"]),
+        user_site=answer["user_site"] and os.fsdecode(answer["user_site"]),
+        unrun_hooks=tuple(hooks),
+        externally_managed=not answer["is_venv"] and os.path.isfile(marker),
+        is_conda_base=is_conda and os.path.isdir(f"{prefix}/condabin"),
+        include=os.fsdecode(answer["include"]),
+    )
+
+
+def _read_pth(folder: str, name: str, trims: bool) -> tuple[list[str], bool]:
+    entries, holds_code = [], False
+    for written in read_text(f"{folder}/{name}").splitlines():
+        line = written.strip() if trims else written
+        if line.startswith(("import ", "import\t")):
+            holds_code = True
+        elif line.strip() and not line.startswith("#"):
+            entry = os.path.normpath(os.path.join(folder, line.rstrip()))
+            if os.path.exists(entry):
+                entries.append(entry)
+    return entries, holds_code

@@ -1,0 +1,89 @@
+"""Which files belong to which distribution."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec import Struct
+
+from doctor.collect.environment import record
+from doctor.files import read_bytes, read_text
+from doctor.snapshot.packages import Distribution, in_use
+
+_MANY_SHARED_OBJECTS = 16
+
+
+class Contents(Struct, frozen=True):
+    shared_objects: dict[str, int | None]
+    """With their recorded sizes."""
+    top_level_modules: list[str]
+    large_and_unrelated: bool
+    """It has many shared objects and no mention of torch, like SciPy and pandas."""
+
+
+class Inventory:
+    def __init__(
+        self, distributions: tuple[Distribution, ...], contents: dict[str, Contents]
+    ) -> None:
+        self.distributions = in_use(distributions)
+        self.shared_objects = {name: found.shared_objects for name, found in contents.items()}
+        self._contents = contents
+
+    def contents(self, name: str) -> Contents:
+        return self._contents.get(name) or Contents({}, [], False)
+
+    def owner(self, path: str) -> str | None:
+        return self._owners.get(os.path.normpath(path))
+
+    @cached_property
+    def _owners(self) -> dict[str, str]:
+        return {path: name for name, paths in self.shared_objects.items() for path in paths}
+
+
+def read_contents(distributions: tuple[Distribution, ...]) -> dict[str, Contents]:
+    return {name: _contents(found) for name, found in in_use(distributions).items()}
+
+
+def _contents(distribution: Distribution) -> Contents:
+    root, listing = distribution.location, read_record(distribution)
+    libraries = {
+        os.path.normpath(os.path.join(root, path)): size
+        for path, size in record.shared_objects(listing)
+    }
+    unrelated = (
+        len(libraries) > _MANY_SHARED_OBJECTS
+        and b"torch" not in listing
+        and "torch" not in " ".join(distribution.requires)
+    )
+    if distribution.origin == "editable" or not listing:
+        for package in _package_folders(distribution):
+            libraries.update(dict.fromkeys(shared_objects_under(package)))
+    modules = [f"{root}/{path}" for path in record.top_level_modules(listing)]
+    return Contents(libraries, modules, unrelated)
+
+
+def read_record(distribution: Distribution) -> bytes:
+    try:
+        return read_bytes(f"{distribution.metadata_path}/RECORD")
+    except OSError:
+        return b""
+
+
+def shared_objects_under(folder: str) -> Iterator[str]:
+    for parent, children, names in os.walk(folder):
+        children[:] = sorted(c for c in children if not c.startswith((".", "__pycache__")))
+        yield from (f"{parent}/{name}" for name in sorted(names) if name.endswith(".so"))
+
+
+def _package_folders(distribution: Distribution) -> list[str]:
+    """Where to look when no RECORD lists the files: editable installs and eggs."""
+    root = distribution.location
+    if root.endswith(".egg"):
+        return [root]
+    names = read_text(f"{distribution.metadata_path}/top_level.txt").split()
+    names = [name for name in names if name.isidentifier()] or [distribution.name.replace("-", "_")]
+    if distribution.origin == "editable" and distribution.source:
+        return [f"{distribution.source}{src}/{name}" for name in names for src in ("", "/src")]
+    return [f"{root}/{name}" for name in names]

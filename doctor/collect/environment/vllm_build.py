@@ -1,0 +1,60 @@
+"""What the vLLM that would be imported ships and expects."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import cache
+
+from doctor.collect.environment.imports import is_importable
+from doctor.collect.environment.inventory import Inventory, shared_objects_under
+from doctor.data.source_traits import SOURCE_TRAITS
+from doctor.files import list_folder, read_text
+from doctor.snapshot.fact import Fact, absent, known
+from doctor.snapshot.packages import VllmBuild
+from doctor.snapshot.python import Interpreter, Landing
+
+
+def read_vllm_build(
+    landing: Landing | None, interpreter: Interpreter, inventory: Inventory
+) -> Fact[VllmBuild]:
+    if landing is None or landing.kind != "package":
+        return absent("vLLM cannot be imported")
+    folder = landing.path
+    suffixes = interpreter.extension_suffixes
+    modules: dict[str, str] = {}
+    foreign = []
+    # Of two files for one module, Python takes the one whose suffix comes first.
+    for path in sorted(_shared_objects(folder, inventory), key=len, reverse=True):
+        name = os.path.basename(path)
+        if is_importable(name, suffixes):
+            modules.setdefault(os.path.join(os.path.dirname(path), name.partition(".")[0]), path)
+        elif ".cpython-" in name:
+            foreign.append(path)
+    platform = read_text(f"{folder}/platforms/cuda.py")
+    return known(
+        VllmBuild(
+            path=folder,
+            required_extensions=tuple(re.findall(r"^import vllm\.(_\w*C\w*)\b", platform, re.M)),
+            extensions=tuple(sorted(modules.values())),
+            foreign_extensions=tuple(sorted(foreign)),
+            traits={
+                trait: bool(re.search(pattern, read_text(f"{folder}/{file}")))
+                for trait, (file, pattern) in SOURCE_TRAITS.items()
+            },
+        )
+    )
+
+
+def _shared_objects(folder: str, inventory: Inventory) -> set[str]:
+    real_folder = cache(os.path.realpath)
+    listed = map(os.path.split, inventory.contents("vllm").shared_objects)
+    recorded = [f"{real_folder(parent)}/{name}" for parent, name in listed]
+    paths = [path for path in recorded if path.startswith(f"{folder}/")]
+    # The top folder is always listed, for files that an earlier build left behind.
+    paths = (
+        [*paths, *(f"{folder}/{name}" for name in list_folder(folder) if name.endswith(".so"))]
+        if paths
+        else list(shared_objects_under(folder))
+    )
+    return {path.removeprefix(f"{folder}/") for path in paths if os.path.isfile(path)}

@@ -1,0 +1,1 @@
+"""The files and ports that a launch names."""

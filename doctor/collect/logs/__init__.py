@@ -1,0 +1,1 @@
+"""Turn pasted logs and reports into facts."""

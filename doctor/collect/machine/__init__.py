@@ -1,0 +1,1 @@
+"""The host, its NVIDIA driver, its GPUs and its compilers."""

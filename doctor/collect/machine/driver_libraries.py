@@ -1,0 +1,82 @@
+"""Every copy of the driver's libraries that the loader can find, in its order."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from doctor.binaries.elf import Elf, ElfError
+from doctor.binaries.search import Requester, Search
+from doctor.collect.machine.system_loader import read_system_loader
+from doctor.collect.runtime.context import Context
+from doctor.data.libraries import COMPATIBILITY_SWITCH, LIBCUDA, LIBNVML, compatibility_is_on
+from doctor.files import read_bytes
+from doctor.snapshot.cuda import dotted
+from doctor.snapshot.fact import Fact, known, unknown
+from doctor.snapshot.machine import DriverLibrary
+from doctor.snapshot.packages import TorchBuild
+
+_LARGEST_STUB = 1 << 20
+# Each call of the toolkit's stub returns 34, CUDA_ERROR_STUB_LIBRARY: these are the x86 and the
+# Arm instruction for that, and the message of NVML's stub. Seen in the stubs of CUDA 12.4.
+_STUB_MARKS = (b"\xb8\x22\0\0\0", b"\x40\x04\x80\x52")
+_STUB_MESSAGE = b"is a stub library"
+_LEAST_STUB_CALLS = 50
+
+
+def find_driver_libraries(
+    python: str, torch: TorchBuild | None, context: Context
+) -> Fact[tuple[DriverLibrary, ...]]:
+    try:
+        program = Elf(python)
+    except ElfError as error:
+        return unknown(f"the loader cannot be modelled for {error}")
+    if program.interpreter is None or "musl" in program.interpreter:
+        return unknown(f"only glibc's loader is modelled, which {python} lacks")
+    origin = os.path.dirname(os.path.realpath(python))
+    system = read_system_loader(program.interpreter, context.account)
+    search = Search(system, context.env, context.cwd, origin)
+    libraries: dict[str, DriverLibrary] = {}
+    for name in (LIBCUDA, LIBNVML):
+        stem = f"/{name.removesuffix('.1')}"
+        first = [(context.absolute(p), "LD_PRELOAD") for p in search.preloads if stem in p]
+        first += _named_by_vllm(torch, context) if name == LIBCUDA else ()
+        for path, rule in (*first, *search.candidates(name, [Requester(program, origin)])):
+            # The loader passes over a file of another architecture, such as a 32-bit one.
+            with suppress(OSError, ElfError):
+                if Elf(path).machine == program.machine:
+                    library = _describe(name, path, rule)
+                    libraries.setdefault(library.path, library)
+    return known(tuple(libraries.values()))
+
+
+def _named_by_vllm(torch: TorchBuild | None, context: Context) -> Iterator[tuple[str, str]]:
+    """The order of `_maybe_set_cuda_compatibility_path` in `vllm/env_override.py`, 0.35.0."""
+    env = context.env
+    if not compatibility_is_on(env):
+        return
+    folders = (
+        env.get("VLLM_CUDA_COMPATIBILITY_PATH"),
+        env.get("CONDA_PREFIX") and f"{env['CONDA_PREFIX']}/cuda-compat",
+        torch and torch.cuda and f"/usr/local/cuda-{dotted(torch.cuda)}/compat",
+    )
+    for folder in folders:
+        if isinstance(folder, str) and folder and os.path.isdir(context.absolute(folder)):
+            yield f"{context.absolute(folder)}/{LIBCUDA}", COMPATIBILITY_SWITCH
+            return
+
+
+def _describe(name: str, path: str, rule: str) -> DriverLibrary:
+    real = os.path.realpath(path)
+    version = re.search(r"\.so\.(\d{3,4}\.\d+(?:\.\d+)?)$", real)
+    folder = os.path.normpath(os.path.dirname(path))
+    return DriverLibrary(name, real, rule, folder, version and version[1], _is_stub(real))
+
+
+def _is_stub(path: str) -> bool:
+    if os.path.getsize(path) > _LARGEST_STUB:
+        return False
+    data = read_bytes(path)
+    return _STUB_MESSAGE in data or max(map(data.count, _STUB_MARKS)) >= _LEAST_STUB_CALLS

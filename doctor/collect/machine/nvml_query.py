@@ -1,0 +1,153 @@
+"""Ask NVML, in plain values. Call it in a child process: NVML can hang or crash."""
+
+from __future__ import annotations
+
+import os
+import struct
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import combinations
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from doctor.collect.runtime.context import Context
+from doctor.data.libraries import LIBNVML
+from doctor.data.nvml import GPU_IS_LOST, NOT_FOUND, RESET_REQUIRED
+
+# nvml.h's nvmlGpuP2PCapsIndex_t. nvidia-ml-py 13.620 defines the first as a tuple by mistake.
+_P2P_READ, _P2P_NVLINK = 0, 2
+# nvml.h's nvmlGpuFabricInfo_t: its status and state. nvidia-ml-py up to 13.580 lays it out wrongly.
+_FABRIC_INFO = "16xi4xB3x"
+
+
+class NvmlAnswer(NamedTuple):
+    faults: tuple[tuple[str, int, int | None], ...] = ()
+    """The first fields of each `NvmlFault`."""
+    driver: str | None = None
+    cuda: int | None = None
+    gpus: tuple[dict[str, Any], ...] = ()
+    """The fields of each `Gpu`, with each process as its id and memory."""
+    links: tuple[tuple[int, int, bool | None, bool | None], ...] = ()
+    """The fields of each `PeerLink`."""
+
+
+def query_nvml(context: Context) -> NvmlAnswer:
+    # The binding imports this name, and with it shutil and tempfile, but never calls it.
+    sys.modules.setdefault("ctypes.util", SimpleNamespace(find_library=_find_library))  # type: ignore[arg-type]
+    import pynvml
+
+    if not context.is_the_shells:
+        _enter(context)
+    try:
+        pynvml.nvmlInit()
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        return NvmlAnswer(((f"NVML does not start: {error}", error.value, None),))
+    cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion)
+
+    handles, gpus, faults = [], [], []
+    for index in range(count):
+        try:
+            handles.append(pynvml.nvmlDeviceGetHandleByIndex(index))
+            gpus.append({"index": index, **_describe(pynvml, handles[-1])})
+        except pynvml.NVMLError as error:
+            faults.append((f"NVML cannot reach GPU {index}: {error}", error.value, index))
+    if faults:
+        return NvmlAnswer(tuple(faults), driver, cuda)
+
+    def connected(first: int, second: int, capability: int) -> bool | None:
+        status = _ask(pynvml.nvmlDeviceGetP2PStatus, handles[first], handles[second], capability)
+        return None if status is None else bool(status == pynvml.NVML_P2P_STATUS_OK)
+
+    links = tuple(
+        (a, b, connected(a, b, _P2P_NVLINK), connected(a, b, _P2P_READ))
+        for a, b in combinations(range(count), 2)
+    )
+    return NvmlAnswer((), driver, cuda, tuple(gpus), links)
+
+
+def _find_library(name: str) -> str | None:
+    """The real one, should a later binding call it."""
+    if isinstance(sys.modules["ctypes.util"], SimpleNamespace):
+        del sys.modules["ctypes.util"]
+    from ctypes.util import find_library
+
+    return find_library(name)
+
+
+def _enter(context: Context) -> None:
+    """Load the NVML that the launch would. The loader read our own LD_LIBRARY_PATH at start."""
+    import ctypes
+
+    if context.account:
+        context.account.assume()
+    os.environ.update(context.env)
+    for folder in filter(None, context.env.get("LD_LIBRARY_PATH", "").split(":")):
+        with suppress(OSError):
+            ctypes.CDLL(context.absolute(f"{folder}/{LIBNVML}"))
+            return
+
+
+def _ask(question: Callable[..., Any], *arguments: object) -> Any:
+    """None where this driver or GPU has no answer."""
+    import pynvml
+
+    try:
+        return question(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in (GPU_IS_LOST, RESET_REQUIRED):
+            raise
+        return None
+
+
+def _describe(nvml: Any, handle: object) -> dict[str, Any]:
+    name = nvml.nvmlDeviceGetName(handle)
+    pci = _ask(nvml.nvmlDeviceGetPciInfo, handle)
+    memory = _ask(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
+    memory = memory or _ask(nvml.nvmlDeviceGetMemoryInfo, handle)
+    # Only the second version of the call tells the reserved part, and leaves it out of `used`.
+    reserved = getattr(memory, "reserved", None)
+    processes = _ask(nvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
+    remapped = _ask(nvml.nvmlDeviceGetRemappedRows, handle)
+    mig = _ask(nvml.nvmlDeviceGetMigMode, handle)
+    return {
+        "name": name,
+        "capability": _ask(nvml.nvmlDeviceGetCudaComputeCapability, handle),
+        "uuid": _ask(nvml.nvmlDeviceGetUUID, handle),
+        "pci_bus_id": os.fsdecode(pci.busId) if pci else None,
+        "pci_device_id": f"{pci.pciDeviceId:08x}" if pci else None,
+        "memory_total": memory.total if memory else None,
+        "memory_used": memory.used + (reserved or 0) if memory else None,
+        "memory_reserved": reserved,
+        "processes": [(process.pid, process.usedGpuMemory) for process in processes],
+        "compute_mode": _ask(nvml.nvmlDeviceGetComputeMode, handle),
+        "remapping_failed": bool(remapped and remapped[3]),
+        "mig": bool(mig and mig[0]),
+        "mig_instances": _mig_instances(nvml, handle) if mig and mig[0] else None,
+        **_fabric(nvml, handle),
+    }
+
+
+def _fabric(nvml: Any, handle: object) -> dict[str, int]:
+    from ctypes import create_string_buffer
+
+    fabric = create_string_buffer(struct.calcsize(_FABRIC_INFO))
+    _ask(nvml.nvmlDeviceGetGpuFabricInfo, handle, fabric)
+    status, state = struct.unpack(_FABRIC_INFO, fabric.raw)
+    # Zero, as it is left when the call fails, means that the GPU is on no fabric.
+    return {"fabric_state": state, "fabric_status": status} if state else {}
+
+
+def _mig_instances(nvml: Any, handle: object) -> tuple[str, ...] | None:
+    uuids = []
+    slots = _ask(nvml.nvmlDeviceGetMaxMigDeviceCount, handle)
+    for slot in range(slots or 0):
+        try:
+            instance = nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
+            uuids.append(nvml.nvmlDeviceGetUUID(instance))
+        except nvml.NVMLError as error:
+            if error.value != NOT_FOUND:
+                return None
+    return tuple(uuids) if slots else None

@@ -1,0 +1,110 @@
+"""A model in a folder, which may be a snapshot in the Hugging Face cache."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+from collections.abc import Callable, Collection
+from typing import Any
+
+from msgspec.structs import replace
+
+from doctor.collect.model.checkpoint import INDEX, Damaged, read_header, summarized, weight_files
+from doctor.files import list_folder, read_bytes
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.launch_spec import Model, ModelError
+from doctor.text import decode
+
+CONFIG = "config.json"
+# Older quantized checkpoints, and ModelOpt's, keep their settings beside the configuration.
+_SIDE_FILES = {
+    "hf_quant_config.json": "modelopt",
+    "quantize_config.json": "",
+    "quant_config.json": "",
+}
+_MOST_CONFIG_BYTES, _DEEPEST = 16 << 20, 64
+
+
+def read_folder(model: Model, folder: str) -> Model:
+    names = os.listdir(folder)
+    model = with_config(model, names, lambda name: _read(folder, name))
+    return model if model.trouble else with_weights(model, folder)
+
+
+def with_config(model: Model, names: Collection[str], read: Callable[[str], bytes]) -> Model:
+    if CONFIG not in names:
+        if "params.json" in names or any(name.endswith(".gguf") for name in names):
+            raise NotKnown(f"{model.name} is in Mistral's or GGUF's format, which is not read")
+        listed = f"It holds {', '.join(sorted(names)[:6])}" if names else "It is empty"
+        return replace(model, trouble=ModelError("no-config", (listed,)))
+    try:
+        config = _parsed(read(CONFIG))
+    except ValueError as error:
+        return replace(model, trouble=ModelError("bad-config", (str(error),)))
+    for name in _SIDE_FILES.keys() & names if not config.get("quantization_config") else ():
+        try:
+            side = _parsed(read(name))
+        except ValueError:
+            continue
+        inner = side.get("quantization")
+        settings = inner if isinstance(inner, dict) else side
+        config["quantization_config"] = {**settings, "quant_method": _SIDE_FILES[name]}
+    return replace(model, config=config)
+
+
+def with_weights(model: Model, folder: str) -> Model:
+    names = list_folder(folder)
+    faults, headers = [], []
+    try:
+        files = weight_files(names, _read(folder, INDEX) if INDEX in names else None)
+    except Damaged as error:
+        return replace(model, trouble=ModelError("damaged", (str(error),)))
+    if not any(os.path.lexists(f"{folder}/{file}") for file in files):
+        # Of a repository that has both, newer releases fetch only Mistral's own files
+        # (`_prepare_weights` in 0.35.0).
+        files = [file for file in weight_files(names, None) if file.startswith("consolidated")]
+    if not files:
+        return model
+    for file in files:
+        try:
+            headers.append(read_header(f"{folder}/{file}"))
+        except Damaged as error:
+            faults.append(str(error))
+    if faults:
+        return replace(model, trouble=ModelError("damaged", tuple(faults)))
+    return replace(model, tensors=summarized(headers), has_weights=True)
+
+
+def _read(folder: str, name: str) -> bytes:
+    try:
+        return read_bytes(f"{folder}/{name}")
+    except OSError as error:
+        # The limit is the doctor's, and no fault of the model.
+        if error.errno == errno.EFBIG:
+            raise NotKnown(f"its {name} is over the limit: {error.strerror}") from None
+        raise
+
+
+def _parsed(data: bytes) -> dict[str, Any]:
+    if len(data) > _MOST_CONFIG_BYTES:
+        raise NotKnown(f"its configuration is over the limit of {_MOST_CONFIG_BYTES >> 20} MiB")
+    try:
+        config = json.loads(decode(data))
+        _require_shallow(config)
+    except RecursionError:
+        raise NotKnown(f"its configuration is nested more than {_DEEPEST} deep") from None
+    if not isinstance(config, dict):
+        raise ValueError("It holds no JSON object")
+    return config
+
+
+def _require_shallow(config: Any) -> None:
+    level = [config]
+    for _ in range(_DEEPEST):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)
+        )
+        level = [value for values in nested for value in values]
+    if level:
+        raise RecursionError

@@ -1,0 +1,1 @@
+"""The shared objects of torch, vLLM and their companions."""

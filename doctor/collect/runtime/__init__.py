@@ -1,0 +1,1 @@
+"""The working directory and environment variables that vLLM would start with."""

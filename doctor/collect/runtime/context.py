@@ -1,0 +1,105 @@
+"""The directory and variables that vLLM would be started with."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from doctor.process.child import Account
+from doctor.snapshot.secrets import REMOVED, without_credentials
+
+_RELEVANT_PREFIXES = (
+    *("CUDA_", "FLASHINFER_", "NCCL_", "NVIDIA_", "PYTORCH_", "TORCH_", "TRITON_", "VLLM_"),
+)
+_RELEVANT_NAMES = {
+    *("CC", "CXX", "CONDA_PREFIX", "LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "VIRTUAL_ENV"),
+    *("PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPATH", "PYTHONSAFEPATH", "PYTHONUSERBASE"),
+}
+_PRIVATE_WORDS = {
+    *("ADDR", "ADDRESS", "APIKEY", "AUTH", "COMM", "CREDENTIAL", "CREDENTIALS", "ENDPOINT"),
+    *("HEADER", "HEADERS", "HOST", "HOSTNAME", "IP", "KEY", "KEYS", "PASS", "PASSWD"),
+    *("PASSWORD", "SECRET", "SECRETS", "SERVER", "TOKEN", "URL", "USER", "USERNAME"),
+}
+# Holds whatever people pass on a command line, API keys included.
+_PRIVATE_VALUE = r"(?i)api.?key|token|secret|passw|bearer|\b(?:hf_|sk-)\w"
+
+
+class NoContext(Exception):
+    """The process, file or directory that was named cannot be used. The message says why."""
+
+
+class Running(NamedTuple):
+    """The process that `--pid` names."""
+
+    pid: int
+    python: str | None
+    """None if it is not Python, such as a shell that is yet to start vLLM."""
+    family: tuple[int, ...]
+    holds_gpu: bool
+    attention_backend: str | None
+
+
+class Context(NamedTuple):
+    cwd: str
+    env: Mapping[str, str]
+    account: Account | None = None
+    """Set when the launch is another user's."""
+    process: Running | None = None
+    env_file: str | None = None
+    cwd_given: bool = False
+    mended: tuple[str, ...] = ()
+    """The variables that the venv itself changes."""
+    program: str | None = None
+    """The `vllm` or `python` that the launch's command runs."""
+
+    @classmethod
+    def current(cls) -> Context:
+        try:
+            cwd = os.getcwd()
+        except OSError:
+            # The directory was deleted, so nothing can be imported from it.
+            cwd = "/"
+        return cls(cwd, dict(os.environ))
+
+    @property
+    def is_the_shells(self) -> bool:
+        return self.process is None and self.env_file is None
+
+    @property
+    def root(self) -> str:
+        """What to put before a path to see it through the launch's own mounts."""
+        return f"/proc/{self.process.pid}/root" if self.process else ""
+
+    def absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self.cwd, path))
+
+    def relevant_variables(self) -> dict[str, str]:
+        """The variables that bear on vLLM. A secret's value never enters a snapshot."""
+        return {
+            name: REMOVED if _is_private(name, value) else without_credentials(value)
+            for name, value in sorted(self.env.items())
+            if is_relevant(name)
+        }
+
+    def without_private(self, text: str) -> str:
+        """For what a program printed: no secret of this launch, host name or address."""
+        secrets = [v for name, v in self.env.items() if len(v) >= 8 and _is_private(name, v)]
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, REMOVED)
+        host = rf"(?<![\w/.-]){re.escape(os.uname().nodename)}(?=:\d)"
+        text = re.sub(rf"{host}|(?<![\w.-])(?:\d{{1,3}}\.){{3}}\d{{1,3}}(?=[:<])", REMOVED, text)
+        return without_credentials(text)
+
+
+def is_relevant(name: str) -> bool:
+    return name in _RELEVANT_NAMES or name.startswith(_RELEVANT_PREFIXES)
+
+
+def _is_private(name: str, value: str) -> bool:
+    if name in _RELEVANT_NAMES:
+        return False
+    if not _PRIVATE_WORDS.isdisjoint(name.split("_")):
+        return True
+    return not value.startswith("/") and bool(re.search(_PRIVATE_VALUE, value))

@@ -1,0 +1,1 @@
+"""Decide which of the errors in a log is its root cause."""

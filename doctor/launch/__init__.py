@@ -1,0 +1,1 @@
+"""Read a launch from the ways in which people write one."""

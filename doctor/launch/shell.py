@@ -1,0 +1,93 @@
+"""Read a launch as people have it.
+
+CUDA_VISIBLE_DEVICES=0,1 vllm serve MODEL -tp 2
+python3 -m vllm.entrypoints.openai.api_server --model MODEL
+docker run --gpus all vllm/vllm-openai:v0.8.5 --model MODEL
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from posixpath import basename
+
+from doctor.launch.docker import BadLine, read_container
+from doctor.snapshot.launch_spec import LaunchSpec
+
+MOST_WORDS, MOST_CHARACTERS = 2_000, 1 << 20
+_ASSIGNMENT = r"[A-Za-z_]\w*="
+_SERVER = r"vllm\.entrypoints\.(?:openai\.api_server|launchers\.api_server\.entry)"
+_ENGINES = ("docker", "podman", "nerdctl")
+_QUOTED = r"""(?s)'[^']*'|\\.|"((?:[^"\\]|\\.)*)\""""
+_SHELL_SYNTAX = set("$`|&;<>()")
+
+
+def read_command(
+    given: Sequence[str], env: Mapping[str, str], read_file: Callable[[str], str]
+) -> LaunchSpec:
+    """`env` and `read_file` serve the `-e NAME` and `--env-file` of a `docker run` line."""
+    if len(given) > MOST_WORDS or sum(map(len, given)) > MOST_CHARACTERS:
+        raise BadLine(f"it is over the limit of {MOST_WORDS:,} words or 1 MiB")
+    words = _split(given[0], env.get("HOME", "~")) if len(given) == 1 else list(given)
+    variables: dict[str, str] = {}
+    while words and (words[0] in ("env", "exec") or re.match(_ASSIGNMENT, words[0], re.A)):
+        name, is_set, value = words.pop(0).partition("=")
+        variables |= {name: value} if is_set else {}
+    at = int(words[:1] in (["nohup"], ["sudo"]))
+    program = words[at] if words[at:] else ""
+    if basename(program) in _ENGINES and "run" in words[at : at + 3]:
+        container, entrypoint = read_container(words, {**env, **variables}, read_file)
+        after = container.image_at + 1
+        inner = [*entrypoint, *words[after:]]
+        if found := _server(inner):
+            start = max(after + found.start - len(entrypoint), after)
+            return LaunchSpec(tuple(words), start, found.entry, variables, container=container)
+        if entrypoint or inner[:1] in (["bash"], ["sh"], ["/bin/bash"], ["/bin/sh"]):
+            raise BadLine("its container runs something else than vLLM's server")
+        return LaunchSpec(tuple(words), after, "image", variables, container=container)
+    through_uv = words[at : at + 2] == ["uv", "run"]
+    at += 2 * through_uv
+    if words[:1] != ["sudo"] and (found := _server(words[at:])):
+        start, runs_it = at + found.start, None if through_uv else program
+        return LaunchSpec(tuple(words), start, found.entry, variables, runs_it)
+    raise BadLine(
+        "it is none of vllm serve, python -m vllm.entrypoints.openai.api_server and docker run"
+    )
+
+
+def _server(words: list[str]) -> LaunchSpec | None:
+    """Only `start` and `entry` are of use."""
+    program = basename(words[0]) if words else ""
+    if program == "vllm" and words[1:2] == ["serve"]:
+        return LaunchSpec((), 2, "serve")
+    if not program.startswith("python") or "-m" not in words[:6]:
+        return None
+    at = words.index("-m") + 1
+    if words[at : at + 2] == ["vllm.entrypoints.cli.main", "serve"]:
+        return LaunchSpec((), at + 2, "serve")
+    return (
+        LaunchSpec((), at + 1, "module")
+        if re.fullmatch(_SERVER, "".join(words[at : at + 1]))
+        else None
+    )
+
+
+def _split(line: str, home: str) -> list[str]:
+    """A whole command in one argument, as pasted from a script or a page."""
+    line = re.sub(r"\\[ \t]*\r?\n", "", line.replace("\N{NO-BREAK SPACE}", " "))
+    line = re.sub(r"(?m)^[^\S\n]*#.*|\A\s*\$ ", "", line.lstrip("\N{BYTE ORDER MARK}"))
+    bare = re.sub(_QUOTED, _expanded_part, line)
+    line = re.sub(
+        rf"{_QUOTED}|(?<![^\s=])~(?=/)", lambda m: shlex.quote(home) if m[0] == "~" else m[0], line
+    )
+    if found := _SHELL_SYNTAX.intersection(bare):
+        raise BadLine(f"{min(found)!r} in it is for a shell to read; leave out the outer quotes")
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise BadLine(f"its quoting is broken: {str(error).lower()}") from None
+
+
+def _expanded_part(quoted: re.Match[str]) -> str:
+    return "".join(re.findall(r"(?<!\\)[$`]", quoted[1] or ""))

@@ -1,1 +1,0 @@
-"""The probes that only `preflight` and `snapshot` run."""

@@ -1,0 +1,1 @@
+"""Run child processes against a deadline."""

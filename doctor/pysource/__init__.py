@@ -1,0 +1,1 @@
+"""Look names and constants up in Python source, without importing it."""

@@ -1,1 +1,0 @@
-"""Readers turn pasted text into facts. Like probes, they never judge."""

@@ -1,0 +1,1 @@
+"""Remedies as typed actions, and their renderers."""

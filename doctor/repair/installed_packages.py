@@ -1,0 +1,79 @@
+"""Which of an environment's packages can go into a new venv as they are."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from pathlib import Path
+
+from doctor.analysis.packages import installed_if_known, parse_version, vllm_dependency_names
+from doctor.findings import Rebuild
+from doctor.repair.findings import roots
+from doctor.repair.inspection import InspectedEnv, own_site, with_stranded_packages
+from doctor.repair.stacks.pythons import minor_of
+from doctor.repair.venvs.transplant import can_move
+from doctor.snapshot.packages import Distribution
+
+
+class InstalledPackages:
+    def __init__(self, inspected: InspectedEnv, *, in_place: bool) -> None:
+        self.snapshot = with_stranded_packages(inspected.snapshot)
+        self.stranded = self.snapshot is not inspected.snapshot
+        """They are on disk, and the venv's Python does not see them."""
+        self.site = own_site(self.snapshot)
+        self.in_place = in_place
+        self.packages = installed_if_known(self.snapshot)
+        self.vllm = self.packages.get("vllm")
+        interpreter = self.snapshot.interpreter.value
+        self.python = minor_of(interpreter.version) if interpreter else None
+        self.aims: list[Rebuild] = [
+            finding.remedy.rebuild for finding in roots(inspected.report) if finding.remedy.rebuild
+        ]
+
+    @cached_property
+    def of_vllm(self) -> frozenset[str]:
+        """What is there because the installed vLLM requires it."""
+        return vllm_dependency_names(self.snapshot) if self.vllm else frozenset()
+
+    @cached_property
+    def damaged(self) -> set[str]:
+        listed = {files.package for files in self.snapshot.missing_files.value or ()}
+        copies = [d.name for d in self.snapshot.distributions.value or () if self.is_own(d)]
+        doubled = {name for name in copies if copies.count(name) > 1}
+        return listed | doubled | {name for name, d in self.packages.items() if d.unreadable}
+
+    def is_own(self, package: Distribution) -> bool:
+        """Not one that a venv sees elsewhere, as on PYTHONPATH or in the system's folders."""
+        if self.site:
+            return Path(package.location).resolve() == self.site.resolve()
+        by_system = package.installer not in ("pip", "uv")
+        return package.location.endswith(("site-packages", "dist-packages")) and not by_system
+
+    def survives(self, package: Distribution, python: str) -> bool:
+        """Whether a new venv can have this very build, with no index."""
+        if package.name in self.damaged or not parse_version(package.version):
+            return False
+        if self.is_copied(package, python):
+            return True
+        # What lies outside is seen again, and what has no RECORD goes with the loose files.
+        unlisted = not self.is_own(package) or package.metadata_path.endswith(".egg-info")
+        return self.in_place and python == self.python and unlisted
+
+    def is_copied(self, package: Distribution, python: str) -> bool:
+        return self.is_own(package) and can_move(package, self.python, python)
+
+
+def is_special_build(package: Distribution) -> bool:
+    """An index would not give these files for its name and version."""
+    return package.origin != "index" or "+" in package.version
+
+
+def is_local_build(package: Distribution) -> bool:
+    """Someone's own work, as against a published wheel for another CUDA."""
+    is_a_variant = re.search(r"\+(cu|cpu|rocm|xpu)", package.version)
+    return is_special_build(package) and not (is_a_variant and package.origin in ("index", "url"))
+
+
+def described(package: Distribution) -> str:
+    kind = {"editable": " (editable)", "local": " (local build)", "url": " (from a URL)"}
+    return package.version + kind.get(package.origin, "")

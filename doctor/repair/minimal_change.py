@@ -1,0 +1,147 @@
+"""Lock the smallest change: the installed vLLM, and every version that can stay."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from doctor.analysis.drift import concerns_this_vllm
+from doctor.analysis.packages import parse_version, public_version, requirements_of, satisfies
+from doctor.data.usage import TORCH_FAMILY
+from doctor.findings import Instructions
+from doctor.remedies.torch import pinned_torch
+from doctor.repair.errors import RepairError
+from doctor.repair.installed_packages import InstalledPackages, is_special_build
+from doctor.repair.locks.bounds import Bound, Versions, additions, within_bounds
+from doctor.repair.locks.lock import Lock, Pin
+from doctor.repair.locks.resolver import Resolver
+from doctor.repair.stacks.torch_index import torch_pages
+from doctor.snapshot.packages import Distribution
+
+
+class Smallest(NamedTuple):
+    lock: Lock
+    kept: tuple[Distribution, ...]
+    """Parts of the stack that no index can give again, and that the lock therefore lacks."""
+
+
+def smallest_change(
+    old: InstalledPackages, resolver: Resolver, again: tuple[str, ...], *, new_torch: bool = False
+) -> Smallest:
+    """With `new_torch`, the installed build of torch is what this machine cannot run."""
+    assert old.vllm
+    staying = _able_to_stay(old, resolver.platform.python, new_torch)
+    if "torch" not in staying:
+        pin = pinned_torch(old.snapshot)
+        pages = torch_pages(old.vllm.version, pin, resolver.uv.sources)
+        resolver = resolver._replace(torch_pages=pages)
+    vllm = _vllm_requirement(old.vllm, "vllm" in staying, again)
+    wanted = {n: r for aim in old.aims for n, r in aim.wanted.items() if n != "vllm"}
+    # Those that must move are named, so that uv gives them the newest that fits, and first.
+    moving = [n for n in wanted if n in old.packages and not n.startswith("nvidia-")]
+    wishes = [Bound(name, range_) for name, range_ in wanted.items() if range_]
+    preferred = {
+        name: package.version if name in staying else public_version(package.version)
+        for name, package in old.packages.items()
+        if parse_version(package.version) and (name in staying or name not in TORCH_FAMILY)
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        for package in staying.values():
+            _write_stand_in(package, Path(scratch))
+
+        def solve(bounds: list[Bound]) -> Versions:
+            asked = [vllm, *moving, *additions(bounds)]
+            return resolver.versions(asked, map(str, bounds), preferred, Path(scratch))
+
+        outcome = within_bounds(
+            solve,
+            partial(concerns_this_vllm, old.snapshot),
+            wishes=list(dict.fromkeys([*wishes, *_what_the_users_packages_need(old)])),
+            staying={name: package.version for name, package in staying.items()},
+        )
+    versions = {**outcome.versions, "vllm": old.vllm.version}
+    same = {
+        name: package
+        for name, package in staying.items()
+        if name in versions and Version(versions[name]) == Version(package.version)
+    }
+    pins = {name: Pin(name, version).strict for name, version in versions.items()} | {"vllm": vllm}
+    found = resolver.exactly([pin for name, pin in pins.items() if name not in same])
+    found |= resolver.those_on_index([pins[n] for n, d in same.items() if not is_special_build(d)])
+    # `==1.0` also matches 1.0+other.
+    found = {
+        name: package
+        for name, package in found.items()
+        if name not in same or Version(package.version) == Version(same[name].version)
+    }
+    lock = resolver.lock(found, f"vLLM {old.vllm.version}, with every version that can stay")
+    return Smallest(
+        lock.noting(*outcome.notes), tuple(d for n, d in same.items() if n not in found)
+    )
+
+
+def _able_to_stay(old: InstalledPackages, python: str, new_torch: bool) -> dict[str, Distribution]:
+    afresh = {name for aim in old.aims for name in (*aim.afresh, *aim.unwanted)}
+    pin, torch = pinned_torch(old.snapshot), old.packages.get("torch")
+    if (
+        new_torch
+        or "torch" in afresh
+        or (pin and torch and not satisfies(torch.version, f"=={pin}"))
+    ):
+        afresh |= {
+            n for n in TORCH_FAMILY if n in old.packages and _goes_with_torch(old.packages[n])
+        }
+    return {
+        name: package
+        for name, package in old.packages.items()
+        if name not in afresh and old.survives(package, python)
+    }
+
+
+def _goes_with_torch(package: Distribution) -> bool:
+    return package.name == "torch" or "+" in package.version
+
+
+def _vllm_requirement(vllm: Distribution, stays: bool, again: tuple[str, ...]) -> str:
+    source = vllm.source or ""
+    if stays or not is_special_build(vllm):
+        return f"vllm=={vllm.version}"
+    if source.endswith(".whl") and ("://" in source or Path(source).is_file()):
+        return f"vllm @ {source if '://' in source else Path(source).as_uri()}"
+    release = Version(vllm.version).base_version if vllm.origin != "index" else vllm.version
+    raise RepairError(
+        f"this vLLM {vllm.version} is a build of its own, which cannot be carried over or fetched "
+        "again, and fix drops none unasked",
+        ways=[Instructions("Replace it with a published build", ((*again, "--vllm", release),))],
+    )
+
+
+def _what_the_users_packages_need(old: InstalledPackages) -> Iterator[Bound]:
+    """Only what they have now: a requirement that was already unmet moves nothing."""
+    for name in sorted(old.packages.keys() - old.of_vllm):
+        for demand in requirements_of(old.snapshot, old.packages[name]):
+            present = old.packages.get(demand.name)
+            is_met = present and satisfies(present.version, demand.specifier)
+            if is_met and demand.specifier and demand.name in old.of_vllm:
+                yield Bound(demand.name, str(demand.specifier))
+
+
+def _write_stand_in(package: Distribution, folder: Path) -> None:
+    """A wheel of metadata alone, through which uv learns of a build that its index lacks."""
+    stem = f"{package.name.replace('-', '_')}-{Version(package.version)}"
+    extras = set(re.findall(r"""extra *== *["']([^"']+)""", " ".join(package.requires)))
+    lines = [
+        *("Metadata-Version: 2.1", f"Name: {package.name}", f"Version: {package.version}"),
+        *(f"Requires-Dist: {line}" for line in package.requires),
+        *(f"Provides-Extra: {extra}" for extra in sorted(extras)),
+    ]
+    if re.fullmatch(r"[\w.+!-]+", stem):
+        with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")

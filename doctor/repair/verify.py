@@ -1,0 +1,72 @@
+"""Whether a new venv may take the place of the old one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from doctor.analysis.link_faults import known_faults_of
+from doctor.analysis.packages import installed
+from doctor.collect.deep.trials import Trials
+from doctor.collect.runtime.context import Context
+from doctor.findings import Diagnosis, Severity
+from doctor.repair.errors import RepairError
+from doctor.repair.findings import ABOUT_FIT, ABOUT_PACKAGES, NO_GPU, errors
+from doctor.repair.inspection import InspectedEnv
+from doctor.snapshot.model import Snapshot
+from doctor.snapshot.packages import main_extensions
+from doctor.snapshot.trials import Trial
+
+IMPORT_TIMEOUT = 600.0
+"""For each step. With no bytecode yet and a network disk, importing vLLM takes minutes."""
+_NO_LOADING = ("companion-abi-mismatch", "cuda-runtime-missing")
+
+
+def refuse_if_unsound(new: InspectedEnv, before: Diagnosis | None, *, force: bool) -> None:
+    """`before` is of the vLLM that would be replaced. A fault of the machine stops neither."""
+    had = {finding.id for finding in errors(before)} if before else set()
+    stopping = [
+        finding
+        for finding in errors(new.report)
+        if finding.id in ABOUT_PACKAGES
+        or (not force and finding.id in ABOUT_FIT)
+        # It would break what works.
+        or (not force and before and finding.id != NO_GPU and had <= {NO_GPU})
+    ]
+    if stopping:
+        details = [f"{finding.id}: {finding.title}" for finding in stopping]
+        raise RepairError("the new venv does not pass the check", details=details)
+
+
+def unloadable(snapshot: Snapshot) -> dict[str, tuple[str, bool]]:
+    """By package, why it does not load beside this torch, and whether that stops vLLM."""
+    faults = [fault for cause in _NO_LOADING for fault in known_faults_of(snapshot, cause)]
+    return {
+        fault.binary.package: (fault.evidence, fault.severity is Severity.ERROR)
+        for fault in reversed(faults)
+        if fault.severity is not Severity.INFO
+    }
+
+
+def import_for_real(snapshot: Snapshot, context: Context, say: Callable[[str], object]) -> str:
+    """Returns what has been shown."""
+
+    def record(trial: Trial) -> None:
+        say(f"  {trial.name}: {trial.outcome} ({trial.seconds:.1f} s)")
+
+    vllm = snapshot.vllm.value
+    python = snapshot.interpreter.require().executable
+    trials = Trials(python, context, IMPORT_TIMEOUT, lambda _: None, record)
+    began = time.monotonic()
+    trials.imports(vllm, installed(snapshot).get("vllm"))
+    say(f"The imports took {time.monotonic() - began:.2f} s")
+    main = [t for t in trials.done if t.kind == "extension" and t.module in main_extensions(vllm)]
+    needed = [t for t in trials.done if t.kind == "import" and t.subject in installed(snapshot)]
+    driverless = any("libcuda.so.1" in " ".join(trial.detail) for trial in main)
+    driverless |= any(trial.outcome == "skipped" for trial in main)
+    for trial in (*needed, *main):
+        if trial.failed and "libcuda.so.1" not in " ".join(trial.detail):
+            raise RepairError(f"{trial.name} fails in the new venv", details=trial.detail[:10])
+    if driverless:
+        return "statically, and by importing torch: with no driver, vLLM's extension cannot load"
+    return "by the check, and by importing vLLM" + " and loading its extension" * bool(main)

@@ -1,1 +1,0 @@
-"""What several rules about a launch derive from its facts."""

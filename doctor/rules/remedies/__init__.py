@@ -1,1 +1,0 @@
-"""Remedies, worded for the kind of environment that they apply to."""

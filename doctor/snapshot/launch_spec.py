@@ -1,0 +1,102 @@
+"""Facts about one launch: its command, and the model, files and port that it names."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from doctor.snapshot.fact import Fact, Record, absent
+
+
+class Mount(Record, frozen=True):
+    source: str
+    target: str
+
+
+class Container(Record, frozen=True):
+    """What a `docker run` line says before its image."""
+
+    image: str
+    image_at: int
+    """Its position in the command's words."""
+    env: dict[str, str] = {}
+    gpus: str | None = None
+    """`all`, a count, or `device=` and a list. None if the line asks for no GPU."""
+    mounts: tuple[Mount, ...] = ()
+    workdir: str | None = None
+    shm: int | None = None
+    """None where it shares another's."""
+    memory: int | None = None
+    host_network: bool = False
+    published: tuple[tuple[str, int], ...] = ()
+    """Addresses and ports of the host."""
+
+
+class LaunchSpec(Record, frozen=True):
+    words: tuple[str, ...]
+    """From the program on."""
+    start: int
+    """The position of vLLM's first argument."""
+    entry: Literal["serve", "module", "image"]
+    """`image`: the image's own entrypoint gets the arguments."""
+    env: dict[str, str] = {}
+    """The leading `VAR=value` words."""
+    program: str | None = None
+    """The word that tells which environment runs it."""
+    container: Container | None = None
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.words[self.start :]
+
+
+class ConfigFile(Record, frozen=True):
+    path: str
+    entries: dict[str, Any] = {}
+    problem: str | None = None
+
+
+class Tensors(Record, frozen=True):
+    """All the tensors of one name and type, once the experts' numbers are left out."""
+
+    name: str
+    dtype: str
+    size: int
+
+
+class ModelError(Record, frozen=True):
+    kind: Literal["no-model", "no-config", "bad-config", "gated", "refused", "offline", "damaged"]
+    details: tuple[str, ...]
+
+
+class Model(Record, frozen=True):
+    name: str
+    source: Literal["folder", "cache", "hub"]
+    config: dict[str, Any] = {}
+    tensors: tuple[Tensors, ...] = ()
+    """From the weights' headers. Empty unless all of them were read."""
+    has_weights: bool = False
+    trouble: ModelError | None = None
+    to_download: int = 0
+    room: int | None = None
+    """Free bytes where the download would go."""
+
+
+class Port(Record, frozen=True):
+    address: str
+    number: int
+    problem: Literal["taken", "privileged", "foreign"] | None = None
+    free: int | None = None
+    """A later one that can be bound."""
+
+
+class Serving(Record, frozen=True):
+    command: LaunchSpec
+    config_file: Fact[ConfigFile] = absent("no --config file is named")
+    model: Fact[Model] = absent("the command names no model")
+    ports: Fact[tuple[Port, ...]] = absent("the launch opens no port")
+    ray_cluster: bool = False
+    """A Ray cluster was started or named, so its GPUs may be on other machines."""
+    elsewhere: bool = False
+    """The machine's facts come from a saved snapshot."""
+    rejection: Fact[str] = absent("the real parser was not asked")
+    """What the real parser said of these arguments, under `--deep`."""

@@ -1,0 +1,141 @@
+"""A user's machine for `fix` and `lock`: real uv, a local index and a venv."""
+
+import hashlib
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+from uv import find_uv_bin
+
+from tests.support import running
+
+VERSIONS = (
+    "import importlib.metadata as m, json;"
+    "print(json.dumps({d.name: d.version for d in m.distributions()}))"
+)
+
+
+class RepairHarness:
+    def __init__(self, folder, index, bench):
+        self.folder, self.index, self.bench = folder, index, bench
+        self.venv = folder / "venv"
+        self.env = {
+            "HOME": folder,
+            "UV_CACHE_DIR": folder / "cache",
+            "UV_DEFAULT_INDEX": index.url,
+            "UV_HTTP_RETRIES": "0",
+            "UV_PYTHON_DOWNLOADS": "never",
+            "PIP_CONFIG_FILE": os.devnull,
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "VLLM_DOCTOR_VLLM_INDEX": f"{index.root}/vllm",
+            "VLLM_DOCTOR_TORCH_INDEX": f"{index.root}/torch",
+            "VLLM_DOCTOR_RELEASES": folder / "releases.json",
+        }
+        # The miniature wheels are for the Python that runs the tests, whatever their version.
+        table = json.loads((running.ROOT / "doctor/data/releases.json").read_text())
+        for release in table["releases"]:
+            release["pythons"] = sorted({*release["pythons"], "{}.{}".format(*sys.version_info)})
+        (folder / "releases.json").write_text(json.dumps(table))
+
+    @property
+    def store(self):
+        return self.venv.with_name(f"{self.venv.name}.vllm-doctor")
+
+    @property
+    def site(self):
+        return next(self.venv.glob("lib/python*/site-packages"))
+
+    def run(self, *command, env=None, **how):
+        how = {"cwd": self.folder, "stdin": "", **how}
+        return running.run(command, env={**self.env, **(env or {})}, **how)
+
+    def uv(self, *arguments, **how):
+        result = self.run(find_uv_bin(), *arguments, **how)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    def install(self, *requirements):
+        if not self.venv.exists():
+            self.uv("venv", "--python", sys.executable, self.venv)
+        self.uv("pip", "install", "--python", self.venv, *requirements)
+
+    def healthy(self, *others):
+        self.install("vllm==0.8.5", "transformers==4.51.3", *others)
+
+    def wrong_torch(self, *others):
+        self.healthy(*others)
+        self.install("torch==2.7.0")
+
+    def doctor(self, *arguments, expect=0, **how):
+        result = self.run(running.DOCTOR, *arguments, **how)
+        result.words = " ".join((result.stdout + result.stderr).replace("\\\n", "").split())
+        assert "internal error" not in result.stderr
+        assert result.returncode == expect, result.stdout + result.stderr
+        return result
+
+    def fix(self, *arguments, **how):
+        return self.doctor("fix", "--python", self.venv, *arguments, **how)
+
+    def answering(self, answers, *arguments, rig="2xa10", env=None):
+        """`fix`, with a terminal as its standard input."""
+        ours, theirs = pty.openpty()
+        os.write(ours, "".join(f"{answer}\n" for answer in answers).encode())
+        with self.started(*arguments, rig=rig, env=env, stdin=theirs) as process:
+            output, _ = process.communicate(timeout=120)
+        os.close(ours)
+        os.close(theirs)
+        return process.returncode, " ".join(output.split())
+
+    def started(self, *arguments, rig="2xa10", env=None, stdin=subprocess.DEVNULL):
+        variables = {**running.PLAIN, **self.env, **(env or {})}
+        return subprocess.Popen(
+            [running.WITH_RIG, rig, running.DOCTOR, "fix", "--python", self.venv, *arguments],
+            env={name: str(value) for name, value in variables.items()},
+            cwd=self.folder,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+            # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+
+    def check(self, env=None, **how):
+        return running.check("--python", self.venv, env={**self.env, **(env or {})}, **how)
+
+    def python(self, program, **how):
+        result = self.run(self.venv / "bin/python", "-c", program, **how)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    def versions(self):
+        return json.loads(self.python(VERSIONS))
+
+    def loads(self, **how):
+        program = "import ctypes, torch, vllm; ctypes.CDLL(vllm.__path__[0] + '/_C.abi3.so')"
+        return self.run(self.venv / "bin/python", "-c", program, **how).returncode == 0
+
+
+def fingerprint(folder, *, contents=True):
+    """Every name, mode, link and byte. Without `contents`, inodes and times stand for the bytes."""
+
+    def of(path):
+        status = path.lstat()
+        if path.is_symlink() or path.is_dir():
+            return status.st_mode, path.is_symlink() and os.readlink(path)
+        if contents:
+            return status.st_mode, hashlib.sha256(path.read_bytes()).hexdigest()
+        return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns
+
+    return {str(path.relative_to(folder)): of(path) for path in folder.rglob("*")}
+
+
+def nightly(harness, number, variant="cu130"):
+    version = f"0.99.0.dev{number}+gabc{number}" + f".{variant}" * bool(variant)
+    kernels = ("75", "80", "80 ptx 9.2")
+    harness.index.add(harness.bench.torch("2.14.0", new_abi=True))
+    return harness.bench.vllm(version, "2.14.0", cudart=13, kernels=kernels, with_runtime=True)
