@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from doctor.analysis.packages import installed, satisfies
+from doctor.analysis.packages import (
+    installed,
+    requirement_of,
+    satisfies,
+    vllm_dependency_names,
+    vllm_distribution,
+)
 from doctor.data.drift import KNOWN_DRIFT, Drift
+from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
 
 def concerns_this_vllm(snapshot: Snapshot, drift: Drift) -> bool:
+    """Whether the installed vLLM has the code that this break hits, by its source or its
+    version.
+    """
     build, vllm = snapshot.vllm.value, installed(snapshot).get("vllm")
     if drift.trait and build and drift.trait in build.traits:
         return build.traits[drift.trait]
@@ -32,4 +42,28 @@ def known_bounds(snapshot: Snapshot) -> dict[str, str]:
 
 
 def joined(*specifiers: str) -> str:
+    """Combine version specifiers into one that all of them hold for."""
     return ",".join(dict.fromkeys(filter(None, ",".join(specifiers).split(","))))
+
+
+def within_vllm_range(snapshot: Snapshot, name: str, bound: str) -> str:
+    """The specifier that holds a package to both `bound` and vLLM's own requirement."""
+    requirement = requirement_of(snapshot, "vllm", name)
+    return joined(str(requirement.specifier) if requirement else "", bound)
+
+
+def active_drift(snapshot: Snapshot) -> Iterator[Drift]:
+    """The known breaks that the installed versions run into."""
+    vllm, packages = vllm_distribution(snapshot), installed(snapshot)
+    if snapshot.log and "dev" in vllm.version:
+        raise NotKnown("the version of a development build does not tell which code it has")
+    # A pasted list does not say who requires what.
+    ours = packages.keys() if snapshot.log else vllm_dependency_names(snapshot)
+    versions = {name: packages[name].version for name in ours & packages.keys()}
+    for drift in KNOWN_DRIFT:
+        if (
+            not drift.only_in_locks
+            and concerns_this_vllm(snapshot, drift)
+            and is_met(drift, versions)
+        ):
+            yield drift

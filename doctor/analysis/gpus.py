@@ -12,10 +12,12 @@ from doctor.snapshot.machine import Gpu, GpuProcess
 from doctor.snapshot.model import Snapshot
 
 DEFAULT_UTILIZATION = 0.9
-"""The share of a GPU that vLLM 0.8.5 asks for. 0.35.0 asks for more (`gpu_memory_utilization`)."""
+"""The default of `--gpu-memory-utilization` in vLLM 0.8.5. In 0.35.0 it is higher."""
 
 
 class Selection(NamedTuple):
+    """The GPUs that `CUDA_VISIBLE_DEVICES` selects, in its order."""
+
     gpus: tuple[Gpu, ...]
     dropped: tuple[str, ...] = ()
     """The entry of `CUDA_VISIBLE_DEVICES` that CUDA cannot place, and those after it."""
@@ -36,7 +38,8 @@ def selection(snapshot: Snapshot) -> Selection:
     for position, entry in enumerate(entries):
         matches = _named_by(entry, gpus)
         if entry.startswith("MIG-") and matches:
-            visible += matches[:1] * (matches[0] not in visible)
+            if matches[0] not in visible:
+                visible.append(matches[0])
         elif len(matches) == 1 and matches[0] not in visible:
             visible += matches
         else:
@@ -45,7 +48,7 @@ def selection(snapshot: Snapshot) -> Selection:
 
 
 def visible_gpus(snapshot: Snapshot) -> tuple[Gpu, ...]:
-    """A MIG instance stands for the GPU that it is a part of."""
+    """The GPUs that CUDA would list. A MIG instance stands for the GPU that it is part of."""
     return selection(snapshot).gpus
 
 
@@ -70,7 +73,7 @@ def _is_prefix(entry: str, uuid: str | None) -> bool:
 
 
 def capabilities_in_use(snapshot: Snapshot) -> set[tuple[int, int]]:
-    """Empty where the GPUs are not known."""
+    """The compute capabilities of the visible GPUs, or none if those are not known."""
     try:
         return {gpu.capability for gpu in visible_gpus(snapshot) if gpu.capability}
     except NotKnown:
@@ -83,14 +86,15 @@ def launch_size(snapshot: Snapshot) -> int:
 
 
 def usable_gpu_count(snapshot: Snapshot) -> int:
-    """How many one launch can surely span. With MIG, that depends on the driver and on NCCL."""
+    """How many GPUs one launch can surely span. MIG instances count as one in all."""
     gpus = visible_gpus(snapshot)
     whole = sum(not gpu.mig for gpu in gpus)
     return whole or int(any(gpu.mig_instances != () for gpu in gpus))
 
 
 def numbered(gpus: Sequence[Gpu]) -> str:
-    return f"GPU{'s' * (len(gpus) > 1)} {', '.join(str(gpu.index) for gpu in gpus)}"
+    """Name GPUs by their numbers, as in `GPUs 0, 1`."""
+    return f"{'GPUs' if len(gpus) > 1 else 'GPU'} {', '.join(str(gpu.index) for gpu in gpus)}"
 
 
 def others_on(gpu: Gpu, snapshot: Snapshot) -> list[GpuProcess]:
@@ -100,15 +104,17 @@ def others_on(gpu: Gpu, snapshot: Snapshot) -> list[GpuProcess]:
 
 
 def memory_taken(gpu: Gpu, snapshot: Snapshot) -> int:
+    """The bytes of a GPU that other processes than the examined one hold."""
     others = others_on(gpu, snapshot)
     if len(others) < len(gpu.processes):
         return sum(process.memory or 0 for process in others)
     return max((gpu.memory_used or 0) - (gpu.memory_reserved or 0), 0)
 
 
-def is_crowded(gpu: Gpu, taken: int) -> bool:
+def is_too_full(gpu: Gpu, taken: int) -> bool:
+    """Whether `taken` bytes leave too little for vLLM's default GPU memory utilization."""
     return bool(gpu.memory_total and taken > (1 - DEFAULT_UTILIZATION) * gpu.memory_total)
 
 
 def is_in_use(gpu: Gpu) -> bool:
-    return bool(gpu.processes) or is_crowded(gpu, gpu.memory_used or 0)
+    return bool(gpu.processes) or is_too_full(gpu, gpu.memory_used or 0)

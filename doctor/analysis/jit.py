@@ -15,6 +15,7 @@ NVCC_USERS = {
 
 
 def nvcc_users(snapshot: Snapshot) -> list[str]:
+    """The installed libraries that compile kernels with nvcc as vLLM runs."""
     users = {label for name, label in NVCC_USERS.items() if name in installed(snapshot)}
     vllm = snapshot.vllm.value
     if vllm and any("deep_gemm/" in path for path in vllm.extensions):
@@ -23,4 +24,5 @@ def nvcc_users(snapshot: Snapshot) -> list[str]:
 
 
 def selected_toolkit(snapshot: Snapshot) -> Toolkit | None:
+    """The CUDA toolkit that a just-in-time build would take, if it has an nvcc."""
     return next((t for t in snapshot.toolkits.require() if t.selected_by and t.nvcc), None)

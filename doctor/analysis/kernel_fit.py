@@ -21,6 +21,8 @@ _LEAST_SHARE_OF_GENERAL_KERNELS = 0.1
 
 
 class KernelStack(Struct, frozen=True):
+    """The GPU code of torch, vLLM and their companions, and how vLLM would use it."""
+
     cuda_major: int
     """The newest runtime that torch or vLLM links."""
     files: Sequence[KernelFile]
@@ -29,6 +31,8 @@ class KernelStack(Struct, frozen=True):
 
 
 class Obstacle(Struct, frozen=True):
+    """One reason why some kernels of a stack do not run on a GPU or a driver."""
+
     cause: ObstacleKind
     """`ptx-unknown`: the PTX and the driver are both newer than this release's table."""
     fatal: bool
@@ -47,19 +51,21 @@ def obstacles(stack: KernelStack, driver: DriverCuda | None, gpu: Capability) ->
     for file in stack.files:
         purpose = purpose_of(file)
         if file.sets and (purpose.used_on is None or gpu[0] in purpose.used_on):
-            vital = purpose.vital_on is None or gpu[0] in purpose.vital_on
-            vital &= stack.default_attention or not purpose.is_attention
-            vital &= stack.xformers_by_default or file.package != "xformers"
-            found += _in_file(file, _general_beside(file, stack.files), vital, driver, gpu)
+            required = purpose.vital_on is None or gpu[0] in purpose.vital_on
+            required &= stack.default_attention or not purpose.is_attention
+            required &= stack.xformers_by_default or file.package != "xformers"
+            found += _in_file(file, _general_beside(file, stack.files), required, driver, gpu)
     return sorted(found, key=lambda obstacle: not obstacle.fatal)
 
 
 def purpose_of(file: KernelFile) -> Purpose:
+    """What vLLM uses a file's kernels for, and on which GPUs."""
     return PURPOSES.get((file.package, file.module), Purpose(""))
 
 
 def general_kernels(file: KernelFile) -> KernelSet:
-    """Those compiled for the build's whole list of GPUs. The others serve particular GPUs.
+    """The kernels that were compiled for the build's whole list of GPUs, and not for particular
+    ones.
 
     It is the widest set of some size, not the largest: in `_moe_C` of vLLM 0.8.5, Marlin's
     fat binaries outnumber the general ones.
@@ -88,7 +94,8 @@ def ptx_runs(arch: str, gpu: Capability) -> bool:
 
 
 def _general_beside(file: KernelFile, files: Sequence[KernelFile]) -> KernelSet:
-    """However few they are, if another vital file of the build shows their GPUs to be its list.
+    """Like `general_kernels`, but a smaller set wins if it targets the same GPUs as the general
+    kernels of another required file.
 
     In vLLM 0.23.0 all but one of the general fat binaries had moved out of `_C`.
     """
@@ -103,11 +110,11 @@ def _general_beside(file: KernelFile, files: Sequence[KernelFile]) -> KernelSet:
 
 
 def _in_file(
-    file: KernelFile, general: KernelSet, vital: bool, driver: DriverCuda | None, gpu: Capability
+    file: KernelFile, general: KernelSet, required: bool, driver: DriverCuda | None, gpu: Capability
 ) -> Iterator[Obstacle]:
     if not _has_machine_code(general, gpu) and not _ptx_version(general, gpu):
-        if vital or _meant_for(general, gpu):
-            yield Obstacle("gpu-arch-unsupported", vital, file, (general,), general=True)
+        if required or _meant_for(general, gpu):
+            yield Obstacle("gpu-arch-unsupported", required, file, (general,), general=True)
         return
     if driver is None:
         return
@@ -118,7 +125,7 @@ def _in_file(
             blocked.setdefault(cause, {})[kernels] = version
     for cause, sets in blocked.items():
         is_general = general in sets
-        fatal = vital and is_general and cause == "ptx-too-new"
+        fatal = required and is_general and cause == "ptx-too-new"
         yield Obstacle(cause, fatal, file, tuple(sets), is_general, max(sets.values()))
 
 
@@ -130,13 +137,17 @@ def _why_not_compiled(ptx: tuple[int, int], driver: DriverCuda) -> ObstacleKind 
 
 
 def _meant_for(kernels: KernelSet, gpu: Capability) -> bool:
-    """An optional file that starts above this GPU, or serves one generation, is not used on it."""
+    """Whether an optional file would be used on this GPU. One that starts above it, or serves a
+    single generation, is not.
+    """
     plain = {_capability(arch) for arch in _archs(kernels) if arch.isdecimal()}
     return len({major for major, _ in plain}) > 1 and gpu > max(plain)
 
 
 def _deliberate(file: KernelFile) -> list[KernelSet]:
-    """A source file with no kernels often gets no target, and so nvcc's default one."""
+    """The file's kernel sets, without those that got nvcc's default target for lack of any
+    kernel.
+    """
 
     def stray(kernels: KernelSet) -> bool:
         archs = _archs(kernels)

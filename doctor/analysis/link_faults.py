@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
 
 from msgspec import Struct
 
@@ -15,6 +16,7 @@ from doctor.analysis.packages import (
     satisfies,
     vllm_dependency_names,
 )
+from doctor.analysis.severity import Severity
 from doctor.analysis.stack import has_source_trait
 from doctor.data.libraries import (
     is_cuda_library,
@@ -25,7 +27,6 @@ from doctor.data.libraries import (
 )
 from doctor.data.source_traits import IMPORTS_TORCHAUDIO, NEEDS_TORCHCODEC
 from doctor.data.usage import TORCHCODEC_WITHOUT_FFMPEG, USED_WHEN_PRESENT
-from doctor.findings import Severity
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.linkage import (
     Binary,
@@ -40,15 +41,33 @@ from doctor.snapshot.packages import main_extensions
 Problem = MissingLibrary | MissingVersion | MissingSymbol | Unreadable
 
 
+FaultKind = Literal[
+    "damaged",
+    "torch-abi",
+    "companion-abi",
+    "python-abi",
+    "cpu-torch",
+    "no-driver",
+    "old-driver",
+    "no-cuda",
+    "no-system-library",
+    "stale-library",
+    "old-glibc",
+    "old-libstdcxx",
+]
+
+
 class Fault(Struct, frozen=True):
-    cause: str
+    """One thing that keeps a binary from loading. Each kind is reported by one cause."""
+
+    kind: FaultKind
     severity: Severity
     binary: Binary
     problem: Problem
 
     @property
     def library(self) -> str:
-        """The name of a missing library, or the path of one that falls short."""
+        """The name of a missing library, or the path of one that lacks a symbol or a version."""
         problem = self.problem
         if isinstance(problem, MissingLibrary):
             return problem.name
@@ -73,6 +92,7 @@ def cannot_load(file: Unreadable) -> str:
 
 
 def short_path(path: str) -> str:
+    """A path from `site-packages` on."""
     return re.sub(r".*/(?:site|dist)-packages/", "", path)
 
 
@@ -85,6 +105,7 @@ def worst(faults: Iterable[Fault]) -> Severity:
 
 
 def evidence(faults: Iterable[Fault]) -> tuple[str, ...]:
+    """One line for each distinct fault."""
     return tuple(dict.fromkeys(fault.evidence for fault in faults))
 
 
@@ -95,18 +116,20 @@ def grouped(faults: Iterable[Fault], key: Callable[[Fault], str]) -> dict[str, l
     return groups
 
 
-def faults_of(snapshot: Snapshot, cause: str) -> list[Fault]:
-    """The most severe first. Finding none proves nothing if torch stopped the model early."""
-    found = known_faults_of(snapshot, cause)
+def faults_of(snapshot: Snapshot, kind: FaultKind) -> list[Fault]:
+    """The faults of one kind, the most severe first. Raises `NotKnown` if there are none only
+    because torch itself does not load.
+    """
+    found = known_faults_of(snapshot, kind)
     if not found and not snapshot.linkage.require().torch_loads:
         raise NotKnown("torch does not load")
     return found
 
 
-def known_faults_of(snapshot: Snapshot, cause: str) -> list[Fault]:
-    """For a rule to which the loader is only one of several witnesses."""
+def known_faults_of(snapshot: Snapshot, kind: FaultKind) -> list[Fault]:
+    """Like `faults_of`, but empty where that is not known. For a rule with other evidence too."""
     faults = _faults(snapshot) if snapshot.linkage.value else ()
-    return [fault for fault in faults if fault.cause == cause]
+    return [fault for fault in faults if fault.kind == kind]
 
 
 def needs_torchcodec(snapshot: Snapshot) -> bool:
@@ -144,57 +167,53 @@ def _faults_in(binary: Binary, snapshot: Snapshot) -> Iterator[Fault]:
     torch = snapshot.torch.value
     cpu_torch = torch is not None and torch.accelerator == "cpu"
     wants_cuda = any("cuda" in name for name in binary.needs)
-    against_torch = (
-        "broken-install" if binary.role == "torch"
-        else "companion-abi-mismatch" if companion
-        else "torch-cpu-build" if cpu_torch and wants_cuda
-        else "torch-abi-mismatch"
-    )  # fmt: skip
+    against_torch: FaultKind = "cpu-torch" if cpu_torch and wants_cuda else "torch-abi"
+    if binary.role != "vllm":
+        against_torch = "companion-abi" if companion else "damaged"
 
     for damaged in binary.unreadable:
-        cause = "broken-install" if damaged.package else _foreign_damage(damaged.path)
-        yield Fault(cause, severity, binary, damaged)
+        kind = "damaged" if damaged.package else _foreign_damage(damaged.path)
+        yield Fault(kind, severity, binary, damaged)
     for library in binary.missing_libraries:
         if is_driver_library(library.name):
-            yield Fault("no-gpu-visible", severity, binary, library)
+            yield Fault("no-driver", severity, binary, library)
         elif library.wheel and not is_cuda_library(library.name):
-            yield Fault("broken-install", severity, binary, library)
+            yield Fault("damaged", severity, binary, library)
         elif is_torch_library(library.name) or (cpu_torch and is_cuda_library(library.name)):
             yield Fault(against_torch, severity, binary, library)
         elif is_cuda_library(library.name):
-            yield Fault("cuda-runtime-missing", severity, binary, library)
+            yield Fault("no-cuda", severity, binary, library)
         else:
             # A companion's Python code may load it first, from a place we cannot know.
             certain = not companion or severity is Severity.ERROR
             level = severity if certain else Severity.INFO
-            yield Fault("system-library-missing", level, binary, library)
+            yield Fault("no-system-library", level, binary, library)
     for version in binary.missing_versions:
-        yield Fault(_falls_short(version.library, version.version), severity, binary, version)
+        yield Fault(_outdated_kind(version.library, version.version), severity, binary, version)
     for symbol in binary.missing_symbols:
         if symbol.library:
-            yield Fault(_falls_short(symbol.library, symbol.version), severity, binary, symbol)
+            yield Fault(_outdated_kind(symbol.library, symbol.version), severity, binary, symbol)
         elif is_torch_symbol(symbol.demangled):
             yield Fault(against_torch, severity, binary, symbol)
         elif not companion:
             from_python = symbol.name.lstrip("_").startswith("Py")
-            cause = "python-unsupported" if from_python else "broken-install"
-            yield Fault(cause, severity, binary, symbol)
+            yield Fault("python-abi" if from_python else "damaged", severity, binary, symbol)
 
 
-def _foreign_damage(path: str) -> str:
+def _foreign_damage(path: str) -> FaultKind:
     name = file_name(path)
     if is_driver_library(name):
-        return "no-gpu-visible"
+        return "no-driver"
     ours = is_cuda_library(name) or is_torch_library(name)
-    return "library-shadowing" if ours else "system-library-missing"
+    return "stale-library" if ours else "no-system-library"
 
 
-def _falls_short(library: str, version: str | None) -> str:
+def _outdated_kind(library: str, version: str | None) -> FaultKind:
     if version and version.startswith("GLIBC_"):
-        return "glibc-too-old"
+        return "old-glibc"
     if version and version.startswith(("GLIBCXX_", "CXXABI_", "GCC_")):
-        return "libstdcxx-too-old"
-    return "driver-too-old" if is_driver_library(file_name(library)) else "library-shadowing"
+        return "old-libstdcxx"
+    return "old-driver" if is_driver_library(file_name(library)) else "stale-library"
 
 
 def _severity(binary: Binary, snapshot: Snapshot) -> Severity:
@@ -229,3 +248,17 @@ def _severity(binary: Binary, snapshot: Snapshot) -> Severity:
         snapshot
     )
     return Severity.WARNING if matters else Severity.INFO
+
+
+def newest_missing_version(faults: list[Fault]) -> str:
+    """The newest of the symbol versions, such as `GLIBC_2.32`, that these faults miss."""
+    problems = (fault.problem for fault in faults)
+    versions = [p.version or "" for p in problems if isinstance(p, MissingVersion | MissingSymbol)]
+    return max(versions, key=lambda version: [int(n) for n in re.findall(r"\d+", version)])
+
+
+def better_copy(faults: list[Fault]) -> str | None:
+    """A copy that has the newest of the missing versions, and so the others too."""
+    missing = [fault.problem for fault in faults if isinstance(fault.problem, MissingVersion)]
+    newest = newest_missing_version(faults) if missing else None
+    return next((m.better_copy for m in missing if m.version == newest), None)

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, reduce
 
 from msgspec import Struct
+from msgspec.structs import replace
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from doctor.analysis.cache import per_snapshot
-from doctor.analysis.markers import marker_holds
 from doctor.data.usage import UNDECLARED
-from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.fact import NotKnown, known
 from doctor.snapshot.log import NOT_TOLD
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, Overwritten, in_use, normalized
 from doctor.snapshot.python import Interpreter
 
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']*)["']""")
-_NAME_AND_RANGE = re.compile(
-    r"([A-Za-z0-9][\w.-]*) *(?:\[([\w., -]*)\])? *(\()?((?:[<>=!~][^\[()@]*)?)(?(3)\))"
-)
 _WHICHEVER_IS_ACTIVE = Interpreter("python", "", "system", "")
 _specifier = cache(SpecifierSet)
 _Markers = frozenset[tuple[str, str]]
@@ -40,7 +39,7 @@ class DeclaredRequirement(Struct, frozen=True, dict=True):
         return f"{self.name}{self.specifier}"
 
     def allows(self, version: str) -> bool:
-        """One that cannot be compared passes. Each machine of a fleet asks the same."""
+        """Whether a version meets it, or cannot be compared. Cached, since a fleet asks often."""
         verdicts: dict[str, bool] = vars(self).setdefault("verdicts", {})
         if version not in verdicts:
             verdicts[version] = satisfies(version, self.specifier) is not False
@@ -48,6 +47,7 @@ class DeclaredRequirement(Struct, frozen=True, dict=True):
 
     @property
     def pin(self) -> str | None:
+        """The one version that it allows, if it uses `==`."""
         exact = [s.version for s in self.specifier if s.operator == "==" and "*" not in s.version]
         return exact[0] if exact else None
 
@@ -61,12 +61,12 @@ def parse_version(version: str) -> Version | None:
 
 
 def public_version(version: str) -> str:
-    """Without its local part: `2.6.0` for `2.6.0+cu124`."""
+    """A version without its local part: `2.6.0` for `2.6.0+cu124`."""
     return version.partition("+")[0]
 
 
 def satisfies(version: str, specifier: SpecifierSet | str) -> bool | None:
-    """None if the version is not one that can be compared."""
+    """Whether a version is in a range, pre-releases included. None if it cannot be compared."""
     if not specifier:
         return True
     if (comparable := parse_version(version)) is None:
@@ -82,11 +82,12 @@ def satisfies(version: str, specifier: SpecifierSet | str) -> bool | None:
 
 @per_snapshot
 def installed(snapshot: Snapshot) -> dict[str, Distribution]:
+    """The distributions that Python would import, by name."""
     return in_use(snapshot.distributions.require())
 
 
 def interpreter_of(snapshot: Snapshot) -> Interpreter:
-    """Pasted text need not name one."""
+    """The examined interpreter, or a plain `python` if pasted text names none."""
     if snapshot.log:
         return snapshot.interpreter.value or _WHICHEVER_IS_ACTIVE
     return snapshot.interpreter.require()
@@ -106,10 +107,10 @@ def vllm_distribution(snapshot: Snapshot) -> Distribution:
 
 
 def requirement_of(snapshot: Snapshot, owner: str, name: str) -> DeclaredRequirement | None:
-    """Several lines may name one package, and installers hold it to all of them."""
+    """What one distribution requires of another, with several lines combined as installers do."""
     distribution = installed(snapshot).get(owner)
-    demands = requirements_of(snapshot, distribution) if distribution else ()
-    lines = [demand for demand in demands if demand.name == name]
+    requirements = requirements_of(snapshot, distribution) if distribution else ()
+    lines = [requirement for requirement in requirements if requirement.name == name]
     return reduce(_both, lines) if lines else None
 
 
@@ -121,8 +122,8 @@ def _both(one: DeclaredRequirement, other: DeclaredRequirement) -> DeclaredRequi
 def requirements_of(
     snapshot: Snapshot, owner: Distribution, extra: str = ""
 ) -> tuple[DeclaredRequirement, ...]:
-    """With an `extra`, only what it adds."""
-    return _demands(owner, extra, _markers(snapshot))
+    """What a distribution requires here. With an `extra`, only what that adds."""
+    return _requirements(owner, extra, _markers(snapshot))
 
 
 @per_snapshot
@@ -130,29 +131,29 @@ def vllm_requirements(snapshot: Snapshot) -> tuple[DeclaredRequirement, ...]:
     """Every requirement that can be reached from vLLM, extras included."""
     vllm = vllm_distribution(snapshot)
     markers, packages = _markers(snapshot), installed(snapshot)
-    demands: list[DeclaredRequirement] = []
+    requirements: list[DeclaredRequirement] = []
     queue = [(vllm, "")]
     seen = {("vllm", "")}
     for distribution, extra in queue:
-        for demand in _demands(distribution, extra, markers):
-            demands.append(demand)
-            for wanted in ("", *sorted(demand.extras)):
-                if demand.name in packages and (demand.name, wanted) not in seen:
-                    seen.add((demand.name, wanted))
-                    queue.append((packages[demand.name], wanted))
-    return tuple(demands)
+        for requirement in _requirements(distribution, extra, markers):
+            requirements.append(requirement)
+            for wanted in ("", *sorted(requirement.extras)):
+                if requirement.name in packages and (requirement.name, wanted) not in seen:
+                    seen.add((requirement.name, wanted))
+                    queue.append((packages[requirement.name], wanted))
+    return tuple(requirements)
 
 
 @per_snapshot
 def vllm_dependency_names(snapshot: Snapshot) -> frozenset[str]:
-    """vLLM, torch and whatever vLLM requires."""
+    """The names of vLLM, torch and all that vLLM requires. Other packages are not judged."""
     vllm = installed(snapshot).get("vllm")
-    demands = vllm_requirements(snapshot) if vllm and not vllm.unreadable else ()
-    return frozenset({"vllm", "torch", *(demand.name for demand in demands)})
+    requirements = vllm_requirements(snapshot) if vllm and not vllm.unreadable else ()
+    return frozenset({"vllm", "torch", *(requirement.name for requirement in requirements)})
 
 
 def overwritten_wheels(snapshot: Snapshot) -> dict[str, Overwritten]:
-    """By the wheel whose libraries were lost, the first of them."""
+    """For each wheel whose libraries another has overwritten, the first such file."""
     listed = snapshot.missing_files.value or ()
     return {files.package: files.overwritten[0] for files in listed if files.overwritten}
 
@@ -163,51 +164,69 @@ def _markers(snapshot: Snapshot) -> _Markers:
 
 
 @cache
-def _demands(owner: Distribution, extra: str, markers: _Markers) -> tuple[DeclaredRequirement, ...]:
+def _requirements(
+    owner: Distribution, extra: str, markers: _Markers
+) -> tuple[DeclaredRequirement, ...]:
     """With an `extra`, only what it adds. Lines of other extras, the majority, are not parsed."""
-    demands = []
-    for line in _lines_for(owner.requires, extra):
-        text, _, marker = line.partition(";")
-        extras = _EXTRA.findall(marker) if "extra" in marker else []
-        wanted = any(normalized(name) == extra for name in extras) if extra else not extras
-        # Old releases carry lines that today's grammar rejects; those say nothing we can check.
-        with suppress(ValueError):
-            if wanted and (not marker or _holds(marker, extra, markers)):
-                demands.append(DeclaredRequirement(owner, *_requirement(text.strip())))
+    lines = [line for line in owner.requires if extra in _extras_of(line)]
     if not extra and (name := undeclared(owner.name, owner.version)):
-        demands.append(DeclaredRequirement(owner, *_requirement(name)))
-    return tuple(demands)
+        lines.append(name)
+    return tuple(
+        DeclaredRequirement(
+            owner, normalized(r.name), r.specifier, frozenset(map(normalized, r.extras))
+        )
+        for line in lines
+        if (r := _if_it_applies(line, extra, markers))
+    )
 
 
-def _lines_for(requires: tuple[str, ...], extra: str) -> list[str]:
-    if extra:
-        return [line for line in requires if ";" in line]
-    return [line for line in requires if "extra ==" not in line]
+def _extras_of(line: str) -> list[str]:
+    return [normalized(name) for name in _EXTRA.findall(line.partition(";")[2])] or [""]
 
 
 def undeclared(package: str, version: str) -> str | None:
-    """What it needs, though its metadata does not say so."""
+    """The package that this one needs, although its metadata does not say so."""
     versions, name = UNDECLARED.get(package, ("", None))
     return name if name and satisfies(version, versions) else None
 
 
 @cache
-def _holds(marker: str, extra: str, markers: _Markers) -> bool:
-    if _EXTRA.fullmatch(marker.strip()):
-        return True
-    if not markers:
-        raise NotKnown("the interpreter's platform is not known")
-    return marker_holds(marker, {**dict(markers), "extra": extra})
+def _if_it_applies(line: str, extra: str, markers: _Markers) -> Requirement | None:
+    # Old releases carry lines that today's grammar rejects; those say nothing we can check.
+    with suppress(ValueError):
+        requirement = Requirement(line)
+        if requirement.marker is None or _EXTRA.fullmatch(str(requirement.marker)):
+            return requirement
+        if not markers:
+            raise NotKnown("the interpreter's platform is not known")
+        if requirement.marker.evaluate({**dict(markers), "extra": extra}):
+            return requirement
+    return None
 
 
-@cache
-def _requirement(text: str) -> tuple[str, SpecifierSet, frozenset[str]]:
-    # Nearly all lines are this simple, and the full parser takes several times as long.
-    if simple := _NAME_AND_RANGE.fullmatch(text):
-        extras = frozenset(map(normalized, (simple[2] or "").replace(",", " ").split()))
-        return normalized(simple[1]), _specifier(simple[4]), extras
-    from packaging.requirements import Requirement
+def on_index(distribution: Distribution) -> bool:
+    """Whether asking an index for this name and version would bring the same files."""
+    version = distribution.version
+    return distribution.origin == "index" and "+" not in version and "dev" not in version
 
-    requirement = Requirement(text)
-    extras = frozenset(map(normalized, requirement.extras))
-    return normalized(requirement.name), requirement.specifier, extras
+
+def with_package_list(snapshot: Snapshot) -> Snapshot:
+    """The snapshot, with an empty list of packages if a log gave none."""
+    return snapshot if snapshot.distributions.value else replace(snapshot, distributions=known(()))
+
+
+def is_in_user_site(snapshot: Snapshot, name: str) -> bool:
+    distribution = installed(snapshot).get(name)
+    user_site = interpreter_of(snapshot).user_site
+    return distribution is not None and distribution.location == user_site
+
+
+def why_not_in_place(snapshot: Snapshot, names: Iterable[str]) -> str | None:
+    """Why pip must not change these packages in this environment, or None if it may."""
+    if interpreter_of(snapshot).externally_managed:
+        return "the system's package manager owns this Python"
+    for name in names:
+        distribution = installed(snapshot).get(name)
+        if distribution and distribution.is_the_systems:
+            return f"{distribution.installer} installed this {name}, and pip must not replace it"
+    return None

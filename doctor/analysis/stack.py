@@ -26,7 +26,7 @@ def vllm_cuda_major(snapshot: Snapshot) -> int | None:
 
 
 def require_nvidia(snapshot: Snapshot) -> None:
-    """Rules about NVIDIA hardware have nothing to say of a build for other hardware."""
+    """Raise `NotKnown` if this vLLM is built for other hardware than NVIDIA's."""
     plugin = min(OTHER_HARDWARE & installed_if_known(snapshot).keys(), default=None)
     if plugin and not snapshot.gpus.value:
         raise NotKnown(f"{plugin} runs this vLLM on other hardware")
@@ -42,6 +42,7 @@ def require_nvidia(snapshot: Snapshot) -> None:
 
 
 def cuda_major_needed(snapshot: Snapshot) -> int:
+    """The newest major version of CUDA that torch or vLLM links."""
     runtime = snapshot.torch.require().cuda
     return max(vllm_cuda_major(snapshot) or 0, runtime[0] if runtime else 0)
 

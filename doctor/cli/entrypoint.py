@@ -26,7 +26,7 @@ def run(command: Sequence[str]) -> int:
     if report.verdict == "healthy":
         page.paragraph("vllm-doctor: no problems found; starting vLLM")
     else:
-        write_text(for_an_image(report), snapshot, display, offer_fix=False)
+        write_text(for_an_image(report, snapshot), snapshot, display, offer_fix=False)
         page.blank()
         page.paragraph(
             "vllm-doctor: vLLM was not started. To try all the same, set VLLM_DOCTOR_CHECK=off."

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Notice(NamedTuple):
+    """A security advisory, or a known bug, of some releases of vLLM."""
+
     id: str
     versions: str
     summary: str

@@ -26,6 +26,8 @@ OLDEST_CAPABILITY = {13: (7, 5)}
 
 
 class Recommendation(NamedTuple):
+    """A release of vLLM that a remedy may offer, and the machines that it suits."""
+
     least_driver_cuda: tuple[int, int]
     requirements: tuple[str, ...]
     python: str

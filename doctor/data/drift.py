@@ -11,6 +11,8 @@ from doctor.data.source_traits import READS_EXTENDED_SPECIAL_TOKENS, USES_CACHET
 
 
 class Drift(NamedTuple):
+    """A range of a dependency's releases that breaks some releases of vLLM."""
+
     package: str
     broken: str
     bound: str
@@ -143,7 +145,9 @@ KNOWN_DRIFT = (
 )
 
 
-class Symptom(NamedTuple):
+class DriftError(NamedTuple):
+    """An error text by which a log shows that a dependency is too new."""
+
     package: str
     bound: str
     """Empty if no version is known to mend it."""
@@ -153,29 +157,37 @@ class Symptom(NamedTuple):
 
 
 DRIFT_IN_LOGS = (
-    Symptom("transformers", "<5", "name 'ALLOWED_LAYER_TYPES'", "vllm-project/vllm#31190"),
+    DriftError("transformers", "<5", "name 'ALLOWED_LAYER_TYPES'", "vllm-project/vllm#31190"),
     # These two are read from the wheel of transformers 5.25.1.
-    Symptom("transformers", "<5", "has no attribute batch_encode_plus"),
-    Symptom("transformers", "<5", "Config' object has no attribute 'rope_theta'"),
-    Symptom("transformers", "", "transformers is not installed. Please", "vllm-project/vllm#14401"),
-    Symptom("fastapi", "==0.112.2", "schema for <class 'starlette", "vllm-project/vllm#8212"),
-    Symptom("outlines", "", "No module named 'pyairports'", "vllm-project/vllm#23983"),
-    Symptom("outlines", "", "depends on pyairports", "vllm-project/vllm#23983"),
-    Symptom("opencv-python-headless", "", "FATAL FIPS SELFTEST FAILURE", "vllm-project/vllm#33756"),
-    Symptom("transformers", "<5", "between 'rope_type=default'", "vllm-project/vllm#27505"),
-    Symptom(
+    DriftError("transformers", "<5", "has no attribute batch_encode_plus"),
+    DriftError("transformers", "<5", "Config' object has no attribute 'rope_theta'"),
+    DriftError(
+        "transformers", "", "transformers is not installed. Please", "vllm-project/vllm#14401"
+    ),
+    DriftError("fastapi", "==0.112.2", "schema for <class 'starlette", "vllm-project/vllm#8212"),
+    DriftError("outlines", "", "No module named 'pyairports'", "vllm-project/vllm#23983"),
+    DriftError("outlines", "", "depends on pyairports", "vllm-project/vllm#23983"),
+    DriftError(
+        "opencv-python-headless", "", "FATAL FIPS SELFTEST FAILURE", "vllm-project/vllm#33756"
+    ),
+    DriftError("transformers", "<5", "between 'rope_type=default'", "vllm-project/vllm#27505"),
+    DriftError(
         "transformers", "", "name 'Qwen2_5_VLImageProcessor'", "huggingface/transformers#36246"
     ),
-    Symptom("kernels", "", "Either a revision or a version must", "odysseus-dev/odysseus#191"),
-    Symptom("cachetools", "<6", "'LoRALRUCache' object has no attr", "vllm-project/vllm#16569"),
+    DriftError("kernels", "", "Either a revision or a version must", "odysseus-dev/odysseus#191"),
+    DriftError("cachetools", "<6", "'LoRALRUCache' object has no attr", "vllm-project/vllm#16569"),
 )
 """Breaks that a log proves, although the versions alone do not foretell them."""
 
 GONE_FROM_TRANSFORMERS = {
     **dict.fromkeys(
         (
-            *("AutoModelForVision2Seq", "AutoModelWithLMHead", "HybridCache", "TRANSFORMERS_CACHE"),
-            *("is_torch_fx_available", "is_offline_mode"),
+            "AutoModelForVision2Seq",
+            "AutoModelWithLMHead",
+            "HybridCache",
+            "TRANSFORMERS_CACHE",
+            "is_torch_fx_available",
+            "is_offline_mode",
         ),
         "<5",
     ),
@@ -187,6 +199,8 @@ GONE_FROM_TRANSFORMERS = {
 
 
 class InStep(NamedTuple):
+    """How one package's version has to follow another's."""
+
     leader: str
     parts: int | None
     """How many parts of the version must agree; None for all."""

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 
 class Lifetime(NamedTuple):
+    """The first and the last release that has something. Either is empty beyond the table."""
+
     first: str | None
     """None if the oldest release in the table has it already."""
     last: str | None

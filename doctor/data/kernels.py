@@ -46,6 +46,8 @@ NVCC_DEFAULTS = ("52", "75")
 
 
 class Purpose(Struct, frozen=True):
+    """What vLLM uses a file's kernels for, and on which GPU generations."""
+
     words: str
     vital_on: tuple[int, ...] | None = ()
     """The major capabilities on which every model needs it; None for all."""

@@ -20,12 +20,12 @@ class Trigger(NamedTuple):
     """A pattern for the name of one in the checkpoint."""
     raised_in: str = ""
     """Empty where the failure is only reported, which makes it a warning."""
-    no_way_round_with: str = ""
+    no_workaround_with: str = ""
     """A setting of the quantization."""
     unless: str = ""
     """A setting of the quantization that spares a checkpoint."""
-    reported_as: str = ""
-    """The id of the finding, if that is not `known-vllm-bug`."""
+    about_dtype: bool = False
+    """Another dtype avoids it, so `preflight` reports it as an unsupported dtype."""
 
 
 class Bug(NamedTuple):
@@ -39,9 +39,10 @@ class Bug(NamedTuple):
     """Any one of these is in its frames."""
     settings: tuple[tuple[str, str], ...] = ()
     """Engine arguments that the log must show, and how each one's value begins."""
-    mended: str = ""
-    way_round: str = ""
-    flags: tuple[str, ...] = ()
+    fixed_in: str = ""
+    workaround: str = ""
+    flag: tuple[str, str] | None = None
+    """The flag and the value that carry the workaround out."""
     trigger: Trigger | None = None
 
 
@@ -56,8 +57,8 @@ _QUANTIZED_ROUTER = Bug(
     ">=0.8.4,<0.10.1",
     "Qwen3 MoE checkpoints with a quantized router fail with KeyError on gate.g_idx",
     cues=(".mlp.gate.g_idx'", ".mlp.gate.qweight'", ".mlp.gate.qzeros'", ".mlp.gate.scales'"),
-    mended="0.11.1",
-    way_round="Use a checkpoint whose router is not quantized, such as Qwen's own",
+    fixed_in="0.11.1",
+    workaround="Use a checkpoint whose router is not quantized, such as Qwen's own",
     trigger=_ROUTER,
 )
 KNOWN_BUGS = (
@@ -66,14 +67,14 @@ KNOWN_BUGS = (
         ">=0.8.3,<0.9",
         "GPTQ mixture-of-experts models fail on Marlin; try --quantization moe_wna16",
         cues=("is not supported forfused Marlin MoE", "has no attribute 'warning_one'"),
-        mended="0.9.0",
-        way_round="Use the other kernels, which take 4 or 8 bits without desc_act",
-        flags=("--quantization", "moe_wna16"),
+        fixed_in="0.9.0",
+        workaround="Use the other kernels, which take 4 or 8 bits without desc_act",
+        flag=("--quantization", "moe_wna16"),
         trigger=Trigger(
             methods=("gptq_marlin",),
             has_experts=True,
             raised_in="GPTQMarlinMoEMethod.apply",
-            no_way_round_with="desc_act",
+            no_workaround_with="desc_act",
         ),
     ),
     _QUANTIZED_ROUTER,
@@ -82,7 +83,7 @@ KNOWN_BUGS = (
         versions="==0.10.2",
         trigger=_ROUTER._replace(methods=("gptq", "gptq_marlin"), unless="autoround_version"),
     ),
-    # A log shows this one as an invalid choice, whose signature gives the way round.
+    # A log shows this one as an invalid choice, whose signature gives the workaround.
     Bug(
         "vllm-project/vllm#17452",
         ">=0.8.4,<0.9",
@@ -94,7 +95,7 @@ KNOWN_BUGS = (
         "Qwen3's dense FP8 checkpoints do not load",
         cues=("start out of range",),
         within=("load_qkv_weight",),
-        mended="0.8.5",
+        fixed_in="0.8.5",
         trigger=Trigger(
             ("qwen3",), ("fp8",), has_experts=False, raised_in="load_qkv_weight, in parameter.py"
         ),
@@ -106,13 +107,13 @@ KNOWN_BUGS = (
         cues=("BFloat16", "bf16", "bfloat16"),
         within=("qwen3_5", "qwen3_next", "fla/ops", "causal_conv1d"),
         settings=(("model", "qwen3.5"), ("dtype", "float16")),
-        way_round="Compute in bfloat16",
-        flags=("--dtype", "bfloat16"),
+        workaround="Compute in bfloat16",
+        flag=("--dtype", "bfloat16"),
         trigger=Trigger(
             ("qwen3_5",),
             ("gptq", "gptq_marlin", "auto_gptq", "moe_wna16"),
             "float16",
-            reported_as="dtype-unsupported",
+            about_dtype=True,
         ),
     ),
 )

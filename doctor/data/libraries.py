@@ -15,9 +15,22 @@ COMPATIBILITY_SWITCH = "VLLM_ENABLE_CUDA_COMPATIBILITY"
 _DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-")
 _TORCH_LIBRARIES = ("libtorch.so", "libtorch_", "libc10.so", "libc10_", "libshm.so")
 _CUDA_LIBRARIES = (
-    *("libcublas", "libcudart", "libcudnn", "libcufft", "libcufile", "libcupti", "libcurand"),
-    *("libcusolver", "libcusparse", "libnccl", "libnpp", "libnvJitLink", "libnvjpeg", "libnvrtc"),
-    *("libnvshmem", "libnvToolsExt"),
+    "libcublas",
+    "libcudart",
+    "libcudnn",
+    "libcufft",
+    "libcufile",
+    "libcupti",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libnccl",
+    "libnpp",
+    "libnvJitLink",
+    "libnvjpeg",
+    "libnvrtc",
+    "libnvshmem",
+    "libnvToolsExt",
 )
 # Media back ends that torchaudio and torchcodec try and do without.
 _OPTIONAL_BACKENDS = ("libav", "libheif", "libsox", "libswresample", "libswscale")
@@ -54,6 +67,7 @@ DEBIAN_PACKAGES = {
 
 
 def compatibility_is_on(env: Mapping[str, str]) -> bool:
+    """Whether these variables make vLLM load a forward-compatibility libcuda."""
     return env.get(COMPATIBILITY_SWITCH, "").strip().lower() in ("1", "true")
 
 
@@ -70,6 +84,7 @@ def is_cuda_library(name: str) -> bool:
 
 
 def is_optional_backend(name: str) -> bool:
+    """Whether a companion merely tries this library, and works without it."""
     return name.startswith(_OPTIONAL_BACKENDS)
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Harmless(NamedTuple):
+    """A log line that looks like an error and is none."""
+
     reason: str
     cues: tuple[str, ...]
     even_if_raised: bool = False
@@ -33,12 +35,19 @@ HARMLESS = (
     Harmless(
         "vLLM goes on without that optional part",
         (
-            *("Failed to import Triton kernels", "FlashInfer is not available"),
-            *("Cannot use FlashAtt", "Cannot use FA version", "active driver(s) found"),
-            *("Triton not installed or not", "FlashInfer kernels are disabled"),
-            *("SymmMemCommunicator", "Failed to initialize FlashInfer All Reduce"),
-            *("Failed to load image Python", "Falling back to the"),
-            *("Skipping import of cpp extensions", "does not have native support for FP"),
+            "Failed to import Triton kernels",
+            "FlashInfer is not available",
+            "Cannot use FlashAtt",
+            "Cannot use FA version",
+            "active driver(s) found",
+            "Triton not installed or not",
+            "FlashInfer kernels are disabled",
+            "SymmMemCommunicator",
+            "Failed to initialize FlashInfer All Reduce",
+            "Failed to load image Python",
+            "Falling back to the",
+            "Skipping import of cpp extensions",
+            "does not have native support for FP",
         ),
     ),
     Harmless(
@@ -64,8 +73,11 @@ HARMLESS = (
     Harmless(
         "the server refused one request, and goes on",
         (
-            *("maximum context length is", "Error with model", "Error in preprocessing prompt"),
-            *("is longer than the maximum model length", "Invalid HTTP request received"),
+            "maximum context length is",
+            "Error with model",
+            "Error in preprocessing prompt",
+            "is longer than the maximum model length",
+            "Invalid HTTP request received",
         ),
         even_if_raised=True,
     ),
@@ -78,6 +90,8 @@ HARMLESS = (
 
 
 class Wrapper(NamedTuple):
+    """An error that only passes another on."""
+
     look_for: str
     cues: tuple[str, ...]
     fatal: bool = True
@@ -88,31 +102,57 @@ WRAPPERS = (
     Wrapper(
         "the lines above it that begin with (Worker or (VllmWorker, from the first Traceback on",
         (
-            *("WorkerProc initialization failed", "WorkerProc failed to start", "Worker proc "),
-            *("WorkerProc hit an exception", "RayActorError", "died, exit code", "The actor died"),
-            *("Error executing method", "Exception in worker", "Got fatal signal from worker"),
-            *("ActorDiedError", "ChildFailedError", "worker died", "Connection closed by peer"),
-            *("RuntimeError: cancelled", "RayChannelTimeoutError", "Executor failed"),
+            "WorkerProc initialization failed",
+            "WorkerProc failed to start",
+            "Worker proc ",
+            "WorkerProc hit an exception",
+            "RayActorError",
+            "died, exit code",
+            "The actor died",
+            "Error executing method",
+            "Exception in worker",
+            "Got fatal signal from worker",
+            "ActorDiedError",
+            "ChildFailedError",
+            "worker died",
+            "Connection closed by peer",
+            "RuntimeError: cancelled",
+            "RayChannelTimeoutError",
+            "Executor failed",
             "RPC call to ",
         ),
     ),
     Wrapper(
         "the lines above it that begin with (EngineCore or ERROR, from the first Traceback on",
         (
-            *("Engine core initialization failed", "EngineCore failed to start", "EngineDeadError"),
-            *("Engine process failed to start", "EngineCore encountered a", "died unexpectedly"),
-            *("Background loop has errored", "Engine loop has died", "Engine loop is not running"),
-            *("Task finished unexpectedly", "Engine background task failed", "EngineGenerateError"),
-            *("Context was terminated", "output_handler failed", "RPCServer process died"),
-            *("Background loop is stopped", "MQLLMEngine is already dead", "Engine process (pid"),
+            "Engine core initialization failed",
+            "EngineCore failed to start",
+            "EngineDeadError",
+            "Engine process failed to start",
+            "EngineCore encountered a",
+            "died unexpectedly",
+            "Background loop has errored",
+            "Engine loop has died",
+            "Engine loop is not running",
+            "Task finished unexpectedly",
+            "Engine background task failed",
+            "EngineGenerateError",
+            "Context was terminated",
+            "output_handler failed",
+            "RPCServer process died",
+            "Background loop is stopped",
+            "MQLLMEngine is already dead",
+            "Engine process (pid",
             "EngineCore hit an exception",
         ),
     ),
     Wrapper(
         "the traceback above it that follows 'Error raised in subprocess', to its last line",
         (
-            *("failed to be inspected", "Error in inspecting model architecture"),
-            *("Error raised in subprocess", "vllm.model_executor.models.registry']' returned"),
+            "failed to be inspected",
+            "Error in inspecting model architecture",
+            "Error raised in subprocess",
+            "vllm.model_executor.models.registry']' returned",
         ),
     ),
     Wrapper(
@@ -131,14 +171,25 @@ WRAPPERS = (
 )
 
 CRASHES = (
-    *("Segmentation fault", "Illegal instruction", "core dumped", "Fatal Python error"),
-    *("terminate called", "LLVM ERROR:", "Segfault encountered", "CUDA error", "Assertion `"),
+    "Segmentation fault",
+    "Illegal instruction",
+    "core dumped",
+    "Fatal Python error",
+    "terminate called",
+    "LLVM ERROR:",
+    "Segfault encountered",
+    "CUDA error",
+    "Assertion `",
     "died with <Signals",
 )
 """Failures that no exception reports."""
 
 STOP_REQUESTS = (
-    *("KeyboardInterrupt", "trigger received signal=", "API server: shutdown triggered"),
-    *("Shutting down FastAPI HTTP server", "exit code: -15", "CANCELLED AT"),
+    "KeyboardInterrupt",
+    "trigger received signal=",
+    "API server: shutdown triggered",
+    "Shutting down FastAPI HTTP server",
+    "exit code: -15",
+    "CANCELLED AT",
 )
 """After one of these, vLLM's processes report each other's exits as if they were failures."""

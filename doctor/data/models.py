@@ -19,11 +19,37 @@ FAMILIAR: dict[str, Defaults] = {
     **{
         name: {}
         for name in (
-            *("llama", "mistral", "mixtral", "ministral", "qwen2", "qwen2_moe", "qwen3"),
-            *("qwen3_moe", "phi3", "granite", "granitemoe", "olmo2", "olmo3", "olmoe", "glm4"),
-            *("glm4_moe", "deepseek_v2", "deepseek_v3", "kimi_k2", "gpt_oss", "seed_oss"),
-            *("qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text", "qwen3_vl_text"),
-            *("qwen3_vl_moe_text", "llama4_text", "minimax_m2", "bamba", "granitemoehybrid"),
+            "llama",
+            "mistral",
+            "mixtral",
+            "ministral",
+            "qwen2",
+            "qwen2_moe",
+            "qwen3",
+            "qwen3_moe",
+            "phi3",
+            "granite",
+            "granitemoe",
+            "olmo2",
+            "olmo3",
+            "olmoe",
+            "glm4",
+            "glm4_moe",
+            "deepseek_v2",
+            "deepseek_v3",
+            "kimi_k2",
+            "gpt_oss",
+            "seed_oss",
+            "qwen2_vl",
+            "qwen2_vl_text",
+            "qwen2_5_vl",
+            "qwen2_5_vl_text",
+            "qwen3_vl_text",
+            "qwen3_vl_moe_text",
+            "llama4_text",
+            "minimax_m2",
+            "bamba",
+            "granitemoehybrid",
             "jamba",
         )
     },
@@ -36,11 +62,18 @@ FAMILIAR: dict[str, Defaults] = {
     "gemma3_text": _GEMMA_3,
 }
 """The model types whose layout `doctor.analysis.launch.shape` knows, with the values that
-their files may leave out. `tests/real/test_real_sizes.py` holds them against transformers."""
+their files may leave out. `tests/real/test_real_sizes.py` checks them against transformers."""
 
 LENGTH_KEYS = (
-    *("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length"),
-    *("max_target_positions", "max_sequence_length", "max_seq_length", "seq_len"),
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "seq_length",
+    "model_max_length",
+    "max_target_positions",
+    "max_sequence_length",
+    "max_seq_length",
+    "seq_len",
 )
 """From `_get_and_verify_max_len` in vLLM."""
 

@@ -16,6 +16,8 @@ GENERATIONS = {
 
 
 class Target(NamedTuple):
+    """A class of machine that a lock is shipped for."""
+
     driver_cuda: tuple[int, int]
     oldest: str
     newest: str

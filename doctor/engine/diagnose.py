@@ -1,62 +1,69 @@
 """Run the rules, fold each consequence under its cause, and order the result."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from doctor.causes.other import unrecognized_error
 from doctor.engine.catalog import CHECK_RULES
+from doctor.engine.logs.combine import merge_with_log, require_whole_log
+from doctor.engine.logs.trials import with_known_causes
 from doctor.findings import Diagnosis, Finding, NotChecked
-from doctor.rules.rule import Rule
+from doctor.findings.cause import Rule
+from doctor.findings.finding import is_among
+from doctor.remedies.render.shell import render
 from doctor.snapshot.fact import NotKnown
-from doctor.snapshot.log import Log
 from doctor.snapshot.model import Snapshot
 
 
 def diagnose(
     snapshot: Snapshot, ignore: Collection[str] = (), rules: Sequence[Rule] = CHECK_RULES
 ) -> Diagnosis:
-    """What follows from an ignored finding is still reported, on its own."""
+    """Judge a snapshot. What follows from an ignored finding is still reported, on its own."""
     findings: list[Finding] = []
-    not_checked, failures = [], []
+    gaps: list[tuple[str, NotKnown]] = []
     for rule in rules:
-        if rule.id in ignore or (rule.deep and not snapshot.deep):
+        if rule.scope == "deep" and not snapshot.deep:
             continue
-        try:
-            for finding in rule.judge(snapshot):
-                findings.append(replace(finding, id=finding.id or rule.id))
-        except NotKnown as gap:
-            not_checked.append(NotChecked(rule.id, gap.reason))
-            failures += [gap.reason] * gap.failed
-        except Exception as error:
-            not_checked.append(NotChecked(rule.id, _own_bug(error)))
-            failures.append(_own_bug(error))
-    if snapshot.log:
-        findings, gaps = _with_the_log(snapshot, snapshot.log, findings)
-        not_checked = [gap for gap in not_checked if all(f.id != gap.id for f in findings)]
-        not_checked += [NotChecked("unrecognized-error", gap) for gap in gaps]
-        failures += gaps
+        # One by one, since a rule may find something and then miss a fact.
+        with _noting_gaps(rule.cause.id, gaps):
+            for finding in with_known_causes(map(rule.cause.label, rule.check(snapshot)), snapshot):
+                findings.append(_rendered(finding, snapshot))
     findings = [finding for finding in findings if finding.id not in ignore]
-    folded = [replace(finding, caused_by=_root_cause(finding, findings)) for finding in findings]
+    gaps = [gap for gap in gaps if gap[0] not in ignore]
+    failures = [gap.reason for _, gap in gaps if gap.failed]
+
+    if snapshot.log:
+        log_gaps: list[tuple[str, NotKnown]] = []
+        with _noting_gaps(unrecognized_error.cause.id, log_gaps):
+            merged = merge_with_log(snapshot, snapshot.log, findings)
+            findings = [_rendered(finding, snapshot) for finding in merged]
+            require_whole_log(snapshot.log, findings)
+        gaps = [gap for gap in gaps if all(f.id != gap[0] for f in findings)] + log_gaps
+        failures += [gap.reason for _, gap in log_gaps]
+        findings = [finding for finding in findings if finding.id not in ignore]
+
+    folded = [replace(f, caused_by=_root_cause(f, findings), follows=()) for f in findings]
     folded.sort(key=lambda finding: (finding.caused_by is not None, finding.severity.rank))
-    return Diagnosis(tuple(folded), tuple(not_checked), tuple(dict.fromkeys(failures)))
+    not_checked = tuple(NotChecked(cause_id, gap.reason) for cause_id, gap in gaps)
+    return Diagnosis(tuple(folded), not_checked, tuple(dict.fromkeys(failures)))
 
 
-def _with_the_log(
-    snapshot: Snapshot, log: Log, findings: list[Finding]
-) -> tuple[list[Finding], list[str]]:
-    from doctor.engine.logs.combine import gaps_of, with_the_log
-
+@contextmanager
+def _noting_gaps(cause_id: str, gaps: list[tuple[str, NotKnown]]) -> Iterator[None]:
+    """Turn a missing fact, or a bug of ours, into a cause that was not checked."""
     try:
-        findings = with_the_log(snapshot, log, findings)
+        yield
+    except NotKnown as gap:
+        gaps.append((cause_id, gap))
     except Exception as error:
-        return findings, [_own_bug(error)]
-    return findings, list(gaps_of(log, findings))
+        reason = f"the rule itself failed, which is a bug in vllm-doctor: {error!r}"
+        gaps.append((cause_id, NotKnown(reason, failed=True)))
 
 
-def _own_bug(error: Exception) -> str:
-    return f"the rule itself failed, which is a bug in vllm-doctor: {error!r}"
+def _rendered(finding: Finding, snapshot: Snapshot) -> Finding:
+    return replace(finding, instructions=render(finding.remedy, snapshot))
 
 
 def _root_cause(finding: Finding, findings: list[Finding]) -> str | None:
@@ -75,7 +82,7 @@ def _direct_cause(finding: Finding, findings: list[Finding]) -> Finding | None:
         other
         for wanted in finding.follows
         for other in findings
-        if other.id == wanted and other is not finding
+        if is_among(other, (wanted,)) and other is not finding
         if other.severity.rank <= finding.severity.rank
     )
     return next(causes, None)

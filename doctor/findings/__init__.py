@@ -1,18 +1,25 @@
 """The types with which a cause is declared and reported."""
 
+from doctor.analysis.severity import Severity
 from doctor.findings.cause import Cause
-from doctor.findings.finding import Argv, Diagnosis, Finding, NotChecked, Rebuild, Remedy, Severity
-
-Instructions = Remedy
+from doctor.findings.finding import Diagnosis, Finding, NotChecked
+from doctor.findings.signature import Clue, Match, Priority, Role, Symptom
+from doctor.findings.tag import Tag
+from doctor.remedies.actions import Argv
+from doctor.remedies.instructions import Instructions
 
 __all__ = [
     "Argv",
     "Cause",
+    "Clue",
     "Diagnosis",
     "Finding",
     "Instructions",
+    "Match",
     "NotChecked",
-    "Rebuild",
-    "Remedy",
+    "Priority",
+    "Role",
     "Severity",
+    "Symptom",
+    "Tag",
 ]

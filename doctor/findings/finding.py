@@ -1,68 +1,54 @@
-"""What rules produce."""
+"""What a diagnosis is made of."""
 
 from __future__ import annotations
 
-from enum import Enum
+from typing import Protocol
 
 from msgspec import Struct
 
-Argv = tuple[str, ...]
+from doctor.analysis.severity import Severity
+from doctor.findings.tag import Tag
+from doctor.remedies.actions import Remedy
+from doctor.remedies.instructions import Instructions
+from doctor.snapshot.trials import Trial
 
 
-class Severity(Enum):
-    ERROR = "error"
-    """It will not start, will crash, or computes wrongly."""
-    WARNING = "warning"
-    """It runs slower or is at risk."""
-    INFO = "info"
+class HasCause(Protocol):
+    """A cause, or a finding of it."""
 
     @property
-    def rank(self) -> int:
-        return ("error", "warning", "info").index(self.value)
-
-    @staticmethod
-    def error_if(condition: object) -> Severity:
-        return Severity.ERROR if condition else Severity.WARNING
+    def id(self) -> str: ...
+    @property
+    def tags(self) -> Tag: ...
 
 
-class Rebuild(Struct, frozen=True):
-    """What a remedy's commands aim at, for `fix` to reach in a new venv instead."""
-
-    wanted: dict[str, str] = {}
-    """The range of versions, by package."""
-    afresh: tuple[str, ...] = ()
-    """The installed builds of these must not be kept, even if their versions are."""
-    unwanted: tuple[str, ...] = ()
+Follows = tuple[HasCause | Tag, ...]
 
 
-class Remedy(Struct, frozen=True):
-    summary: str
-    commands: tuple[Argv, ...] = ()
-    env: dict[str, str] = {}
-    """Variables to set for the launch."""
-    flags: tuple[str, ...] = ()
-    """Flags to add to the launch."""
-    undo: tuple[Argv, ...] = ()
-    rebuild: Rebuild | None = None
-    remove: tuple[str, ...] = ()
-    """Flags, with their values, and stray words to take out of the launch."""
-    run_flags: tuple[str, ...] = ()
-    """Flags to add to `docker run`, before the image."""
+def is_among(item: HasCause, causes: Follows) -> bool:
+    """Whether a cause or a finding is one of these causes, or has one of these tags."""
+    return any(c in item.tags if isinstance(c, Tag) else c.id == item.id for c in causes)
 
 
 class Finding(Struct, frozen=True):
+    """One occurrence of a cause. A rule fills the fields up to `trial`, and the engine the rest."""
+
     severity: Severity
     title: str
     evidence: tuple[str, ...]
     """The most telling lines first: a short report shows only those."""
     remedy: Remedy
-    follows: tuple[str, ...] = ()
-    """Ids that explain this finding, if they are found too."""
+    follows: Follows = ()
+    """The causes that explain this finding if they are found too, by name or by tag."""
     subject: str = ""
     """A few words that stand for the title when several findings of one id are folded."""
+    trial: Trial | None = None
+    """A failed step of `--deep`. If a log signature knows its error, that cause takes over."""
     id: str = ""
-    """The engine sets it to the rule's if it is empty, and sets `caused_by`."""
+    tags: Tag = Tag.NONE
     caused_by: str | None = None
+    instructions: Instructions = Instructions("")
+    """The remedy, rendered for the examined machine."""
 
 
 class NotChecked(Struct, frozen=True):
@@ -71,6 +57,8 @@ class NotChecked(Struct, frozen=True):
 
 
 class Diagnosis(Struct, frozen=True):
+    """All that the rules and the log signatures made of one snapshot."""
+
     findings: tuple[Finding, ...]
     not_checked: tuple[NotChecked, ...]
     failures: tuple[str, ...] = ()

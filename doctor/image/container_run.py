@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from doctor.analysis.gpus import visible_gpus
 from doctor.engine.catalog import CHECK_RULES
 from doctor.engine.diagnose import diagnose
-from doctor.findings import Argv, Finding
+from doctor.findings import Argv, Finding, Tag
 from doctor.image.values import Published
 from doctor.repair.stacks.machine import Machine
 from doctor.snapshot.fact import NotKnown, known
@@ -20,11 +20,11 @@ DEFAULT_MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
 TOKENS = ("HF_TOKEN", "VLLM_API_KEY")
 
 _CACHES = "/home/vllm/.cache"
-# These last, and hold in a container too. A busy GPU or the host's own venv is no such matter.
-_ABOUT_THE_HARDWARE = ("mixed-gpus", "p2p-broken", "pcie-custom-allreduce")
 
 
 class ContainerRun(NamedTuple):
+    """How the image is started on this machine, for Compose and for `docker run` alike."""
+
     image: str
     model: str
     published: Published
@@ -50,7 +50,7 @@ class ContainerRun(NamedTuple):
 
 
 def hardware_findings(snapshot: Snapshot) -> tuple[Finding, ...]:
-    """As a container would have them, with neither the shell's variables nor its venv."""
+    """The findings on the GPUs' topology, judged without the shell's variables and its venv."""
     env = snapshot.env.value or {}
     kept = {name: env[name] for name in ("CUDA_VISIBLE_DEVICES",) if name in env}
     blank = Snapshot()
@@ -61,12 +61,12 @@ def hardware_findings(snapshot: Snapshot) -> tuple[Finding, ...]:
         linkage=blank.linkage,
         torch=blank.torch,
     )
-    rules = [rule for rule in CHECK_RULES if rule.id in _ABOUT_THE_HARDWARE]
+    rules = [rule for rule in CHECK_RULES if Tag.GPU_TOPOLOGY in rule.cause.tags]
     return diagnose(bare, rules=rules).findings
 
 
 def gpus_to_pass(snapshot: Snapshot, machine: Machine) -> tuple[str, ...]:
-    """Those that the stack was chosen for: no hidden GPU, and no display card."""
+    """The numbers of the GPUs that the stack was chosen for, or none if that is all of them."""
     try:
         every, visible = snapshot.gpus.require(), visible_gpus(snapshot)
     except NotKnown:
@@ -82,10 +82,16 @@ def run_command(launch: ContainerRun, engine: str) -> Argv:
     else:
         gpus = [f"--device=nvidia.com/gpu={gpu}" for gpu in launch.gpus or ("all",)]
     return (
-        *("docker" if engine == "docker" else "podman", "run", "--rm", "--init", *gpus),
-        *("--ipc=host", f"--publish={launch.published}"),
+        "docker" if engine == "docker" else "podman",
+        "run",
+        "--rm",
+        "--init",
+        *gpus,
+        "--ipc=host",
+        f"--publish={launch.published}",
         *(f"--volume={name}:{path}" for name, path in launch.volumes.items()),
         *(f"--env={name}" for name in TOKENS),
         *(f"--env={name}={value}" for name, value in launch.env.items()),
-        *(launch.image, *launch.command),
+        launch.image,
+        *launch.command,
     )

@@ -1,70 +1,46 @@
-"""The remedy for a torch that is not the one vLLM was built for."""
-
-from __future__ import annotations
+"""Remedies for a torch that is not the one vLLM was built for."""
 
 import re
 
 from doctor.analysis.packages import (
     installed,
-    installed_if_known,
     interpreter_of,
+    on_index,
     overwritten_wheels,
     public_version,
-    requirement_of,
     satisfies,
 )
 from doctor.analysis.stack import vllm_cuda_major
-from doctor.data.libraries import TORCH_LAYOUT_CHANGES
-from doctor.findings import Remedy
-from doctor.remedies.packages import install, on_index, rebuild, torch_index
+from doctor.analysis.torch_abi import pinned_torch, torch_is_off_pin
+from doctor.remedies.actions import Remedy
+from doctor.remedies.packages import rebuild, require
 from doctor.snapshot.model import Snapshot
 
-WRONG_TORCH = ("torch-cpu-build", "torch-abi-mismatch", "companion-abi-mismatch")
-"""The findings that a torch other than vLLM's brings about."""
 # These must come from the same index as torch.
 _FAMILY = ("torchaudio", "torchvision")
 
 
-def pinned_torch(snapshot: Snapshot, package: str = "vllm") -> str | None:
-    demand = requirement_of(snapshot, package, "torch")
-    return demand.pin if demand else None
-
-
-def torch_is_off_pin(snapshot: Snapshot) -> bool:
-    pin, torch = pinned_torch(snapshot), snapshot.torch.value
-    return bool(pin and torch and not satisfies(torch.version, f"=={pin}"))
-
-
-def layout_change(snapshot: Snapshot) -> str | None:
-    """The one of `TORCH_LAYOUT_CHANGES` between the published wheel's torch and this one."""
-    packages = installed_if_known(snapshot)
-    vllm, torch = packages.get("vllm"), snapshot.torch.value or packages.get("torch")
-    if not (vllm and torch and on_index(vllm) and (pin := pinned_torch(snapshot))):
-        return None
-    for release in TORCH_LAYOUT_CHANGES:
-        if {satisfies(v, f">={release}.0a0") for v in (pin, torch.version)} == {True, False}:
-            return release
-    return None
-
-
 def restore_torch(snapshot: Snapshot) -> Remedy:
+    """Install the torch that vLLM was built for, or else rebuild vLLM against this one."""
     packages = installed(snapshot)
     vllm, pin = packages.get("vllm"), pinned_torch(snapshot)
     if vllm is None:
         return Remedy("Rebuild this vLLM against the installed torch")
     build = _cuda_build(snapshot)
-    options = torch_index(snapshot, build)
+
     # The other torch's wheels may have overwritten these, which the installer cannot see.
     suffix = f"-cu{vllm_cuda_major(snapshot)}"
-    spoilt = [wheel for wheel in overwritten_wheels(snapshot) if wheel.endswith(suffix)]
+    damaged = [wheel for wheel in overwritten_wheels(snapshot) if wheel.endswith(suffix)]
     listed = packages.get("torch")
     if pin and not (listed and satisfies(listed.version, f"=={pin}")):
         summary = f"Install torch {pin}, which this vLLM was built for"
-        return install(snapshot, summary, {"torch": f"=={pin}"}, reinstall=spoilt, options=options)
+        return require(
+            snapshot, summary, {"torch": f"=={pin}"}, reinstall=damaged, torch_build=build
+        )
     has_cuda = snapshot.torch.require().accelerator == "cuda"
     if pin is None or (has_cuda and not on_index(vllm) and not build):
         if has_cuda:
-            return rebuild(snapshot, vllm)
+            return rebuild(vllm)
         pin = public_version(snapshot.torch.require().version)
     # The version is right and the build is not, which an installer would leave as it is.
     wanted = {"torch": f"=={pin}"}
@@ -73,7 +49,17 @@ def restore_torch(snapshot: Snapshot) -> Remedy:
             wanted[name] = f"=={public_version(packages[name].version)}"
     which = f"{build} build" if build else "default build"
     summary = f"Replace torch with the {which} of {pin}, which this vLLM was built for"
-    return install(snapshot, summary, wanted, reinstall=[*wanted, *spoilt], options=options)
+    return require(snapshot, summary, wanted, reinstall=[*wanted, *damaged], torch_build=build)
+
+
+def restore_nvidia_wheels(snapshot: Snapshot) -> Remedy:
+    """Install the NVIDIA wheels that the right torch requires."""
+    if torch_is_off_pin(snapshot):
+        # No installer would agree to this torch beside this vLLM.
+        return restore_torch(snapshot)
+    torch = installed(snapshot).get("torch")
+    version = f"=={public_version(torch.version)}" if torch else ""
+    return require(snapshot, "Install the NVIDIA wheels that torch requires", {"torch": version})
 
 
 def _cuda_build(snapshot: Snapshot) -> str:

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from doctor.findings import Diagnosis, Finding, Severity
+from doctor.causes.driver import no_gpu_visible
+from doctor.engine.catalog import CAUSES
+from doctor.findings import Diagnosis, Finding, Severity, Tag
+from doctor.remedies.actions import SetEnv, UnsetInShell
+from doctor.remedies.render.rebuild import package_goals
 
-ABOUT_PACKAGES = frozenset({
-    "broken-install", "companion-abi-mismatch", "cuda-runtime-missing", "dependency-drift",
-    "extension-missing", "numpy-abi", "python-unsupported", "requirement-conflict",
-    "torch-abi-mismatch", "torch-cpu-build", "transformers-too-new", "transformers-too-old",
-    "vllm-missing",
-})  # fmt: skip
-ABOUT_FIT = frozenset({"driver-too-old", "glibc-too-old", "gpu-arch-unsupported", "ptx-too-new"})
-NO_GPU = "no-gpu-visible"
+ABOUT_FIT = frozenset(c.id for c in CAUSES if Tag.INCOMPATIBLE_MACHINE in c.tags)
+ABOUT_PACKAGES = frozenset(c.id for c in CAUSES if Tag.FIXED_BY_PACKAGES in c.tags)
+NO_GPU = no_gpu_visible.cause.id
 
 
 def roots(report: Diagnosis) -> list[Finding]:
+    """The errors and warnings that follow from no other finding."""
     return [f for f in report.findings if f.caused_by is None and f.severity is not Severity.INFO]
 
 
 def errors(report: Diagnosis) -> list[Finding]:
+    """The errors that follow from no other finding."""
     return [finding for finding in roots(report) if finding.severity is Severity.ERROR]
 
 
 def calls_for_packages(finding: Finding) -> bool:
-    remedy = finding.remedy
-    # PYTHONHOME stops any Python, a new one too.
-    if remedy.env or any(command[0] == "unset" for command in remedy.commands):
+    """Whether a venv with other packages would mend this finding."""
+    # A variable such as PYTHONHOME holds for a new venv too.
+    if any(isinstance(action, SetEnv | UnsetInShell) for action in finding.remedy.actions):
         return False
-    unfit = finding.id in ABOUT_FIT and finding.severity is Severity.ERROR
-    return unfit or finding.id in ABOUT_PACKAGES or remedy.rebuild is not None
+    incompatible = Tag.INCOMPATIBLE_MACHINE in finding.tags and finding.severity is Severity.ERROR
+    return (
+        incompatible or Tag.FIXED_BY_PACKAGES in finding.tags or any(package_goals(finding.remedy))
+    )

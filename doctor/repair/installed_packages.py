@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from doctor.analysis.packages import installed_if_known, parse_version, vllm_dependency_names
-from doctor.findings import Rebuild
+from doctor.remedies.render.rebuild import package_goals
 from doctor.repair.findings import roots
 from doctor.repair.inspection import InspectedEnv, own_site, with_stranded_packages
 from doctor.repair.stacks.pythons import minor_of
@@ -16,6 +16,8 @@ from doctor.snapshot.packages import Distribution
 
 
 class InstalledPackages:
+    """The packages of the examined environment, and which can go into a new venv as they are."""
+
     def __init__(self, inspected: InspectedEnv, *, in_place: bool) -> None:
         self.snapshot = with_stranded_packages(inspected.snapshot)
         self.stranded = self.snapshot is not inspected.snapshot
@@ -26,13 +28,11 @@ class InstalledPackages:
         self.vllm = self.packages.get("vllm")
         interpreter = self.snapshot.interpreter.value
         self.python = minor_of(interpreter.version) if interpreter else None
-        self.aims: list[Rebuild] = [
-            finding.remedy.rebuild for finding in roots(inspected.report) if finding.remedy.rebuild
-        ]
+        self.aims = [goals for f in roots(inspected.report) for goals in package_goals(f.remedy)]
 
     @cached_property
     def of_vllm(self) -> frozenset[str]:
-        """What is there because the installed vLLM requires it."""
+        """The names of the packages that are there because the installed vLLM requires them."""
         return vllm_dependency_names(self.snapshot) if self.vllm else frozenset()
 
     @cached_property
@@ -43,7 +43,7 @@ class InstalledPackages:
         return listed | doubled | {name for name, d in self.packages.items() if d.unreadable}
 
     def is_own(self, package: Distribution) -> bool:
-        """Not one that a venv sees elsewhere, as on PYTHONPATH or in the system's folders."""
+        """Whether the environment itself holds a package, and not PYTHONPATH or the system."""
         if self.site:
             return Path(package.location).resolve() == self.site.resolve()
         by_system = package.installer not in ("pip", "uv")
@@ -60,16 +60,17 @@ class InstalledPackages:
         return self.in_place and python == self.python and unlisted
 
     def is_copied(self, package: Distribution, python: str) -> bool:
+        """Whether a package's files can be copied into a venv with this Python."""
         return self.is_own(package) and can_move(package, self.python, python)
 
 
 def is_special_build(package: Distribution) -> bool:
-    """An index would not give these files for its name and version."""
+    """Whether an index would give other files for this name and version."""
     return package.origin != "index" or "+" in package.version
 
 
 def is_local_build(package: Distribution) -> bool:
-    """Someone's own work, as against a published wheel for another CUDA."""
+    """Whether it is someone's own build, and not a published wheel for another CUDA."""
     is_a_variant = re.search(r"\+(cu|cpu|rocm|xpu)", package.version)
     return is_special_build(package) and not (is_a_variant and package.origin in ("index", "url"))
 

@@ -14,9 +14,9 @@ from packaging.version import Version
 
 from doctor.analysis.drift import concerns_this_vllm
 from doctor.analysis.packages import parse_version, public_version, requirements_of, satisfies
+from doctor.analysis.torch_abi import pinned_torch
 from doctor.data.usage import TORCH_FAMILY
-from doctor.findings import Instructions
-from doctor.remedies.torch import pinned_torch
+from doctor.remedies.instructions import Instructions
 from doctor.repair.errors import RepairError
 from doctor.repair.installed_packages import InstalledPackages, is_special_build
 from doctor.repair.locks.bounds import Bound, Versions, additions, within_bounds
@@ -27,6 +27,8 @@ from doctor.snapshot.packages import Distribution
 
 
 class Smallest(NamedTuple):
+    """A lock that changes as little of the environment as it can."""
+
     lock: Lock
     kept: tuple[Distribution, ...]
     """Parts of the stack that no index can give again, and that the lock therefore lacks."""
@@ -35,7 +37,9 @@ class Smallest(NamedTuple):
 def smallest_change(
     old: InstalledPackages, resolver: Resolver, again: tuple[str, ...], *, new_torch: bool = False
 ) -> Smallest:
-    """With `new_torch`, the installed build of torch is what this machine cannot run."""
+    """Lock the installed vLLM with every version that can stay. `new_torch` says that this
+    machine cannot run the installed build of torch.
+    """
     assert old.vllm
     staying = _able_to_stay(old, resolver.platform.python, new_torch)
     if "torch" not in staying:
@@ -54,7 +58,7 @@ def smallest_change(
     }
     with tempfile.TemporaryDirectory() as scratch:
         for package in staying.values():
-            _write_stand_in(package, Path(scratch))
+            _write_metadata_wheel(package, Path(scratch))
 
         def solve(bounds: list[Bound]) -> Versions:
             asked = [vllm, *moving, *additions(bounds)]
@@ -124,21 +128,23 @@ def _vllm_requirement(vllm: Distribution, stays: bool, again: tuple[str, ...]) -
 
 
 def _what_the_users_packages_need(old: InstalledPackages) -> Iterator[Bound]:
-    """Only what they have now: a requirement that was already unmet moves nothing."""
+    """The requirements of the user's other packages that are met now, and so must stay met."""
     for name in sorted(old.packages.keys() - old.of_vllm):
-        for demand in requirements_of(old.snapshot, old.packages[name]):
-            present = old.packages.get(demand.name)
-            is_met = present and satisfies(present.version, demand.specifier)
-            if is_met and demand.specifier and demand.name in old.of_vllm:
-                yield Bound(demand.name, str(demand.specifier))
+        for requirement in requirements_of(old.snapshot, old.packages[name]):
+            present = old.packages.get(requirement.name)
+            is_met = present and satisfies(present.version, requirement.specifier)
+            if is_met and requirement.specifier and requirement.name in old.of_vllm:
+                yield Bound(requirement.name, str(requirement.specifier))
 
 
-def _write_stand_in(package: Distribution, folder: Path) -> None:
+def _write_metadata_wheel(package: Distribution, folder: Path) -> None:
     """A wheel of metadata alone, through which uv learns of a build that its index lacks."""
     stem = f"{package.name.replace('-', '_')}-{Version(package.version)}"
     extras = set(re.findall(r"""extra *== *["']([^"']+)""", " ".join(package.requires)))
     lines = [
-        *("Metadata-Version: 2.1", f"Name: {package.name}", f"Version: {package.version}"),
+        "Metadata-Version: 2.1",
+        f"Name: {package.name}",
+        f"Version: {package.version}",
         *(f"Requires-Dist: {line}" for line in package.requires),
         *(f"Provides-Extra: {extra}" for extra in sorted(extras)),
     ]

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from doctor.analysis.packages import parse_version
-from doctor.findings import Finding
+from doctor.findings import Finding, Tag
+from doctor.remedies.render.rebuild import package_goals
 from doctor.repair.carry_over import carry_over
-from doctor.repair.findings import ABOUT_FIT, calls_for_packages, roots
+from doctor.repair.findings import calls_for_packages, roots
 from doctor.repair.inspection import InspectedEnv
 from doctor.repair.installed_packages import InstalledPackages, described
 from doctor.repair.lock_builder import LockBuilder
@@ -25,14 +26,12 @@ from doctor.snapshot.packages import Distribution
 
 _UNPACKED_PER_DOWNLOADED = 2.2
 """The venvs of cu121 and cu130 are 2.06 and 2.17 times the size of their wheels."""
-# The same versions, installed again, can mend these.
-_ABOUT_FILES = ("broken-install", "cuda-runtime-missing", "python-unsupported", "vllm-missing")
-_ABOUT_VLLMS_FILES = ("extension-missing", "torch-abi-mismatch", "torch-cpu-build")
 
 
 def needs_packages(
     inspected: InspectedEnv, request: StackRequest, old: InstalledPackages | None
 ) -> bool:
+    """Whether the request or the findings call for a new venv, and not only for variables."""
     if request.names_a_stack or not old or request.python not in (None, old.python):
         return True
     if not old.vllm:
@@ -50,6 +49,7 @@ def make_plan(
     *,
     rebuilding: bool,
 ) -> Plan:
+    """Work out what `fix` would do, and change nothing."""
     found = roots(inspected.report)
     ours = [finding for finding in found if calls_for_packages(finding)]
     plan = Plan(
@@ -62,7 +62,11 @@ def make_plan(
     if place.in_place and not _is_worth_building(new, ours):
         return plan._replace(notes=chosen.warnings)
     # With another stack, what was found of the old one's kernels says nothing of the new one.
-    gone = [f for f in found if f in ours or (f.id in ABOUT_FIT and not chosen.is_smallest)]
+    gone = [
+        f
+        for f in found
+        if f in ours or (Tag.INCOMPATIBLE_MACHINE in f.tags and not chosen.is_smallest)
+    ]
     return plan._replace(
         new=new,
         clears=tuple(f for f in gone if place.in_place),
@@ -139,6 +143,8 @@ def _is_the_same(package: Distribution, version: str, url: str) -> bool:
 def _is_worth_building(new: NewVenv, findings: Sequence[Finding]) -> bool:
     if new.changes or new.left_out or new.python != new.python_before:
         return True
-    afresh = {n for f in findings if f.remedy.rebuild for n in f.remedy.rebuild.afresh}
-    ids = _ABOUT_FILES + _ABOUT_VLLMS_FILES * ("vllm" in new.lock.versions)
-    return any(finding.id in ids for finding in findings) or bool(afresh & new.lock.versions.keys())
+    afresh = {name for f in findings for goals in package_goals(f.remedy) for name in goals.afresh}
+    mended = Tag.FIXED_BY_REINSTALL
+    if "vllm" in new.lock.versions:
+        mended |= Tag.FIXED_BY_VLLM_WHEEL
+    return any(f.tags & mended for f in findings) or not afresh.isdisjoint(new.lock.versions)

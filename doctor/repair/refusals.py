@@ -8,7 +8,7 @@ from doctor.analysis.packages import installed_if_known
 from doctor.collect.environment.target import ACTIVE_CONDA, LAST_RESORT
 from doctor.data.targets import TARGETS
 from doctor.findings import Instructions
-from doctor.remedies.environments import uv
+from doctor.remedies.render.pip import uv_program
 from doctor.repair.errors import RepairError
 from doctor.repair.inspection import InspectedEnv
 from doctor.repair.plan import StackRequest
@@ -22,10 +22,11 @@ _LOCK = "vllm-lock.txt"
 def refuse_unless_ours(
     place: Place, inspected: InspectedEnv, request: StackRequest, *, rebuilding: bool
 ) -> None:
+    """Raise `RepairError`, with other ways to go on, if `fix` must not change this environment."""
     source, snapshot = place.source, inspected.snapshot
     # Without vLLM, these are only what is left when no environment has been made yet.
     base = snapshot.interpreter.value and snapshot.interpreter.value.is_conda_base
-    stands_in = source and source.chosen_because in (LAST_RESORT, *[ACTIVE_CONDA] * bool(base))
+    stands_in = source and source.chosen_because in (LAST_RESORT, *([ACTIVE_CONDA] if base else []))
     if source and place.by_default and (not stands_in or "vllm" in installed_if_known(snapshot)):
         kind = "a conda environment" if source.kind == "conda" else "a system Python"
         reason = f"{source.environment or source.python} is {kind}"
@@ -37,12 +38,12 @@ def refuse_unless_ours(
         raise RepairError(f"{why}; name another folder with --dest")
     else:
         reason = why
-    ways = [change.finding.remedy for change in inspected.variables]
-    ways += _ways_round(snapshot, request) if rebuilding else ()
+    ways = [change.finding.instructions for change in inspected.variables]
+    ways += _alternatives(snapshot, request) if rebuilding else ()
     raise RepairError(f"{reason}, so fix changes nothing there", ways=ways)
 
 
-def _ways_round(snapshot: Snapshot, request: StackRequest) -> list[Instructions]:
+def _alternatives(snapshot: Snapshot, request: StackRequest) -> list[Instructions]:
     target, interpreter = snapshot.target.require(), snapshot.interpreter.value
     python = target.python
     subject = ("--python", python, *request.flags)
@@ -57,7 +58,7 @@ def _ways_round(snapshot: Snapshot, request: StackRequest) -> list[Instructions]
         install = (
             (python, "-m", "pip", "install")
             if "pip" in packages and not target.made_by_uv
-            else (uv(snapshot), "pip", "install", "--python", python)
+            else (uv_program(snapshot), "pip", "install", "--python", python)
         )
         commands = (
             ("vllm-doctor", "lock", *subject, "-o", _LOCK),

@@ -7,25 +7,25 @@ from pathlib import Path
 
 from doctor.collect.runtime.variables_script import entries, holds_indices
 from doctor.collect.runtime.venv_variables import EnvOverride
-from doctor.findings import Finding
+from doctor.findings import Finding, Tag
+from doctor.remedies.actions import Run
 from doctor.repair.plan import VariableChange
 from doctor.snapshot.model import Snapshot
 
 _LISTS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "PYTHONPATH")
 _ORDER, _VISIBLE = "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"
-# True of this moment, and not of the venv.
-_PASSING = ("gpu-busy", "gpu-unhealthy")
 
 
 def change_for(
     finding: Finding, env: Mapping[str, str], snapshot: Snapshot, ask: Callable[[str], bool]
 ) -> VariableChange | None:
+    """The variables of a finding's remedy, if it is safe to set them at every start of the venv."""
     wanted = finding.remedy.env
     values = {name: value for name, value in wanted.items() if (value or None) != env.get(name)}
-    if not values or finding.id in _PASSING:
+    if not values or Tag.TRANSIENT in finding.tags:
         return None
     # The values hold only once the remedy's commands have run, and fix runs none.
-    if finding.remedy.commands:
+    if any(isinstance(action, Run) for action in finding.remedy.actions):
         return None
     # The snapshot holds no secret, so a remedy made from it would lose one.
     if any(env.get(name) != snapshot.env.require().get(name) for name in values):
@@ -47,12 +47,13 @@ def change_for(
 
 
 def _only_narrows(before: str | None, after: str) -> bool:
-    """Whoever hid a GPU, a scheduler perhaps, meant it."""
+    """Whether a new `CUDA_VISIBLE_DEVICES` shows no GPU that a user or a scheduler has hidden."""
     listed = {entry.strip() for entry in (before or "").split(",")}
     return bool(after) and (before is None or set(after.split(",")) <= listed)
 
 
 def mend_of(name: str, before: str | None, after: str) -> EnvOverride:
+    """Describe a change of a variable so that it can be applied again, to another value too."""
     if name not in _LISTS:
         return {"name": name, "was": before, "value": after or None}
     old, new = entries(name, before), entries(name, after)
@@ -65,7 +66,7 @@ def mend_of(name: str, before: str | None, after: str) -> EnvOverride:
 
 
 def moved(change: VariableChange, source: Path, destination: Path) -> VariableChange:
-    """A remedy may name a folder in the venv, which is verified beside where it is used."""
+    """Point a change at the venv's final place, if it names a folder in the one being built."""
     values = {n: v.replace(f"{source}/", f"{destination}/") for n, v in change.values.items()}
     mends = [moved_mend(mend, source, destination) for mend in change.mends]
     return change._replace(values=values, mends=mends)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from doctor.analysis.link_faults import known_faults_of
+from doctor.analysis.link_faults import FaultKind, known_faults_of
 from doctor.analysis.packages import installed
 from doctor.collect.deep.trials import Trials
 from doctor.collect.runtime.context import Context
@@ -19,7 +19,7 @@ from doctor.snapshot.trials import Trial
 
 IMPORT_TIMEOUT = 600.0
 """For each step. With no bytecode yet and a network disk, importing vLLM takes minutes."""
-_NO_LOADING = ("companion-abi-mismatch", "cuda-runtime-missing")
+_NO_LOADING: tuple[FaultKind, ...] = ("companion-abi", "no-cuda")
 
 
 def refuse_if_unsound(new: InspectedEnv, before: Diagnosis | None, *, force: bool) -> None:

@@ -35,7 +35,7 @@ def render_json(report: Diagnosis, snapshot: Snapshot, launch: LaunchReport | No
 
 
 def finding_document(finding: Finding) -> documents.Finding:
-    remedy = finding.remedy
+    remedy = finding.instructions
     return documents.Finding(
         id=finding.id,
         severity=finding.severity.value,

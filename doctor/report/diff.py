@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from doctor.findings import Remedy
+from doctor.findings import Instructions
 from doctor.fleet.compared_fields import Weight
 from doctor.fleet.differences import Difference
 from doctor.fleet.groups import Comparison, Group, Shared
 from doctor.fleet.member import Member
 from doctor.report.markdown import escaped, remedy_lines
 from doctor.report.page import BOLD, Page
+from doctor.report.wording import counted
 
 _NAMES, _GROUPS, _DIFFERENCES = 6, 10, 8
 _HEADINGS = {
@@ -25,7 +26,7 @@ _HEADINGS = {
 
 class _Section(NamedTuple):
     heading: str
-    items: Sequence[str | Remedy] = ()
+    items: Sequence[str | Instructions] = ()
 
 
 def write_diff(
@@ -36,7 +37,7 @@ def write_diff(
             page.blank()
         page.paragraph(heading, BOLD)
         for item in items:
-            if isinstance(item, Remedy):
+            if isinstance(item, Instructions):
                 page.remedy(item)
             else:
                 page.paragraph(item, lead="  - ")
@@ -48,7 +49,9 @@ def diff_markdown(comparison: Comparison, unreadable: Sequence[str], *, verbose:
         lines += ["", f"{'###' if position else '## vllm-doctor:'} {escaped(heading)}", ""]
         for item in items:
             lines += (
-                [*remedy_lines(item), ""] if isinstance(item, Remedy) else [f"- {escaped(item)}"]
+                [*remedy_lines(item), ""]
+                if isinstance(item, Instructions)
+                else [f"- {escaped(item)}"]
             )
     return "\n".join(lines).strip() + "\n"
 
@@ -77,7 +80,7 @@ class _Outline:
         for shared in new:
             finding = shared.finding
             heading = f"New {finding.severity.value}: {finding.id}"
-            yield _Section(heading, [finding.title, finding.remedy])
+            yield _Section(heading, [finding.title, finding.instructions])
         kept = [shared.finding for shared in group.findings if not shared.new]
         for heading, findings in (("Found in both", kept), ("No longer found", group.gone)):
             if findings:
@@ -152,7 +155,7 @@ def _gaps(group: Group) -> Iterator[str]:
 
 
 def _described(member: Member) -> str:
-    return member.name + f", taken {member.taken_at}" * bool(member.taken_at)
+    return member.name + (f", taken {member.taken_at}" if member.taken_at else "")
 
 
 def _stack(member: Member) -> str:
@@ -161,4 +164,4 @@ def _stack(member: Member) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" if number else f"no {noun}s"
+    return counted(number, noun) if number else f"no {noun}s"

@@ -19,12 +19,12 @@ def write_next_steps(
     *,
     needs_login: bool,
 ) -> None:
-    """`build` is None once the image is built."""
+    """Say how to build and run the image. `build` is None once it is built."""
     page.paragraph(about if build else f"Built {about}", BOLD)
     if build:
         page.blank()
         page.paragraph("Build it with --build, or with:")
-        secret = ['--secret="id=netrc,src=$HOME/.netrc"'] * needs_login
+        secret = ['--secret="id=netrc,src=$HOME/.netrc"'] if needs_login else []
         *words, context = shell.words(build)
         page.command([*words, *secret, context])
         if needs_login:

@@ -34,6 +34,8 @@ _LABELS = {"kv_cache": "KV cache", "cuda_graphs": "CUDA graphs"}
 
 
 class LaunchReport(NamedTuple):
+    """What `preflight` adds to a report."""
+
     rows: list[tuple[str, str]]
     budget_title: str
     parts: dict[str, Estimate]
@@ -46,38 +48,38 @@ class LaunchReport(NamedTuple):
 
     def drawn(self, width: int) -> Iterator[str]:
         """The bar, which overflows if the launch does, and then its legend."""
-        whole = max(self.capacity, sum(span.likely for span in self.parts.values()))
+        whole = max(self.capacity, sum(estimate.likely for estimate in self.parts.values()))
         bar, so_far = "", 0.0
-        for name, span in self.parts.items():
-            so_far += span.likely
+        for name, estimate in self.parts.items():
+            so_far += estimate.likely
             bar += _MARKS[name] * (round(so_far / whole * (width - 2)) - len(bar))
         end = round(self.capacity / whole * (width - 2))
         yield f"[{bar[:end].ljust(end, _MARKS['headroom'])}]{bar[end:]}"
-        for name, span in self.parts.items():
+        for name, estimate in self.parts.items():
             label = _LABELS.get(name, name.replace("_", " "))
-            spread = f"  ({span})".replace(" GiB", "") if " to " in str(span) else ""
-            yield f"{_MARKS[name]} {label:<16}{in_gib(span.likely):>7} GiB{spread}"
+            spread = f"  ({estimate})".replace(" GiB", "") if " to " in str(estimate) else ""
+            yield f"{_MARKS[name]} {label:<16}{in_gib(estimate.likely):>7} GiB{spread}"
 
 
 def launch_report(snapshot: Snapshot, correction: Correction | None) -> LaunchReport:
     changes = without_secrets(correction.mended, snapshot) if correction else ()
     model, rows = _model(snapshot)
-    memory, title, capacity = None, "", 0.0
+    memory_document, title, capacity = None, "", 0.0
     parts: dict[str, Estimate] = {}
     with suppress(NotKnown):
         budget = launch_budget(snapshot)
-        parts, room, capacity = _parts(budget), budget.room, budget.room.total.likely
-        title = f"Memory of GPU {room.gpu.index}: {in_gib(capacity)} GiB"
-        title += f", of which vLLM may take {room.share.likely:.0%}"
+        parts, memory, capacity = _parts(budget), budget.memory, budget.memory.total.likely
+        title = f"Memory of GPU {memory.gpu.index}: {in_gib(capacity)} GiB"
+        title += f", of which vLLM may take {memory.utilization.likely:.0%}"
         longest = longest_context(snapshot) if budget.length else None
-        memory = documents.Memory(
-            gpu=room.gpu.index,
-            utilization=room.share.likely,
+        memory_document = documents.Memory(
+            gpu=memory.gpu.index,
+            utilization=memory.utilization.likely,
             max_model_len=budget.length or None,
             longest_context=None if longest is None else _range(longest),
-            total=_range(room.total),
+            total=_range(memory.total),
             kv_cache_needed=_range(budget.needed),
-            **{name: _range(span) for name, span in parts.items()},
+            **{name: _range(estimate) for name, estimate in parts.items()},
         )
         if longest is not None:
             rows.append(("Context", _context(budget, longest)))
@@ -96,7 +98,7 @@ def launch_report(snapshot: Snapshot, correction: Correction | None) -> LaunchRe
         secret_variables=variables,
         gpus=gpus_wanted(snapshot, settings_of(snapshot)),
         model=model,
-        memory=memory,
+        memory=memory_document,
     )
     return LaunchReport(rows, title, parts, capacity, command, notes, document)
 
@@ -106,7 +108,7 @@ def _model(snapshot: Snapshot) -> tuple[documents.Model | None, list[tuple[str, 
     try:
         model, config = model_of(snapshot), whole_config(snapshot)
     except NotKnown:
-        return None, [("Model", name)] * bool(name)
+        return None, ([("Model", name)] if name else [])
     facts = {
         "architecture": next(iter(config.names("architectures")), None),
         "dtype": dtype_of(snapshot),
@@ -119,34 +121,34 @@ def _model(snapshot: Snapshot) -> tuple[documents.Model | None, list[tuple[str, 
 
 
 def _parts(budget: Budget) -> dict[str, Estimate]:
-    """Activations take in CUDA's own memory."""
-    room, cache = budget.room, budget.cache.at_least(0) if budget.length else Estimate()
-    working, others = budget.activations + CONTEXT, Estimate.exactly(room.others)
+    """Divide the GPU's memory for the bar. The activations include CUDA's own memory."""
+    memory, cache = budget.memory, budget.cache.at_least(0) if budget.length else Estimate()
+    working, others = budget.activations + CONTEXT, Estimate.exactly(memory.others)
     spans = [budget.weights, cache, working, budget.graphs]
-    rest = room.total.likely - room.others - sum(span.likely for span in spans)
+    rest = memory.total.likely - memory.others - sum(estimate.likely for estimate in spans)
     headroom = Estimate(
         min(budget.headroom.low, rest), rest, max(budget.headroom.high, rest)
     ).at_least(0)
     return dict(zip(_MARKS, (*spans, headroom, others), strict=True))
 
 
-def _range(span: Estimate) -> documents.Range:
-    return documents.Range(*map(round, span.ends))
+def _range(estimate: Estimate) -> documents.Range:
+    return documents.Range(*map(round, estimate.ends))
 
 
 def _context(budget: Budget, longest: Estimate) -> str:
-    asked = f"{budget.length:,} tokens" if budget.length > 1 else "chosen by vLLM"
-    return f"{asked}; the longest that fits is {longest.in_tokens()}"
+    claimed = f"{budget.length:,} tokens" if budget.length > 1 else "chosen by vLLM"
+    return f"{claimed}; the longest that fits is {longest.in_tokens()}"
 
 
 def _change(finding: Finding) -> str:
-    remedy = finding.remedy
+    remedy = finding.instructions
     variables = (f"set {name}={shell.exact(value)}" for name, value in remedy.env.items())
     return ", ".join([*variables, *shell.changes(remedy)])
 
 
 def _in_pairs(words: Iterable[str]) -> list[str]:
-    """So that no line breaks between a flag and its value."""
+    """Join each flag with its value, so that no line breaks between them."""
     pairs: list[str] = []
     for word in words:
         joins = pairs and re.fullmatch(r"-[\w.-]+", pairs[-1]) and not word.startswith("-")
@@ -155,10 +157,10 @@ def _in_pairs(words: Iterable[str]) -> list[str]:
 
 
 def _quoted(word: Word) -> str:
-    """The shell stops at a secret's variable if that is not set."""
+    """Quote a word, so that the shell stops at a secret's variable if that is not set."""
     text = shell.exact(word.text) if word.text or not word.variable else ""
     return (
-        f"{word.assigns}=" * bool(word.assigns)
+        (f"{word.assigns}=" if word.assigns else "")
         + text
-        + f'"${{{word.variable}:?}}"' * bool(word.variable)
+        + (f'"${{{word.variable}:?}}"' if word.variable else "")
     )

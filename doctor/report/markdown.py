@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from doctor.findings import Diagnosis, Finding, Remedy
+from doctor.findings import Diagnosis, Finding, Instructions
 from doctor.report import shell
 from doctor.report.stack import stack_rows
 from doctor.report.wording import headline, not_checked_by_reason, with_consequences
@@ -43,10 +43,10 @@ def _finding(finding: Finding, consequences: list[Finding]) -> Iterator[str]:
     if consequences:
         yield from ("", "From the same cause:", "")
         yield from (f"- `{other.id}`: {escaped(other.title)}" for other in consequences)
-    yield from remedy_lines(finding.remedy)
+    yield from remedy_lines(finding.instructions)
 
 
-def remedy_lines(remedy: Remedy) -> Iterator[str]:
+def remedy_lines(remedy: Instructions) -> Iterator[str]:
     yield from ("", f"**Fix:** {escaped(remedy.summary)}")
     steps = [" ".join(step) for step in shell.steps(remedy)]
     steps += [f"# {change}" for change in shell.changes(remedy)]
@@ -61,6 +61,7 @@ def _block(lines: list[str], language: str) -> list[str]:
 
 
 def escaped(text: str) -> str:
+    """Make text show as it is in Markdown."""
     marked = re.sub(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
     # At the start of a line these would open a list.
     return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", marked.lstrip())

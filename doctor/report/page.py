@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from doctor.findings import Remedy
+from doctor.findings import Instructions
 from doctor.report import shell
 from doctor.report.screen import Span
 from doctor.text import printable
@@ -14,7 +14,7 @@ _LABEL_WIDTH = 14
 
 
 class Page:
-    """Its own wording is ASCII, and a path or a symbol is never broken across lines."""
+    """Styled text, wrapped to a width. A path or a symbol is never broken across lines."""
 
     def __init__(self, width: int) -> None:
         self._width = width
@@ -44,7 +44,7 @@ class Page:
         for line in shell.folded(words, self._width - 5):
             self.verbatim(line, style)
 
-    def remedy(self, remedy: Remedy, lead: str = "  Fix: ") -> None:
+    def remedy(self, remedy: Instructions, lead: str = "  Fix: ") -> None:
         self.paragraph(remedy.summary, lead=lead, lead_style=BOLD)
         for step in shell.steps(remedy):
             self.command(step)

@@ -36,7 +36,9 @@ def write_plan(plan: Plan, page: Page) -> None:
 
 def _new_venv(plan: Plan, new: NewVenv, page: Page) -> None:
     page.row("Lock", f"{new.lock.about}; {len(new.lock.pins)} packages, with hashes")
-    was = f", in place of {new.python_before}" * (new.python_before not in (None, new.python))
+    was = (
+        f", in place of {new.python_before}" if new.python_before not in (None, new.python) else ""
+    )
     page.row("Python", f"{new.python} ({new.interpreter or 'uv will fetch it'}){was}")
     for finding in plan.clears:
         page.row("Mends", f"{finding.id}: {finding.title}")
@@ -50,12 +52,16 @@ def _new_venv(plan: Plan, new: NewVenv, page: Page) -> None:
     kinds = {"editable": " (editable)", "local": " (local)"}
     _listed("Carry", [f"{d.name}=={d.version}{kinds.get(d.origin, '')}" for d in new.carried], page)
     if loose := new.loose_files:
-        more = [f"and {len(loose) - _MOST_LOOSE_FILES} more"] * (len(loose) > _MOST_LOOSE_FILES)
+        more = (
+            [f"and {len(loose) - _MOST_LOOSE_FILES} more"] if len(loose) > _MOST_LOOSE_FILES else []
+        )
         page.row("Own files", ", ".join([*loose[:_MOST_LOOSE_FILES], *more]) + " are copied")
     _left_out(new.left_out, page)
     needed = f"up to {amount(new.disk_needed)}" if new.disk_needed else "typically 7 to 12 GiB"
     disk = f"{needed}, less what uv's cache on that disk holds; {amount(new.disk_free)} is free"
-    page.row("Disk", disk + ", which may be too little" * (new.disk_needed > new.disk_free))
+    page.row(
+        "Disk", disk + (", which may be too little" if new.disk_needed > new.disk_free else "")
+    )
 
 
 def write_result(plan: Plan, result: RepairResult, page: Page) -> None:
@@ -136,4 +142,4 @@ def _findings(heading: str, findings: Sequence[Finding], page: Page) -> None:
         page.paragraph(f"{heading}:", BOLD)
     for finding in findings:
         page.paragraph(f"{finding.severity.value}: {finding.id}: {finding.title}", lead="  ")
-        page.remedy(finding.remedy)
+        page.remedy(finding.instructions)

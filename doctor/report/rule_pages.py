@@ -47,4 +47,4 @@ def render_rules_json(rules: Sequence[Cause]) -> str:
 
 
 def _paragraphs(rule: Cause) -> list[str]:
-    return [" ".join(text.split()) for text in _FIELD.sub("\n\n", rule.text).split("\n\n")]
+    return [" ".join(text.split()) for text in _FIELD.sub("\n\n", rule.page).split("\n\n")]

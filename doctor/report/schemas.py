@@ -15,7 +15,7 @@ _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 def render_schema(document: str) -> str:
-    """Fields that a later release adds are allowed, so an old schema passes a new document."""
+    """A document's JSON Schema. It allows unknown fields, so that it passes a later release's."""
     root = {"report": Report, "diff": Comparison}.get(document) or _saved_snapshot()
     schema = {"$schema": _DIALECT, **msgspec.json.schema(root)}
     return json.dumps(schema, indent=1) + "\n"

@@ -12,7 +12,7 @@ _MIN_WIDTH, _MAX_WIDTH = 40, 100
 
 
 class Screen:
-    """Does without rich's `Console`, whose import alone would add a tenth to a check."""
+    """Writes styled text to a stream, without rich's `Console`, which is slow to import."""
 
     def __init__(
         self, out: TextIO, *, columns: int = 80, styled: bool = False, colour: bool = True

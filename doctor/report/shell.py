@@ -5,17 +5,18 @@ from __future__ import annotations
 import re
 import shlex
 
-from doctor.findings import Argv, Remedy
+from doctor.findings import Argv, Instructions
 
 
 def quote(word: str) -> str:
-    """`~/` stays unquoted: it is how remedies and saved snapshots name the home folder."""
+    """Quote a word for the shell. A leading `~/` stays unquoted, since it names the home folder."""
     if word == "~" or word.startswith("~/"):
         return word[:2] + _quote(word[2:])
     return exact(word)
 
 
 def exact(word: str) -> str:
+    """Quote a word for the shell, with no exception for `~`."""
     return _quote(word) or "''"
 
 
@@ -44,7 +45,7 @@ def line(command: Argv) -> str:
     return " ".join(words(command))
 
 
-def steps(remedy: Remedy) -> list[list[str]]:
+def steps(remedy: Instructions) -> list[list[str]]:
     """The remedy's variables and commands, each as a list of quoted words.
 
     They are chained, so that a paste stops at the first that fails.
@@ -59,7 +60,7 @@ def steps(remedy: Remedy) -> list[list[str]]:
     return [[*step, "&&"] for step in chain[:-1]] + chain[-1:]
 
 
-def changes(remedy: Remedy) -> list[str]:
+def changes(remedy: Instructions) -> list[str]:
     """What to do to the launch's command, in words."""
     removed, added = line(remedy.remove), line(remedy.flags)
     if removed and added:

@@ -11,6 +11,7 @@ from doctor.analysis.jit import nvcc_users
 from doctor.analysis.packages import installed
 from doctor.analysis.sizes import amount
 from doctor.analysis.stack import vllm_cuda_major
+from doctor.report.wording import counted
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Gpu, Toolkit
@@ -20,6 +21,7 @@ Row = tuple[str, str]
 
 
 def stack_rows(snapshot: Snapshot) -> list[Row]:
+    """The labelled rows at the top of a report, for those facts that are known."""
     rows: list[Row] = []
     parts = (_python, _launch, _packages, _gpus, _runtime, _driver, _toolkits, _host, _deep)
     for part in (_pasted, *parts):
@@ -31,7 +33,7 @@ def stack_rows(snapshot: Snapshot) -> list[Row]:
 def _pasted(snapshot: Snapshot) -> Iterator[Row]:
     if log := snapshot.log:
         kinds = f": {', '.join(log.holds)}" if log.holds else ""
-        yield "Read", f"{log.lines:,} line{'s' * (log.lines != 1)}{kinds}"
+        yield "Read", counted(log.lines, "line") + kinds
         if log.runs and (settings := log.runs[-1].settings):
             yield "Launch", ", ".join(f"{name} {value}" for name, value in sorted(settings.items()))
 
@@ -79,7 +81,8 @@ def _gpus(snapshot: Snapshot) -> Iterator[Row]:
     if links := snapshot.peer_links.value:
         nvlinks = [link.nvlink for link in links]
         parts.append("NVLink" if all(nvlinks) else "some NVLink" if any(nvlinks) else "PCIe")
-        parts += ["no peer access"] * all(link.peer_access is False for link in links)
+        if all(link.peer_access is False for link in links):
+            parts.append("no peer access")
     with suppress(NotKnown):
         if len(visible := visible_gpus(snapshot)) != len(gpus):
             parts.append(f"{len(visible)} visible")
@@ -89,7 +92,8 @@ def _gpus(snapshot: Snapshot) -> Iterator[Row]:
 def _model(gpu: Gpu) -> str:
     details = [f"sm {dotted(gpu.capability)}"] if gpu.capability else []
     details += [amount(gpu.memory_total)] if gpu.memory_total else []
-    details += ["MIG"] * bool(gpu.mig)
+    if gpu.mig:
+        details.append("MIG")
     return gpu.name + (f" ({', '.join(details)})" if details else "")
 
 

@@ -44,12 +44,12 @@ def targets_markdown(overview: Overview) -> str:
 
 def _rows(row: TargetRow) -> Iterator[tuple[str, str]]:
     verdict = {True: "yes", False: "no", None: "not known"}[row.suits]
-    yield "Suits here", verdict + f"{', but' if row.suits else ':'} {row.why}" * bool(row.why)
+    yield "Suits here", verdict + (f"{', but' if row.suits else ':'} {row.why}" if row.why else "")
     if row.vllm is None:
         yield "vLLM", "vLLM's latest CUDA 13 nightly, frozen to one commit"
         return
     yield "vLLM", f"{row.vllm}, torch {row.torch or 'not pinned'}"
-    kernels = f"; vLLM's kernels were compiled by {row.kernel_cuda}" * bool(row.kernel_cuda)
+    kernels = f"; vLLM's kernels were compiled by {row.kernel_cuda}" if row.kernel_cuda else ""
     yield "CUDA", f"runtime {row.runtime_cuda or 'not known'}{kernels}"
     driver = f"{row.least_driver} (CUDA {row.least_driver_cuda}) or newer"
     yield "Driver", driver if row.least_driver else "not known"

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from doctor.findings import Diagnosis, Finding
+from doctor.remedies.render.rebuild import package_goals
 from doctor.report.page import BOLD, DIM, Page
 from doctor.report.screen import Screen
 from doctor.report.stack import stack_rows
@@ -43,7 +44,7 @@ def write_text(
         page.row(label, value)
     target = snapshot.target.value
     fixable = offer_fix and target and target.kind == "venv"
-    if fixable and any(f.remedy.rebuild for f in report.findings):
+    if fixable and any(any(package_goals(f.remedy)) for f in report.findings):
         page.row("Repair", "the fix command can rebuild this venv, with a rollback")
     if launch and launch.parts:
         page.budget(launch)
@@ -76,7 +77,7 @@ class _ReportPage(Page):
             for rule_id, group in groupby(consequences, lambda consequence: consequence.id):
                 names = ", ".join(other.subject or other.title for other in group)
                 self.paragraph(f"{rule_id}: {names}", lead="  - ")
-        self.remedy(finding.remedy)
+        self.remedy(finding.instructions)
 
     def budget(self, launch: LaunchReport) -> None:
         self.blank()

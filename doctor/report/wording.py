@@ -5,10 +5,16 @@ from __future__ import annotations
 from doctor.findings import Diagnosis, Finding, Severity
 
 
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, as in `1 error` and `2 errors`."""
+    return f"{number:,} {noun if number == 1 else f'{noun}s'}"
+
+
 def headline(report: Diagnosis) -> str:
+    """The report's first line: its verdict, and how many root causes there are."""
     roots = [finding.severity for finding in report.findings if finding.caused_by is None]
     counts = [
-        f"{count} {severity.value}{'s' * (count > 1)}"
+        counted(count, severity.value)
         for severity in (Severity.ERROR, Severity.WARNING)
         if (count := roots.count(severity))
     ]

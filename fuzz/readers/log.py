@@ -13,9 +13,9 @@ from random import Random
 
 from doctor.collect.logs.paste import read_paste
 from doctor.collect.logs.source import NotText, blocks
+from doctor.engine.catalog import SIGNATURES
 from doctor.engine.logs import combine  # noqa: F401  (now, so as to be instrumented)
 from doctor.repair.stacks.published import as_published
-from doctor.rules.logs.catalog import SIGNATURES
 from fuzz.reports import judge_and_report
 from tests.causes import test_signatures as test_causes
 from tests.cli import test_explain as test_command

@@ -41,28 +41,77 @@ from doctor.snapshot.trials import Trial
 from tests.causes.test_signatures import CACHE, CAUSES, WARNINGS
 from tests.support import models as m
 from tests.support.launches import A10, H20, H100, MIDDLE, RTX_5090, T4, cards, launch
-from tests.support.logs import OOM, WRAPPER, explain, raised, snapshot_of
+from tests.support.logs import WRAPPER, explain, raised, snapshot_of
 from tests.support.running import ROOT, doctor
 from tests.support.snapshots import SITE, dist, gpus, host, interpreter, machine
 from tests.support.tiny_source import write_source
 
-# The public contract. An id may be added here, and none removed.
+# The public contract: none of these may be removed. A newer cause has a test module of its own.
 PROMISED = {
-    *("torch-abi-mismatch", "companion-abi-mismatch", "extension-missing", "cuda-runtime-missing"),
-    *("library-shadowing", "system-library-missing", "glibc-too-old", "libstdcxx-too-old"),
-    *("vllm-missing", "source-shadowing", "requirement-conflict", "broken-install"),
-    *("torch-cpu-build", "numpy-abi", "transformers-too-old", "transformers-too-new"),
-    *("dependency-drift", "python-unsupported", "platform-unsupported", "source-build"),
-    *("no-gpu-visible", "driver-too-old", "ptx-too-new", "gpu-arch-unsupported"),
-    *("driver-library-mismatch", "compat-lib-mismatch", "fabric-manager", "gpu-unhealthy"),
-    *("toolkit-mismatch", "jit-toolchain-missing", "mixed-gpus", "visible-devices"),
-    *("too-few-gpus", "pcie-custom-allreduce", "p2p-broken", "gpu-busy", "shm-too-small"),
-    *("host-oom", "nccl-network", "fork-after-cuda", "wsl", "env-invalid", "port-in-use"),
-    *("cache-unwritable", "stale-compile-cache", "flag-unknown", "flag-invalid"),
-    *("flag-deprecated", "model-too-new", "model-access", "tp-indivisible", "dtype-unsupported"),
-    *("quant-unsupported", "weights-oom", "warmup-oom", "kv-cache-too-small", "cuda-graph-oom"),
-    *("runtime-oom", "batch-below-block-size", "startup-hang", "known-vllm-bug"),
-    *("log-incomplete", "unrecognized-error", "extension-mismatch"),
+    "torch-abi-mismatch",
+    "companion-abi-mismatch",
+    "extension-missing",
+    "cuda-runtime-missing",
+    "library-shadowing",
+    "system-library-missing",
+    "glibc-too-old",
+    "libstdcxx-too-old",
+    "vllm-missing",
+    "source-shadowing",
+    "requirement-conflict",
+    "broken-install",
+    "torch-cpu-build",
+    "numpy-abi",
+    "transformers-too-old",
+    "transformers-too-new",
+    "dependency-drift",
+    "python-unsupported",
+    "platform-unsupported",
+    "source-build",
+    "no-gpu-visible",
+    "driver-too-old",
+    "ptx-too-new",
+    "gpu-arch-unsupported",
+    "driver-library-mismatch",
+    "compat-lib-mismatch",
+    "fabric-manager",
+    "gpu-unhealthy",
+    "toolkit-mismatch",
+    "jit-toolchain-missing",
+    "mixed-gpus",
+    "visible-devices",
+    "too-few-gpus",
+    "pcie-custom-allreduce",
+    "p2p-broken",
+    "gpu-busy",
+    "shm-too-small",
+    "host-oom",
+    "nccl-network",
+    "fork-after-cuda",
+    "wsl",
+    "env-invalid",
+    "port-in-use",
+    "cache-unwritable",
+    "stale-compile-cache",
+    "flag-unknown",
+    "flag-invalid",
+    "flag-deprecated",
+    "model-too-new",
+    "model-access",
+    "tp-indivisible",
+    "dtype-unsupported",
+    "quant-unsupported",
+    "weights-oom",
+    "warmup-oom",
+    "kv-cache-too-small",
+    "cuda-graph-oom",
+    "runtime-oom",
+    "batch-below-block-size",
+    "startup-hang",
+    "known-vllm-bug",
+    "log-incomplete",
+    "unrecognized-error",
+    "extension-mismatch",
 }
 MIB, GIB = 1 << 20, 1 << 30
 EXTENSION = f"{SITE}/vllm/_C.abi3.so"
@@ -318,6 +367,19 @@ OF_PREFLIGHT = {
     "kv-cache-too-small": Pair(
         lambda n: launch(f"--max-model-len {n}", m.QWEN3_8B, A10), "40k", "8k"
     ),
+    "warmup-oom": Pair(
+        lambda size: launch(f"--kv-cache-memory-bytes {size}", m.QWEN3_8B, vllm=MIDDLE),
+        "200G",
+        "20G",
+    ),
+    "cache-unwritable": Pair(
+        lambda room: launch("", m.QWEN3_8B, model={"to_download": 16 * GIB, "room": room * GIB}),
+        15,
+        17,
+    ),
+    "transformers-too-old": Pair(
+        lambda kind: tiny("", {**m.QWEN3_06B, "model_type": kind}), "zebra", "qwen3"
+    ),
     "runtime-oom": Pair(
         lambda share: launch(
             f"{HYBRID} --gpu-memory-utilization {share}", m.QWEN3_5_35B_GPTQ, RTX_5090, vllm=MIDDLE
@@ -362,7 +424,6 @@ ONLY_IN_LOGS = {
         CACHE.removeprefix("/"),
         "home/a/project",
     ),
-    "warmup-oom": Pair(pasted(raised(OOM, "{}", "_dummy_run")), "profile_run", "capture_model"),
     "log-incomplete": Pair(pasted("{}" + raised(WRAPPER)), "", raised("KeyError: 'a'")),
 }
 PAIRS = [
@@ -393,7 +454,7 @@ def ids(entries):
 def test_it_fires_as_a_root_cause_with_evidence_and_a_remedy(id, pair):
     roots = [f for f in judged(pair.make(pair.fires)).findings if f.id == id and not f.caused_by]
     assert roots
-    assert all(f.title and f.evidence and f.remedy.summary for f in roots)
+    assert all(f.title and f.evidence and f.instructions.summary for f in roots)
 
 
 @pytest.mark.parametrize(("id", "pair"), PAIRS)
@@ -402,11 +463,15 @@ def test_its_near_miss_is_judged_and_passes(id, pair):
     assert id not in ids(report.findings) | ids(report.not_checked)
 
 
-def test_the_pairs_cover_every_rule_and_every_id_that_is_listed_or_promised():
-    listed = json.loads(doctor("rules", "--format", "json").stdout)["rules"]
-    assert sorted(entry["id"] for entry in listed) == sorted(PROMISED)
-    assert (OF_CHECK.keys(), OF_PREFLIGHT.keys()) == (ids(CHECK_RULES), ids(LAUNCH_RULES))
-    assert ONLY_IN_LOGS.keys() == PROMISED - ids(PREFLIGHT_RULES)
+def test_every_promised_id_is_listed_and_every_cause_is_tested():
+    listed = [entry["id"] for entry in json.loads(doctor("rules", "--format=json").stdout)["rules"]]
+    assert len(set(listed)) == len(listed)
+    assert set(listed) >= PROMISED
+    assert OF_CHECK.keys() == {rule.cause.id for rule in CHECK_RULES} & PROMISED
+    assert OF_PREFLIGHT.keys() == {rule.cause.id for rule in LAUNCH_RULES} & PROMISED
+    assert {*OF_CHECK, *OF_PREFLIGHT, *ONLY_IN_LOGS} == PROMISED
+    for id in set(listed) - PROMISED:
+        assert any(Path(__file__).parent.glob(f"*/test_{id.replace('-', '_')}.py"))
 
 
 @pytest.mark.parametrize("id", sorted(PROMISED))

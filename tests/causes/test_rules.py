@@ -1,4 +1,4 @@
-"""Rules and remedies on hand-written snapshots, and the engine around them."""
+"""Rules and remedies on hand-written snapshots."""
 
 import pytest
 from msgspec.structs import replace
@@ -9,14 +9,10 @@ from doctor.analysis.gpus import visible_gpus
 from doctor.data.cuda import RECOMMENDATIONS, RECOMMENDED_PYTHON
 from doctor.data.drift import KNOWN_DRIFT
 from doctor.data.source_traits import NEEDS_TORCHCODEC, READS_EXTENDED_SPECIAL_TOKENS, SOURCE_TRAITS
-from doctor.engine.catalog import CHECK_RULES
 from doctor.engine.diagnose import diagnose
-from doctor.findings import Finding, NotChecked, Remedy, Severity
-from doctor.rules.rule import Rule
-from doctor.snapshot.fact import absent, failed
+from doctor.snapshot.fact import absent
 from doctor.snapshot.linkage import Binary, Library, Linkage, MissingSymbol
 from doctor.snapshot.machine import Driver, Host, PeerLink, Toolkit
-from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import TorchBuild, VllmBuild
 from doctor.snapshot.python import ChosenPython, VllmImports
 from tests.support.snapshots import SITE, commands, dist, first, found, gpus, interpreter, machine
@@ -27,48 +23,6 @@ CU130 = TorchBuild("2.6.0+cu130", "cuda", (13, 0))
 
 def vllm(*requires, version="0.8.5", **fields):
     return dist("vllm", version, "torch==2.6.0", *requires, **fields)
-
-
-def test_the_healthy_machine_passes_every_rule():
-    report = diagnose(machine())
-    assert (report.verdict, report.findings, report.not_checked) == ("healthy", (), ())
-
-
-def test_no_rule_passes_without_facts():
-    report = diagnose(Snapshot(expected_gpus=1, deep=True))
-    assert [gap.id for gap in report.not_checked] == [rule.id for rule in CHECK_RULES]
-
-
-@pytest.mark.parametrize("name", machine().facts())
-def test_a_failed_probe_breaks_no_rule(name):
-    assert found(machine(**{name: failed("timed out")})) == []
-
-
-def test_a_failed_probe_makes_the_report_incomplete():
-    report = diagnose(machine(gpus=failed("NVML timed out")))
-    assert report.verdict == "incomplete"
-    assert NotChecked("mixed-gpus", "NVML timed out") in report.not_checked
-
-
-def fake(rule_id, severity=Severity.ERROR, follows=()):
-    return Rule(rule_id, lambda _: iter([Finding(severity, rule_id, (), Remedy(""), follows)]))
-
-
-def folding(*rules, ignore=()):
-    return [(f.id, f.caused_by) for f in diagnose(machine(), ignore, rules).findings]
-
-
-def test_folding():
-    chain = fake("c", follows=("b",)), fake("b", follows=("a",)), fake("a")
-    assert folding(*chain) == [("a", None), ("c", "a"), ("b", "a")]
-    assert folding(*chain, ignore=["a"]) == [("b", None), ("c", "b")]
-    assert folding(fake("a", Severity.WARNING), chain[1]) == [("b", None), ("a", None)]
-    assert folding(fake("a", follows=("b",)), chain[1]) == [("a", None), ("b", None)]
-
-
-def test_a_rule_that_raises_costs_only_itself():
-    report = diagnose(machine(), rules=[Rule("a", lambda _: 1 / 0), fake("b", Severity.WARNING)])
-    assert (report.verdict, len(report.findings)) == ("incomplete", 1)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +123,7 @@ def test_moving_a_dependency_of_transformers_keeps_transformers_short_of_the_bre
 
 def test_many_missing_packages_take_a_short_command():
     snapshot = machine(vllm("a", "b[x]", "c", "d"))
-    assert (commands(snapshot), first(snapshot).remedy.undo) == ([f"{UV} vllm==0.8.5"], ())
+    assert (commands(snapshot), first(snapshot).instructions.undo) == ([f"{UV} vllm==0.8.5"], ())
 
 
 def test_a_source_build_that_does_not_ask_for_torch_still_needs_it():
@@ -243,7 +197,7 @@ def test_the_cuda_runtime_of_a_wrong_torch_is_no_cause_of_its_own():
     binaries = lacking("vllm", "c10::f()"), lacking("xformers", "cudaNew", path)
     snapshot = with_torch("2.5.1", *binaries, libraries=runtime)
     assert "library-shadowing < torch-abi-mismatch" in found(snapshot)
-    assert len({finding.remedy.commands for finding in diagnose(snapshot).findings}) == 1
+    assert len({finding.instructions.commands for finding in diagnose(snapshot).findings}) == 1
     assert "warning library-shadowing" in found(with_torch("2.6.0", *binaries, libraries=runtime))
 
 
@@ -399,7 +353,7 @@ def test_cards_bridged_in_pairs_count_as_pcie():
      (Host("Linux", container="Kubernetes"), "nvidia.com/gpu"), (Host("Linux"), "nvidia-smi")],
 )  # fmt: skip
 def test_no_gpu_is_worded_for_the_host(host, words):
-    assert words in first(machine(gpus=absent("no driver"), host=host)).remedy.summary
+    assert words in first(machine(gpus=absent("no driver"), host=host)).instructions.summary
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@
 
 import pytest
 
+from doctor.analysis.logs.context import RunText
 from doctor.data.known_bugs import KNOWN_BUGS
 from doctor.data.log_lines import HARMLESS, WRAPPERS
-from doctor.engine.catalog import all_causes
-from doctor.rules.logs.catalog import SIGNATURES
+from doctor.engine.catalog import SIGNATURES
+from doctor.engine.logs.matching import harmless_in, hits_in
 from tests.support.logs import (
     HEALTHY,
     OOM,
@@ -15,6 +16,7 @@ from tests.support.logs import (
     graded,
     logged,
     raised,
+    snapshot_of,
     start,
     words,
 )
@@ -211,10 +213,14 @@ def test_only_a_report_is_cited_as_one():
     assert (unreported.id, "Reported" in words(unreported)) == ("transformers-too-new", False)
 
 
-def test_every_id_is_shown_by_some_log_and_has_a_page():
-    pages = {page.id for page in all_causes()}
-    assert {case[0] for case in (*CAUSES, *WARNINGS)} == pages
-    assert {signature.id for signature in SIGNATURES} <= pages
+@pytest.mark.parametrize("signature", SIGNATURES, ids=lambda signature: signature.cause.id)
+def test_each_signature_recognizes_its_own_example(signature):
+    text = signature.example
+    text = raised(text, signature.example_frame) if signature.example_frame else text
+    snapshot = snapshot_of(text)
+    log = RunText(snapshot.log.runs[-1], snapshot)
+    assert signature in [hit.signature for hit in hits_in(log, harmless_in(log))]
+    assert first(text).id == signature.cause.id
 
 
 def test_every_known_bug_with_a_signature_is_tried():

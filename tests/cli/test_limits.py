@@ -15,8 +15,8 @@ from doctor.collect.logs import source
 from doctor.collect.model.folder import read_folder
 from doctor.collect.runtime.env_file import parse_variables
 from doctor.engine.diagnose import diagnose
-from doctor.findings import Remedy
-from doctor.remedies.packages import install
+from doctor.findings import Instructions
+from doctor.remedies.packages import require
 from doctor.repair.errors import RepairError
 from doctor.repair.locks.reading import read_lock
 from doctor.repair.locks.sources import read_sources
@@ -136,12 +136,12 @@ def test_an_installed_vllm_that_no_distribution_backs():
 
 def test_a_malformed_version_in_front_of_a_sound_copy():
     hiding = dist("torch", "2.6.0;", site="/opt/site")
-    remedy = install(machine(hiding, dist("torch", "2.6.0")), "Again", {"torch": "==2.6.0;"})
+    remedy = require(machine(hiding, dist("torch", "2.6.0")), "Again", {"torch": "==2.6.0;"})
     assert remedy.summary.startswith("Again")
 
 
 def test_a_variables_name_stays_text_in_a_remedy():
-    steps = shell.steps(Remedy("", env={"A;b": "1", "\x1b[2J": "", "C": "1"}))
+    steps = shell.steps(Instructions("", env={"A;b": "1", "\x1b[2J": "", "C": "1"}))
     assert [step[1] for step in steps] == ["'A;b'=1", r"$'\x1b[2J'", "C=1"]
 
 

@@ -12,15 +12,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from doctor.engine.catalog import CHECK_RULES
+from doctor.engine.catalog import CAUSES
 from doctor.engine.diagnose import diagnose
-from doctor.findings import Diagnosis, Finding, Remedy, Severity
+from doctor.findings import Diagnosis, Finding, Severity
+from doctor.remedies.actions import Remedy
+from doctor.remedies.instructions import Instructions
 from doctor.report import shell
 from doctor.report.as_json import render_json
 from doctor.report.markdown import render_markdown
 from doctor.report.screen import Screen
 from doctor.report.text import write_text
-from doctor.rules.pages import PAGES
 from doctor.snapshot import store
 from tests.support.fake_venv import FakeVenv
 from tests.support.running import DOCTOR, ROOT, doctor
@@ -101,7 +102,9 @@ def test_a_closed_pipe_is_quiet():
 def test_a_shell_reads_remedies_back_unchanged(words, value):
     words = [f"/{word}" for word in words]
     command = ("printf", r"%s\0", *words)
-    remedy = Remedy("", (command, ("printenv", "V")), env={"V": f"/{value}".replace(":~", ":")})
+    remedy = Instructions(
+        "", (command, ("printenv", "V")), env={"V": f"/{value}".replace(":~", ":")}
+    )
     script = "\n".join(line for step in shell.steps(remedy) for line in shell.folded(step, 30))
     assert all(line.isprintable() for line in script.split("\n"))
     output = subprocess.run(["bash", "-c", script], capture_output=True, check=True).stdout
@@ -109,7 +112,7 @@ def test_a_shell_reads_remedies_back_unchanged(words, value):
 
 
 def test_a_home_folder_in_a_remedy_expands():
-    remedy = Remedy("", (("printenv", "V"), ("echo", "~/my env")), env={"V": "~/a b:~/c"})
+    remedy = Instructions("", (("printenv", "V"), ("echo", "~/my env")), env={"V": "~/a b:~/c"})
     script = " ".join(word for step in shell.steps(remedy) for word in step)
     output = subprocess.check_output(["bash", "-c", script], env={"HOME": "/h"}, text=True)
     assert output == "/h/a b:/h/c\n/h/my env\n"
@@ -117,19 +120,18 @@ def test_a_home_folder_in_a_remedy_expands():
 
 @given(st.text("ab1 `*_[]()<>|&#!~\\-+.=\n", min_size=1).filter(lambda text: "a" in text))
 def test_markdown_keeps_text_as_text(text):
-    finding = Finding(Severity.ERROR, text, (text,), Remedy(text, ((text,),)), id="x")
-    html = MarkdownIt("gfm-like", {"linkify": False}).render
-    tags = re.findall(r"<(\w+)", html(render_markdown(Diagnosis((finding,), ()), machine())))
-    plain = Finding(Severity.ERROR, "a", ("a",), Remedy("a", (("a",),)), id="x")
-    assert tags == re.findall(r"<(\w+)", html(render_markdown(Diagnosis((plain,), ()), machine())))
+    def tags(text):
+        steps = Instructions(text, ((text,),))
+        finding = Finding(Severity.ERROR, text, (text,), Remedy(""), id="x", instructions=steps)
+        markdown = render_markdown(Diagnosis((finding,), ()), machine())
+        return re.findall(r"<(\w+)", MarkdownIt("gfm-like", {"linkify": False}).render(markdown))
+
+    assert tags(text) == tags("a")
 
 
 def test_rules_lists_and_explains_every_rule():
     listed = json.loads(doctor("rules", "--format", "json").stdout)["rules"]
-    assert [entry["id"] for entry in listed] == [
-        *(rule.id for rule in CHECK_RULES),
-        *(page.id for page in PAGES),
-    ]
+    assert [entry["id"] for entry in listed] == [cause.id for cause in CAUSES]
     for entry in listed:
         assert all(field in entry["page"] for field in ("Seen as:", "Remedy:", "Source:"))
     assert "mixed-gpus" in doctor("rules").stdout

@@ -57,7 +57,7 @@ def graded(snapshot):
 
 def said(snapshot):
     first = findings(snapshot)[0]
-    return "\n".join([first.title, *first.evidence, first.remedy.summary])
+    return "\n".join([first.title, *first.evidence, first.instructions.summary])
 
 
 def mended(snapshot):

@@ -23,7 +23,9 @@ def raised(error, *frames):
     rows = ["Traceback (most recent call last):"]
     for number, frame in enumerate(frames or ("main",), 10):
         path, _, function = frame.rpartition(":")
-        path = path if path.startswith("/") else f"{SITE}/{path or 'vllm/v1/worker/worker.py'}"
+        path = (
+            path if path.startswith(("/", "C:")) else f"{SITE}/{path or 'vllm/v1/worker/worker.py'}"
+        )
         rows += [f'  File "{path}", line {number}, in {function}', "    return step(state)"]
     return "\n".join([*rows, error, ""])
 
@@ -64,7 +66,7 @@ def first(text):
 
 
 def words(finding):
-    remedy = finding.remedy
+    remedy = finding.instructions
     parts = [finding.title, *finding.evidence, remedy.summary, shell.line(remedy.flags)]
     parts += [*map(shell.line, remedy.commands), *(f"{k}={v}" for k, v in remedy.env.items())]
     return "\n".join(parts)

@@ -94,4 +94,4 @@ def first(snapshot):
 
 
 def commands(snapshot):
-    return [shell.line(command) for command in first(snapshot).remedy.commands]
+    return [shell.line(command) for command in first(snapshot).instructions.commands]

@@ -34,6 +34,8 @@ Vocabulary = Mapping[str, Flag]
 
 
 class Argument(NamedTuple):
+    """A flag with its values, or a word that belongs to no flag."""
+
     written: str
     """The flag as it was typed, or a word that belongs to none."""
     name: str
@@ -50,7 +52,7 @@ class Argument(NamedTuple):
 
 @per_snapshot
 def vocabulary(snapshot: Snapshot) -> Vocabulary:
-    """By each spelling. Empty where the launch's own vLLM was not read."""
+    """The flags of this vLLM, by each spelling. Empty if the launch's own vLLM was not read."""
     parser = snapshot.vllm_parser.value
     as_module = serving_of(snapshot).command.entry == "module"
     flags = [f for f in parser.flags if not (as_module and f.serve_only)] if parser else []
@@ -58,35 +60,43 @@ def vocabulary(snapshot: Snapshot) -> Vocabulary:
 
 
 @per_snapshot
-def typed(snapshot: Snapshot) -> list[Argument]:
+def cli_arguments(snapshot: Snapshot) -> list[Argument]:
+    """The arguments on the command line."""
     return _with_the_model(
-        list(grouped(serving_of(snapshot).command.arguments, snapshot)), snapshot
+        list(parse_arguments(serving_of(snapshot).command.arguments, snapshot)), snapshot
     )
 
 
 @per_snapshot
-def from_file(snapshot: Snapshot) -> list[Argument]:
+def file_arguments(snapshot: Snapshot) -> list[Argument]:
+    """The arguments that the `--config` file adds."""
     file = serving_of(snapshot).config_file.value
     entries = file.entries.items() if file and config_path(snapshot) else ()
     words = (list(_as_words(f"--{key}", value, snapshot)) for key, value in entries)
-    return [found._replace(in_file=True) for entry in words for found in grouped(entry, snapshot)]
+    return [
+        found._replace(in_file=True)
+        for entry in words
+        for found in parse_arguments(entry, snapshot)
+    ]
 
 
 def arguments(snapshot: Snapshot) -> list[Argument]:
-    """A later one wins."""
-    return [*from_file(snapshot), *typed(snapshot)]
+    """All arguments of the launch, in the order in which a later one overrides an earlier."""
+    return [*file_arguments(snapshot), *cli_arguments(snapshot)]
 
 
 def named_config(snapshot: Snapshot) -> list[Argument]:
-    return [a for a in typed(snapshot) if a.name == CONFIG and a.values]
+    """The `--config` arguments, also in spellings that vLLM does not read the file for."""
+    return [a for a in cli_arguments(snapshot) if a.name == CONFIG and a.values]
 
 
 def config_path(snapshot: Snapshot) -> str | None:
-    """vLLM reads the file only if `--config` is a word of its own."""
+    """The file that vLLM reads. It does so only if `--config` is a word of its own."""
     return next((a.values[0] for a in named_config(snapshot) if a.words[0] == CONFIG), None)
 
 
-def grouped(words: Sequence[str], snapshot: Snapshot) -> Iterator[Argument]:
+def parse_arguments(words: Sequence[str], snapshot: Snapshot) -> Iterator[Argument]:
+    """Group words into flags and their values, as this vLLM's parser would."""
     known, at = vocabulary(snapshot), 0
     while at < len(words):
         end = at + 1
@@ -100,12 +110,14 @@ def grouped(words: Sequence[str], snapshot: Snapshot) -> Iterator[Argument]:
         at += len(found.words)
 
 
-def spelt(written: str) -> str:
+def normalize_flag(written: str) -> str:
+    """A flag as vLLM looks it up: with dashes for underscores, and without dotted keys."""
     name = written.partition(".")[0]
     return name.replace("_", "-") if name.startswith("--") else name
 
 
 def starting_with(spelling: str, known: Vocabulary) -> list[str]:
+    """The flags that a spelling names in full or abbreviates."""
     return [spelling] if spelling in known else [n for n in known if n.startswith(spelling)]
 
 
@@ -114,14 +126,14 @@ def _is_flag(word: str, known: Vocabulary) -> bool:
         return False
     name = word.partition("=")[0]
     return " " not in word or (
-        " " not in name and bool(starting_with(spelt(name), known) or not known)
+        " " not in name and bool(starting_with(normalize_flag(name), known) or not known)
     )
 
 
 def _argument(words: Sequence[str], known: Vocabulary) -> Argument:
     """`words` is a flag and all that follows it, up to the next one."""
     written, joined, value = words[0].partition("=")
-    spelling, keys = spelt(written), tuple(written.split(".")[1:])
+    spelling, keys = normalize_flag(written), tuple(written.split(".")[1:])
     if spelling.startswith(LEVEL):
         # Releases differ in what it means, and each takes all of its forms.
         takes = int(not joined and spelling == LEVEL)
@@ -161,7 +173,7 @@ def _counts(takes: int | str) -> tuple[int, int]:
 
 
 def _meant(spelling: str, known: Vocabulary) -> list[str]:
-    """The flag that a slip of the hand made this of. Another release's flag is no slip."""
+    """The flag that this is a typo of. A flag of another release is no typo."""
     if lifetime("flags", spelling):
         return []
     bare = spelling.lstrip("-").lower().replace("_", "-")
@@ -196,10 +208,16 @@ def _as_words(flag: str, value: Any, snapshot: Snapshot) -> Iterator[str]:
     if isinstance(value, bool):
         negation = f"--no-{flag[2:]}"
         negates = has_trait(snapshot, CONFIG_NEGATES) and negation in vocabulary(snapshot)
-        yield from [flag] if value else [negation] * bool(negates)
+        yield from [flag] if value else ([negation] if negates else [])
     elif isinstance(value, list) and has_trait(snapshot, CONFIG_HOLDS_LISTS) is not False:
         yield from [flag, *map(str, value)] if value else ()
     elif isinstance(value, dict) and has_trait(snapshot, CONFIG_HOLDS_MAPS) is not False:
         yield from (flag, json.dumps(value))
     else:
         yield from (flag, str(value))
+
+
+def config_file_evidence(snapshot: Snapshot, argument: Argument) -> tuple[str, ...]:
+    """A line that names the `--config` file, if the argument comes from there."""
+    file = serving_of(snapshot).config_file.value
+    return (f"It is in {file.path}",) if file and argument.in_file else ()

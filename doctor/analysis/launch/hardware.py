@@ -10,8 +10,8 @@ from doctor.snapshot.machine import Gpu
 from doctor.snapshot.model import Snapshot
 
 
-def taken_gpus(snapshot: Snapshot, settings: Settings | None = None) -> tuple[Gpu, ...]:
-    """As many as there are, if it wants more."""
+def launch_gpus(snapshot: Snapshot, settings: Settings | None = None) -> tuple[Gpu, ...]:
+    """The visible GPUs that the launch would use, or all of them if it wants more."""
     require_nvidia(snapshot)
     gpus = visible_gpus(snapshot)
     if chosen := launch_flags(snapshot).text("--device-ids"):
@@ -26,8 +26,8 @@ def taken_gpus(snapshot: Snapshot, settings: Settings | None = None) -> tuple[Gp
 
 
 def weakest_gpu(snapshot: Snapshot) -> tuple[Gpu, int]:
-    """With its compute capability as vLLM writes it: 75 for 7.5."""
-    gpu = min(taken_gpus(snapshot), key=lambda gpu: gpu.capability or (0, 0))
+    """The launch's oldest GPU, and its compute capability as vLLM writes it: 75 for 7.5."""
+    gpu = min(launch_gpus(snapshot), key=lambda gpu: gpu.capability or (0, 0))
     if gpu.capability is None:
         raise NotKnown(f"the driver does not tell the compute capability of GPU {gpu.index}")
     return gpu, gpu.capability[0] * 10 + gpu.capability[1]

@@ -28,6 +28,7 @@ _CHOOSES_ATTENTION = ("--attention-backend", "--attention-config")
 
 
 def as_launched(snapshot: Snapshot) -> Snapshot:
+    """The snapshot as the launch would find it: inside its container, expecting its GPUs."""
     command = serving_of(snapshot).command
     if command.container:
         snapshot = _inside(snapshot, command.container)

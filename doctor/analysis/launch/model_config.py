@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from doctor.analysis.cache import per_snapshot
-from doctor.analysis.launch.release import has_trait, serving_of
+from doctor.analysis.launch.release import has_trait, plugin_caveat, serving_of
 from doctor.analysis.launch.settings import launch_flags
+from doctor.analysis.packages import installed
 from doctor.data.flags import IN_OVERRIDES
 from doctor.data.launch_traits import SCALES_BY_YARN
 from doctor.data.models import FAMILIAR, LENGTH_KEYS
@@ -17,16 +18,19 @@ from doctor.snapshot.model import Snapshot
 _GENERATES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _UNSCALED_ROPES = ("su", "longrope", "llama3")
 _YARNS = ("yarn", "deepseek_yarn", "deepseek_llama_scaling")
+_USUAL_LOADERS = (None, "auto", "hf", "safetensors", "fastsafetensors", "pt")
 
 
 class ModelConfig:
-    """The file is anyone's, so a value of the wrong type counts as left out."""
+    """A model's `config.json`, or a section of it. Each getter takes alternative keys, and
+    treats a value of the wrong type as left out.
+    """
 
     def __init__(self, values: object) -> None:
         self.values: dict[str, Any] = values if isinstance(values, dict) else {}
 
     def number(self, *keys: str) -> int:
-        """The first of these that is there, or 0."""
+        """The first positive number among these keys, or 0."""
         found = (self.values[key] for key in keys if key in self.values)
         return next((int(v) for v in found if type(v) in (int, float) and 1 <= v < 1 << 40), 0)
 
@@ -40,6 +44,7 @@ class ModelConfig:
         return [item for item in self.items(*keys) if isinstance(item, str)]
 
     def part(self, *keys: str) -> ModelConfig:
+        """The first nested section among these keys, or an empty one."""
         return ModelConfig(
             next((v for key in keys if isinstance(v := self.values.get(key), dict)), {})
         )
@@ -51,6 +56,7 @@ def model_of(snapshot: Snapshot) -> Model:
 
 @per_snapshot
 def whole_config(snapshot: Snapshot) -> ModelConfig:
+    """The model's configuration, with the launch's overrides applied."""
     model, flags = model_of(snapshot), launch_flags(snapshot)
     if not model.config:
         raise NotKnown("the model's configuration could not be read")
@@ -65,7 +71,7 @@ def whole_config(snapshot: Snapshot) -> ModelConfig:
 
 @per_snapshot
 def text_config(snapshot: Snapshot) -> ModelConfig:
-    """That of the language model, with its type's defaults."""
+    """The configuration of the language model alone, with the defaults of its model type."""
     whole = whole_config(snapshot)
     inner = whole.part("text_config", "llm_config", "language_config").values
     shared = ("tie_word_embeddings", "torch_dtype", "dtype", "model_type")
@@ -77,6 +83,7 @@ def text_config(snapshot: Snapshot) -> ModelConfig:
 
 
 def generates(snapshot: Snapshot) -> bool:
+    """Whether the model is served to generate text, and so keeps a KV cache."""
     flags = launch_flags(snapshot)
     uses = {flags.text(name) or "auto" for name in ("--runner", "--task", "--convert")}
     names = whole_config(snapshot).names("architectures")
@@ -114,3 +121,33 @@ def context_limits(snapshot: Snapshot) -> tuple[int, int]:
         elif scales_by_yarn is None:
             usual, most = sorted((most, scaled))
     return usual, max(most, config.number("model_max_length"))
+
+
+def knows_model_type(snapshot: Snapshot) -> bool | None:
+    """Whether transformers or vLLM can read this model's configuration. None if not known."""
+    support, kind = snapshot.vllm_support.value, whole_config(snapshot).text("model_type")
+    # Under --deep, a plugin is known by its architectures, and has registered its type with them.
+    if not (support and support.model_types and kind) or (
+        support.plugins and not plugin_caveat(snapshot)
+    ):
+        return None
+    return kind in support.model_types
+
+
+def has_remote_code(snapshot: Snapshot) -> bool:
+    return "AutoConfig" in whole_config(snapshot).part("auto_map").values
+
+
+def describe_unknown_type(snapshot: Snapshot) -> str:
+    kind, transformers = (
+        whole_config(snapshot).text("model_type"),
+        installed(snapshot).get("transformers"),
+    )
+    version = f" {transformers.version}" if transformers else ""
+    return f"transformers{version} does not know the model type {kind}"
+
+
+def reads_usual_weights(snapshot: Snapshot) -> bool:
+    """Whether vLLM loads the model's own weight files. Other loaders read other files, or none."""
+    flags = launch_flags(snapshot)
+    return flags.text("--load-format") in _USUAL_LOADERS and "--hf-config-path" not in flags

@@ -12,16 +12,23 @@ from doctor.analysis.launch.settings import launch_flags
 from doctor.data.flags import DTYPE_NAMES
 from doctor.data.launch_traits import FALLS_BACK_TO_FLOAT16
 from doctor.data.models import METHODS
+from doctor.snapshot.capabilities import Quantization
 from doctor.snapshot.model import Snapshot
 
 BFLOAT16_FROM = 80
 _EXCLUSIONS = (
-    *("modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules"),
+    "modules_to_not_convert",
+    "ignore",
+    "ignored_layers",
+    "exclude_modules",
     "llm_int8_skip_modules",
 )
+_STORED_FORMATS = ("gptq", "awq", "fp8", "compressed-tensors", "bitsandbytes")
 
 
 class QuantFormat(NamedTuple):
+    """How a checkpoint's weights are quantized."""
+
     family: str
     """The checkpoint's `quant_method`."""
     bits: int
@@ -43,6 +50,7 @@ class QuantFormat(NamedTuple):
 
 @per_snapshot
 def quant_format_of(snapshot: Snapshot) -> QuantFormat | None:
+    """The checkpoint's quantization, or None if it has none."""
     keys = ("quantization_config", "compression_config")
     settings = whole_config(snapshot).part(*keys)
     settings = settings if settings.values else text_config(snapshot).part(*keys)
@@ -89,17 +97,18 @@ def _side(block: list[object]) -> int:
 
 
 def family_of(method: str) -> str:
+    """The checkpoint format that a method reads: `gptq` for `gptq_marlin`."""
     return next((family for family, methods in METHODS.items() if method in methods), method)
 
 
 def method_of(snapshot: Snapshot) -> str | None:
-    """The one that vLLM would load the weights with."""
-    packing, asked = quant_format_of(snapshot), launch_flags(snapshot).text("--quantization")
-    if asked or not packing:
+    """The quantization method that vLLM would load the weights with, if any."""
+    quant, asked = quant_format_of(snapshot), launch_flags(snapshot).text("--quantization")
+    if asked or not quant:
         return asked
     support, capability = snapshot.vllm_support.value, capability_if_known(snapshot)
     limits = support.quantizations if support else {}
-    names = METHODS.get(packing.family, (packing.family,))
+    names = METHODS.get(quant.family, (quant.family,))
     there = [
         n for n in names if (n in limits if limits else by_history(snapshot, "quantizations", n))
     ]
@@ -110,7 +119,7 @@ def method_of(snapshot: Snapshot) -> str | None:
 
 @per_snapshot
 def dtype_of(snapshot: Snapshot) -> str:
-    """Source: `_get_and_verify_dtype` in vLLM."""
+    """The dtype that vLLM would compute in. Source: `_get_and_verify_dtype` in vLLM."""
     asked = (launch_flags(snapshot).text("--dtype") or "auto").lower()
     if asked != "auto":
         return DTYPE_NAMES.get(asked, asked)
@@ -133,3 +142,24 @@ def element_bytes(snapshot: Snapshot) -> int:
 
 def cache_dtype(snapshot: Snapshot) -> str:
     return launch_flags(snapshot).text("--kv-cache-dtype") or "auto"
+
+
+def limits_of_method(snapshot: Snapshot, method: str | None) -> Quantization:
+    """The GPUs and dtypes that a quantization method takes in this vLLM, as far as known."""
+    support = snapshot.vllm_support.value
+    return (support.quantizations if support else {}).get(method or "", Quantization())
+
+
+def method_mismatch(quant: QuantFormat | None, asked: str) -> str | None:
+    """Why `--quantization` does not suit the checkpoint. Source: vLLM's `_verify_quantization`."""
+    family = family_of(asked)
+    if quant is None:
+        needs_one = family in ("gptq", "awq") or asked == "moe_wna16"
+        return (
+            "It is not quantized, and that method only reads quantized weights"
+            if needs_one
+            else None
+        )
+    if quant.family != family and quant.family in _STORED_FORMATS and family in _STORED_FORMATS:
+        return f"Its configuration says {quant.family}"
+    return None

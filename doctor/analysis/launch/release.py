@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -13,16 +14,20 @@ from doctor.snapshot.launch_spec import Serving
 from doctor.snapshot.model import Snapshot
 
 _OFFICIAL_IMAGE = r"(?:.*/)?vllm/vllm-openai:v(\d+(?:\.\d+)+(?:\.post\d+)?)(?:-[\w.-]+)?(?:@.*)?"
+UNKNOWN_RELEASE = "which release of vLLM this is, is not known"
 
 
 def serving_of(snapshot: Snapshot) -> Serving:
+    """The facts about the launch. Raises `NotKnown` outside `preflight`."""
     if snapshot.serving is None:
         raise NotKnown("no launch was given")
     return snapshot.serving
 
 
 def version_of(snapshot: Snapshot) -> str | None:
-    """None for a build from the main branch, which is numbered after a release far from it."""
+    """The release that the launch runs. None for a development build, whose number is far from
+    its code.
+    """
     if container := serving_of(snapshot).command.container:
         tag = re.fullmatch(_OFFICIAL_IMAGE, container.image)
         return tag[1] if tag else None
@@ -35,7 +40,9 @@ def this_vllm(snapshot: Snapshot) -> str:
 
 
 def has_trait(snapshot: Snapshot, trait: str) -> bool | None:
-    """From the installed source, or else from the version. None if neither tells."""
+    """Whether this vLLM has one of `doctor.data.launch_traits`, by its source or else its
+    version. None if neither tells.
+    """
     support = snapshot.vllm_support.value
     if support and trait in support.traits:
         return support.traits[trait]
@@ -43,6 +50,9 @@ def has_trait(snapshot: Snapshot, trait: str) -> bool | None:
 
 
 def by_history(snapshot: Snapshot, kind: str, name: str) -> bool | None:
+    """Whether this release has a flag, architecture or the like, by its version. None if not
+    known.
+    """
     version, span = parse_version(version_of(snapshot) or ""), lifetime(kind, name)
     oldest, newest = covered()
     if not (version and span and _between(version, oldest, newest)):
@@ -50,18 +60,29 @@ def by_history(snapshot: Snapshot, kind: str, name: str) -> bool | None:
     return _between(version, span.first or oldest, span.last or newest)
 
 
-def elsewhere(snapshot: Snapshot, kind: str, name: str) -> tuple[str, str] | None:
-    """For what this vLLM lacks: a sentence on the releases that have it, and their specifier."""
+class OtherReleases(NamedTuple):
+    """The releases that have a flag, an architecture or the like."""
+
+    specifier: str
+    sentence: str
+    dropped: bool
+
+
+def other_releases(snapshot: Snapshot, kind: str, name: str) -> OtherReleases | None:
+    """The later releases that have something, or else the last one that had it."""
     span, version = lifetime(kind, name), parse_version(version_of(snapshot) or "")
     if span and span.last and not (span.first and version and _between(version, "0", span.first)):
-        return f"vLLM {span.last} was the last to have {name}", f"=={span.last}"
+        return OtherReleases(
+            f"=={span.last}", f"vLLM {span.last} was the last to have {name}", True
+        )
     if span and span.first:
         bound = f",<={span.last}" if span.last else ""
-        return f"{name} came with vLLM {span.first}", f">={span.first}{bound}"
+        return OtherReleases(f">={span.first}{bound}", f"{name} came with vLLM {span.first}", False)
     return None
 
 
-def doubt_from_plugins(snapshot: Snapshot) -> str | None:
+def plugin_caveat(snapshot: Snapshot) -> str | None:
+    """A sentence that names the plugins which may add what vLLM lacks, if there are any."""
     support, parser = snapshot.vllm_support.value, snapshot.vllm_parser.value
     if not (support and support.plugins) or (parser and parser.from_the_parser):
         return None

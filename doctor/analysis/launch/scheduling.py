@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from doctor.analysis.cache import per_snapshot
-from doctor.analysis.launch.hardware import capability_if_known, taken_gpus
+from doctor.analysis.launch.hardware import capability_if_known, launch_gpus
 from doctor.analysis.launch.model_config import whole_config
 from doctor.analysis.launch.precision import cache_dtype, dtype_of
 from doctor.analysis.launch.release import has_trait, version_of
@@ -28,6 +28,8 @@ _SPARES_THE_A100 = ">=0.9"
 
 
 class Limits(NamedTuple):
+    """The most tokens and sequences in one batch, and whether prefill is chunked."""
+
     tokens: int
     sequences: int
     chunked: bool
@@ -35,6 +37,7 @@ class Limits(NamedTuple):
 
 @per_snapshot
 def runs_v0(snapshot: Snapshot) -> bool:
+    """Whether the launch gets vLLM's old V0 engine."""
     if not has_trait(snapshot, HAS_V0):
         return False
     if chosen := snapshot.env.require().get("VLLM_USE_V1"):
@@ -49,6 +52,7 @@ def runs_v0(snapshot: Snapshot) -> bool:
 
 
 def limits_of(snapshot: Snapshot, length: int) -> Limits:
+    """The launch's batch limits, as given or by default, for this context length."""
     flags = launch_flags(snapshot)
     chunked = flags.switch("--enable-chunked-prefill")
     if not runs_v0(snapshot):
@@ -67,7 +71,7 @@ def limits_of(snapshot: Snapshot, length: int) -> Limits:
 def _defaults_of_v1(snapshot: Snapshot) -> tuple[int, int]:
     limits = 2048, 256
     with suppress(NotKnown):
-        gpu = taken_gpus(snapshot)[0]
+        gpu = launch_gpus(snapshot)[0]
         spared = "a100" in gpu.name.lower() and satisfies(
             version_of(snapshot) or "1", _SPARES_THE_A100
         )

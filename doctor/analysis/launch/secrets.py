@@ -17,6 +17,8 @@ _LEAST_TO_SEARCH_FOR = 6
 
 
 class Word(NamedTuple):
+    """A word of the command that is safe to print."""
+
     text: str
     variable: str | None = None
     """The one that stands for the secret rest of the word."""
@@ -25,6 +27,7 @@ class Word(NamedTuple):
 
 
 def shown_words(snapshot: Snapshot) -> list[Word]:
+    """The launch's variables and words, with a shell variable in place of each secret."""
     command, by_flag, scrubber = serving_of(snapshot).command, _by_flag(snapshot), Secrets(())
     variables: dict[str, str] = {}
 
@@ -37,7 +40,7 @@ def shown_words(snapshot: Snapshot) -> list[Word]:
         name = by_flag.get(secret) or lead[:-1].rpartition("=")[2] or name
         stem = _VARIABLES.get(name) or re.sub(r"\W", "_", name.lstrip("-"), flags=re.A).upper()
         stem = stem if stem[:1].isalpha() else f"SECRET{stem}"
-        names = (stem + f"_{n}" * (n > 1) for n in range(1, len(variables) + 2))
+        names = (stem + (f"_{n}" if n > 1 else "") for n in range(1, len(variables) + 2))
         return Word(
             lead,
             variables.setdefault(secret, next(n for n in names if n not in variables.values())),
@@ -52,6 +55,7 @@ def shown_words(snapshot: Snapshot) -> list[Word]:
 
 
 def without_secrets(findings: T, snapshot: Snapshot) -> T:
+    """A copy of findings, or of any record, from whose text the launch's secrets are removed."""
     by_flag, scrubber = _by_flag(snapshot), Secrets(())
     searched = sorted((s for s in by_flag if len(s) >= _LEAST_TO_SEARCH_FOR), key=len, reverse=True)
 

@@ -23,7 +23,9 @@ _LARGEST = 1 << 60
 
 
 class LaunchFlags:
-    """The flags by their long names."""
+    """The launch's flags by their long names. A getter gives None for one that is not given or
+    cannot be read.
+    """
 
     def __init__(self, found: list[Argument]) -> None:
         self._all = [argument for argument in found if argument.problem != "stray"]
@@ -33,7 +35,7 @@ class LaunchFlags:
         return name in self._last
 
     def spellings(self, name: str) -> tuple[str, ...]:
-        """As they were written, for a remedy that takes the flag out."""
+        """Each way in which a flag was written."""
         return tuple(dict.fromkeys(a.written for a in self._all if a.name == name))
 
     def text(self, name: str) -> str | None:
@@ -46,6 +48,7 @@ class LaunchFlags:
         return not self._last[name].negated and (self.text(name) or "").lower() != "false"
 
     def count(self, name: str) -> int | None:
+        """A positive whole number, which may have a suffix as in `32k`."""
         number = size_of(self.text(name) or "")
         return number if number and 0 < number < _LARGEST else None
 
@@ -69,7 +72,7 @@ class LaunchFlags:
 
 
 class Settings(NamedTuple):
-    """Those that a remedy may try other values of."""
+    """The parallel sizes and memory settings of a launch. A remedy tries other values of these."""
 
     tp: int
     pp: int
@@ -77,11 +80,11 @@ class Settings(NamedTuple):
     splits_experts: bool
     """Each GPU holds whole experts, not a slice of each."""
     length: int | None
-    share: float | None
+    utilization: float | None
 
     @property
     def expert_slices(self) -> int:
-        """Source: `FusedMoEParallelConfig.make` in vLLM."""
+        """Over how many GPUs each expert is split. Source: `FusedMoEParallelConfig.make`."""
         return 1 if self.splits_experts else self.tp * self.dp
 
 
@@ -93,14 +96,14 @@ def launch_flags(snapshot: Snapshot) -> LaunchFlags:
 @per_snapshot
 def settings_of(snapshot: Snapshot) -> Settings:
     flags = launch_flags(snapshot)
-    share = flags.real(GPU_MEMORY_UTILIZATION)
+    utilization = flags.real(GPU_MEMORY_UTILIZATION)
     return Settings(
         tp=flags.count(TP) or 1,
         pp=flags.count("--pipeline-parallel-size") or 1,
         dp=flags.count("--data-parallel-size") or 1,
         splits_experts=bool(flags.switch(EP)),
         length=flags.count(LENGTH),
-        share=share if share is not None and 0 < share <= 1 else None,
+        utilization=utilization if utilization is not None and 0 < utilization <= 1 else None,
     )
 
 
@@ -123,7 +126,7 @@ def spans_machines(snapshot: Snapshot) -> bool:
 
 
 def gpus_wanted(snapshot: Snapshot, settings: Settings) -> int:
-    """On this machine, unless the launch spans several."""
+    """How many GPUs the launch takes on this machine, unless it spans several."""
     flags = launch_flags(snapshot)
     alone = "--data-parallel-rank" in flags or flags.switch("--data-parallel-external-lb")
     replicas = flags.count("--data-parallel-size-local") or (1 if alone else settings.dp)

@@ -46,6 +46,8 @@ class Recurrent(NamedTuple):
 
 
 class Experts(NamedTuple):
+    """The mixture-of-experts layers of a model."""
+
     total: int
     active: int
     width: int
@@ -54,6 +56,8 @@ class Experts(NamedTuple):
 
 
 class Shape(NamedTuple):
+    """The dimensions of a language model."""
+
     familiar: bool
     """Otherwise the model may be laid out in a way that these numbers miss."""
     hidden: int

@@ -11,7 +11,7 @@ from doctor.analysis.launch.precision import QuantFormat, quant_format_of
 from doctor.analysis.launch.release import has_trait
 from doctor.analysis.launch.settings import Settings, launch_flags
 from doctor.analysis.launch.shape import Shape, shape_of
-from doctor.analysis.memory.weights import Part, left_out
+from doctor.analysis.memory.weights import Part, unquantized_fraction
 from doctor.data.launch_traits import REFINES_FP8_BLOCKS
 from doctor.snapshot.model import Snapshot
 
@@ -22,6 +22,8 @@ _VOCABULARY_STEP, _LEAST_GROUP = 64, 32
 
 
 class UnevenSplit(NamedTuple):
+    """A dimension of the model that does not divide by a parallel size."""
+
     what: str
     consequence: str
     certain: bool
@@ -29,10 +31,10 @@ class UnevenSplit(NamedTuple):
 
 
 def uneven_splits(snapshot: Snapshot, settings: Settings) -> list[UnevenSplit]:
-    shape, packing = shape_of(snapshot), quant_format_of(snapshot)
+    shape, quant = shape_of(snapshot), quant_format_of(snapshot)
     found = [*_heads(shape, settings.tp), *_widths(shape, settings), *_experts(snapshot, settings)]
-    if packing and packing.group and not found:
-        found += _groups(snapshot, shape, packing, settings)
+    if quant and quant.group and not found:
+        found += _groups(snapshot, shape, quant, settings)
     # Of an unfamiliar model, only what vLLM checks for every model is certain.
     return [
         m if shape.familiar or "attention heads" in m.what else m._replace(certain=False)
@@ -41,6 +43,7 @@ def uneven_splits(snapshot: Snapshot, settings: Settings) -> list[UnevenSplit]:
 
 
 def working_sizes(snapshot: Snapshot, settings: Settings, most: int) -> list[int]:
+    """The tensor parallel sizes up to `most` that the model splits over evenly."""
     sizes = range(1, min(most, shape_of(snapshot).heads, 512) + 1)
     return [tp for tp in sizes if not uneven_splits(snapshot, settings._replace(tp=tp))]
 
@@ -90,31 +93,29 @@ def _experts(snapshot: Snapshot, settings: Settings) -> Iterator[UnevenSplit]:
 
 
 def _groups(
-    snapshot: Snapshot, shape: Shape, packing: QuantFormat, settings: Settings
+    snapshot: Snapshot, shape: Shape, quant: QuantFormat, settings: Settings
 ) -> Iterator[UnevenSplit]:
-    if not (
-        packing.is_fp8_blocks or packing.family in ("gptq", "awq") or packing.scheme == "wNa16"
-    ):
+    if not (quant.is_fp8_blocks or quant.family in ("gptq", "awq") or quant.scheme == "wNa16"):
         return
-    group, experts = packing.group, shape.experts
-    unit = "an FP8 block" if packing.is_fp8_blocks else "a quantization group"
+    group, experts = quant.group, shape.experts
+    unit = "an FP8 block" if quant.is_fp8_blocks else "a quantization group"
     refines = has_trait(snapshot, REFINES_FP8_BLOCKS)
     attention = shape.heads * (shape.latent.value if shape.latent else shape.head_size)
     for part, name, width, slices in (
-        (Part.MLP, "the MLP", shape.dense_width * bool(shape.dense_layers), settings.tp),
+        (Part.MLP, "the MLP", shape.dense_width if shape.dense_layers else 0, settings.tp),
         (Part.ATTENTION, "attention", attention, settings.tp),
         (Part.EXPERTS, "each expert", experts.width if experts else 0, settings.expert_slices),
         (Part.SHARED, "the shared expert", experts.shared_width if experts else 0, settings.tp),
     ):
         each = width // slices
-        if slices == 1 or not each % group or left_out(packing, part, shape) == 1:
+        if slices == 1 or not each % group or unquantized_fraction(quant, part, shape) == 1:
             continue
         what = f"A GPU gets {each} of the {width} columns of {name}, and {unit} has {group}"
         finer = gcd(each, group)
-        if part is Part.EXPERTS and packing.is_fp8_blocks and refines and finer >= _LEAST_GROUP:
+        if part is Part.EXPERTS and quant.is_fp8_blocks and refines and finer >= _LEAST_GROUP:
             consequence = f"This release falls back to blocks of {finer}, which few kernels take"
             yield UnevenSplit(what, consequence, False, in_experts=True)
-        elif part is Part.EXPERTS and not packing.is_fp8_blocks and finer >= _LEAST_GROUP:
+        elif part is Part.EXPERTS and not quant.is_fp8_blocks and finer >= _LEAST_GROUP:
             consequence = "Marlin cannot run that: vLLM takes slower kernels, or stops"
             yield UnevenSplit(what, consequence, False, in_experts=True)
         else:

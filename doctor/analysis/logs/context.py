@@ -18,20 +18,22 @@ _MOST_FRAMES = 1000
 _NOT_COMPARED = str.maketrans('`"', "''", " \\")
 
 
-def squeezed(text: str) -> str:
-    """Wrapping, lost line breaks and Markdown change spaces and quotes, and releases the case."""
+def normalize_text(text: str) -> str:
+    """Text as cues are compared with it: without case, spaces and kinds of quotes, which
+    wrapping, Markdown and releases change.
+    """
     return text.lower().translate(_NOT_COMPARED)
 
 
-_cue = cache(squeezed)
+_cue = cache(normalize_text)
 
 
 class RunText:
-    """A run as one string, so that a cue is found with one search, and across a broken line."""
+    """One start of vLLM as a single string, so that a cue is found even across a broken line."""
 
     def __init__(self, run: Run, snapshot: Snapshot) -> None:
         self.run, self.snapshot = run, snapshot
-        self.parts = [squeezed(_said(entry)) for entry in run.entries]
+        self.parts = [normalize_text(_said(entry)) for entry in run.entries]
         self._whole = "".join(self.parts)
         self._starts = list(accumulate(map(len, self.parts), initial=0))
 
@@ -39,11 +41,12 @@ class RunText:
         return (MatchContext(self, index) for index in range(len(self.parts)))
 
     def has(self, *cues: str) -> bool:
+        """Whether any entry holds one of the cues."""
         return any(_cue(cue) in self._whole for cue in cues)
 
     def where(self, *cues: str) -> Iterator[MatchContext]:
         """For each cue in turn, the entries in which it begins."""
-        return (seen for cue in cues for seen in self._where(cue))
+        return (ctx for cue in cues for ctx in self._where(cue))
 
     def _where(self, cue: str) -> Iterator[MatchContext]:
         whole, cue, position = self._whole, _cue(cue), 0
@@ -58,7 +61,7 @@ class RunText:
 
     def find(self, pattern: str, *cues: str) -> str | None:
         """The first group of `pattern`, where a cue first stands with it."""
-        return next(filter(None, (seen.find(pattern) for seen in self.where(*cues))), None)
+        return next(filter(None, (ctx.find(pattern) for ctx in self.where(*cues))), None)
 
     @cached_property
     def frames(self) -> list[Frame]:
@@ -68,6 +71,8 @@ class RunText:
 
 
 class MatchContext:
+    """A log entry that a cue selected, and what a signature may ask about it."""
+
     def __init__(self, log: RunText, index: int) -> None:
         self.log, self.index = log, index
         self.run, self.snapshot = log.run, log.snapshot
@@ -75,7 +80,7 @@ class MatchContext:
 
     @cached_property
     def text(self) -> str:
-        """With the lines after it that may be the rest of its message."""
+        """The entry, with the lines after it that may be the rest of its message."""
         parts = [_said(self.entry)]
         for entry in self.run.entries[self.index + 1 :][:_FOLLOWING]:
             if entry.exception is not None or entry.level not in ("", self.entry.level):
@@ -85,27 +90,30 @@ class MatchContext:
         return " ".join(parts).replace("\\'", "'")
 
     def says(self, *cues: str) -> bool:
-        """In this entry alone."""
+        """Whether this entry alone holds one of the cues."""
         return any(_cue(cue) in self.log.parts[self.index] for cue in cues)
 
     def has(self, *cues: str) -> bool:
-        """In this entry or the rest of its message."""
-        text = squeezed(self.text)
+        """Whether this entry, or the rest of its message, holds one of the cues."""
+        text = normalize_text(self.text)
         return any(_cue(cue) in text for cue in cues)
 
     def find(self, pattern: str) -> str | None:
+        """The first group of a regular expression in the message."""
         found = re.search(pattern, self.text)
         return found[1] if found else None
 
     def number(self, pattern: str) -> int | None:
+        """Like `find`, as a whole number."""
         return _whole_number(self.find(pattern))
 
     def within(self, *words: str, innermost: int = 0) -> bool:
-        """Whether one is part of a frame: of any, or of so many of the last."""
+        """Whether a frame of the traceback holds one of the words: any, or one of the last few."""
         frames = self.entry.frames[-innermost:]
         return any(w in f"{f.path} {f.function} {f.code}" for f in frames for w in words)
 
     def setting(self, name: str) -> str | None:
+        """An engine argument that the run logged, by its Python name."""
         return self.run.settings.get(name)
 
     def int_setting(self, name: str) -> int | None:
@@ -116,8 +124,13 @@ class MatchContext:
         logged = self.run.vllm if package == "vllm" else None
         return logged or (listed.version if listed else None)
 
+    def with_version(self, package: str) -> str:
+        """The package's name, and its version if the text gives one."""
+        return f"{package} {self.version_of(package) or ''}".rstrip()
+
     @property
     def was_followed_by_work(self) -> bool:
+        """Whether the server answered a request after this entry."""
         return self.entry.line < self.run.last_work
 
     @property
@@ -127,16 +140,17 @@ class MatchContext:
 
     @property
     def quote(self) -> str:
+        """The entry as a line of evidence."""
         entry, text = self.entry, _said(self.entry)
         if entry.exception == "":
-            text = f"a traceback ends before its error{f', at `{text}`' * bool(text)}"
+            text = f"a traceback ends before its error{f', at `{text}`' if text else ''}"
         text = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
         times = f" ({entry.count:,} times)" if entry.count > 1 else ""
         return f"Line {entry.line}{times}: {text}" if entry.line else text
 
     @property
     def place(self) -> tuple[str, ...]:
-        """Where it was raised, and in which worker."""
+        """A line of evidence on where the error was raised, and in which worker."""
         if not (self.entry.frames and self.entry.frames[-1].number):
             return ()
         frame, source = self.entry.frames[-1], self.entry.source

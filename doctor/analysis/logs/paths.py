@@ -18,7 +18,7 @@ _NO_IMPORTER = ("importlib", "ctypes", "<frozen", "torch/_ops.py", "import_utils
 
 
 def package_of(path: str) -> str:
-    """Empty for a file that is neither installed nor in a checkout that can be told."""
+    """The package that a file belongs to. Empty if its path does not tell."""
     path = normpath(path)
     if installed := re.match(rf"{_INSTALLED}(\w+)", path):
         name = installed[1].lower().replace("_", "-")
@@ -30,9 +30,9 @@ def package_of(path: str) -> str:
     return next((name for part in reversed(folders) for name in known if part.startswith(name)), "")
 
 
-def importer_of(seen: MatchContext) -> str:
+def importer_of(ctx: MatchContext) -> str:
     """The package whose code asked for what failed to load."""
-    paths = (f.path for f in reversed(seen.entry.frames))
+    paths = (f.path for f in reversed(ctx.entry.frames))
     return package_of(next((p for p in paths if not any(word in p for word in _NO_IMPORTER)), ""))
 
 
@@ -47,7 +47,7 @@ def checkout_of(path: str) -> str | None:
     return (found[1] or "/") if found and is_whole and "-packages" not in path else None
 
 
-def is_on_windows(seen: MatchContext) -> bool:
-    host = seen.snapshot.host.value
-    by_path = any(re.match(r"[A-Za-z]:/", frame.path) for frame in seen.log.frames)
-    return by_path or bool(host and host.platform == "win32") or seen.log.has("win_amd64")
+def is_on_windows(ctx: MatchContext) -> bool:
+    host = ctx.snapshot.host.value
+    by_path = any(re.match(r"[A-Za-z]:/", frame.path) for frame in ctx.log.frames)
+    return by_path or bool(host and host.platform == "win32") or ctx.log.has("win_amd64")

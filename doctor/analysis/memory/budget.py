@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from doctor.analysis.cache import per_snapshot
 from doctor.analysis.gpus import DEFAULT_UTILIZATION, memory_taken
-from doctor.analysis.launch.hardware import taken_gpus
+from doctor.analysis.launch.hardware import launch_gpus
 from doctor.analysis.launch.model_config import allows_any_length, context_limits, generates
 from doctor.analysis.launch.release import has_trait
 from doctor.analysis.launch.scheduling import runs_v0
@@ -22,7 +22,7 @@ from doctor.analysis.launch.settings import (
     settings_of,
 )
 from doctor.analysis.memory.estimate import Estimate
-from doctor.analysis.memory.kv_cache import needed_for
+from doctor.analysis.memory.kv_cache import kv_cache_needed
 from doctor.analysis.memory.overhead import CONTEXT, RESERVED, activations, graphs
 from doctor.analysis.memory.weights import weights_on_a_gpu
 from doctor.data.launch_traits import CHECKS_FREE_MEMORY, COUNTS_GRAPHS, MEASURES_THE_CACHE
@@ -32,11 +32,12 @@ from doctor.snapshot.model import Snapshot
 
 CACHE_BYTES, BLOCKS = "--kv-cache-memory-bytes", "--num-gpu-blocks-override"
 # From `CacheConfig` in 0.20.0 to 0.35.0, the releases that count CUDA graphs.
-_SHARE_WITH_GRAPHS = 0.92
+_UTILIZATION_WITH_GRAPHS = 0.92
 
 Method = Literal["demands", "assumes", "counts-others", "measures", "unknown"]
-"""How the release treats its share: it refuses to start unless that much is free; takes it for
-free; takes other processes' memory out of it; or uses what it finds free, up to the share."""
+"""How the release treats the memory that its GPU memory utilization claims: it refuses to start
+unless that much is free; assumes that it is free; takes other processes' memory out of it; or
+uses what it finds free, up to that much."""
 
 
 class GpuMemory(NamedTuple):
@@ -45,7 +46,7 @@ class GpuMemory(NamedTuple):
     gpu: Gpu
     total: Estimate
     others: int
-    share: Estimate
+    utilization: Estimate
     method: Method
 
     @property
@@ -53,13 +54,16 @@ class GpuMemory(NamedTuple):
         return self.total - Estimate.exactly(self.others) - CONTEXT
 
     @property
-    def asked(self) -> Estimate:
-        return Estimate(*(t * s for t, s in zip(self.total.ends, self.share.ends, strict=True)))
+    def claimed(self) -> Estimate:
+        """The bytes that the GPU memory utilization amounts to."""
+        return Estimate(
+            *(t * s for t, s in zip(self.total.ends, self.utilization.ends, strict=True))
+        )
 
     @property
-    def unasked(self) -> Estimate:
-        """Free memory beyond the share."""
-        rest = Estimate.exactly(1) - self.share
+    def unclaimed(self) -> Estimate:
+        """The free memory beyond that."""
+        rest = Estimate.exactly(1) - self.utilization
         beyond = Estimate(*(t * r for t, r in zip(self.total.ends, rest.ends, strict=True)))
         if self.method == "counts-others":
             return beyond
@@ -67,7 +71,9 @@ class GpuMemory(NamedTuple):
 
 
 class Budget(NamedTuple):
-    room: GpuMemory
+    """How the memory of the launch's fullest GPU is divided."""
+
+    memory: GpuMemory
     length: int
     """0 for a model that generates nothing, and so keeps no cache."""
     weights: Estimate
@@ -79,54 +85,68 @@ class Budget(NamedTuple):
     needed: Estimate
 
     @property
+    def beside_cache(self) -> Estimate:
+        """The free memory that the weights and the activations leave."""
+        return self.memory.free - self.weights - self.activations
+
+    @property
     def spare(self) -> Estimate:
+        """What the KV cache has beyond the need of one request of full length."""
         return self.cache - self.needed
 
     @property
     def headroom(self) -> Estimate:
-        return self.room.unasked - (Estimate() if self.counts_graphs else self.graphs)
+        """The memory that stays free once the server is up."""
+        return self.memory.unclaimed - (Estimate() if self.counts_graphs else self.graphs)
 
 
 def gpu_memory_of(snapshot: Snapshot, settings: Settings) -> GpuMemory:
-    gpus = taken_gpus(snapshot, settings)
+    """The memory of the launch's GPU that has the least free."""
+    gpus = launch_gpus(snapshot, settings)
     if any(gpu.mig or not gpu.memory_total for gpu in gpus):
         raise NotKnown("the driver gives no figure for a MIG instance's or unified memory")
     gpu = min(gpus, key=lambda gpu: (gpu.memory_total or 0) - memory_taken(gpu, snapshot))
     reserved = Estimate.exactly(gpu.memory_reserved) if gpu.memory_reserved else RESERVED
     method = _method(snapshot)
-    share = Estimate.exactly(settings.share) if settings.share else _usual_share(snapshot, method)
+    utilization = (
+        Estimate.exactly(settings.utilization)
+        if settings.utilization
+        else _default_utilization(snapshot, method)
+    )
     total = Estimate.exactly(gpu.memory_total or 0) - reserved
-    return GpuMemory(gpu, total, memory_taken(gpu, snapshot), share, method)
+    return GpuMemory(gpu, total, memory_taken(gpu, snapshot), utilization, method)
 
 
 def budget_of(snapshot: Snapshot, settings: Settings, length: int | None = None) -> Budget:
-    room, length = gpu_memory_of(snapshot, settings), length or _length(snapshot, settings)
+    """The budget with these settings, and with another context length if one is given."""
+    memory, length = gpu_memory_of(snapshot, settings), length or _length(snapshot, settings)
     weights = weights_on_a_gpu(snapshot, settings)
     working, captured = activations(snapshot, settings, length), graphs(snapshot, settings)
     counted = has_trait(snapshot, COUNTS_GRAPHS)
     chosen = snapshot.env.require().get("VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS")
-    counted = room.method == "measures" or (chosen == "1" if chosen else counted)
-    available = room.asked
-    if room.method == "counts-others":
-        available -= Estimate.exactly(room.others) + CONTEXT
-    cache = available.at_most(room.free) - weights - working
+    counted = memory.method == "measures" or (chosen == "1" if chosen else counted)
+    available = memory.claimed
+    if memory.method == "counts-others":
+        available -= Estimate.exactly(memory.others) + CONTEXT
+    cache = available.at_most(memory.free) - weights - working
     cache -= (
         captured if counted else Estimate(high=captured.high) if counted is None else Estimate()
     )
     if fixed := launch_flags(snapshot).count(CACHE_BYTES):
         cache = Estimate.exactly(fixed)
-    needed = needed_for(snapshot, settings, length) if length else Estimate()
-    return Budget(room, length, weights, working, captured, bool(counted), cache, needed)
+    needed = kv_cache_needed(snapshot, settings, length) if length else Estimate()
+    return Budget(memory, length, weights, working, captured, bool(counted), cache, needed)
 
 
 @per_snapshot
 def launch_budget(snapshot: Snapshot) -> Budget:
+    """The budget of the launch as it was given."""
     return budget_of(snapshot, settings_of(snapshot))
 
 
 @per_snapshot
 def longest_context(snapshot: Snapshot) -> Estimate:
-    """In tokens, up to the most that the model allows."""
+    """The longest context that fits, in tokens, up to the most that the model allows."""
     settings = settings_of(snapshot)
     lengths = range(1, _most_length(snapshot, settings) + 1)
 
@@ -138,7 +158,7 @@ def longest_context(snapshot: Snapshot) -> Estimate:
     return Estimate(*map(longest, range(3)))
 
 
-def fits_itself(snapshot: Snapshot) -> bool:
+def has_auto_length(snapshot: Snapshot) -> bool:
     """`--max-model-len auto`: vLLM takes the longest context that there is room for."""
     return (launch_flags(snapshot).text(LENGTH) or "").strip().lower() in ("auto", "-1")
 
@@ -146,7 +166,7 @@ def fits_itself(snapshot: Snapshot) -> bool:
 def _length(snapshot: Snapshot, settings: Settings) -> int:
     if not generates(snapshot):
         return 0
-    if fits_itself(snapshot):
+    if has_auto_length(snapshot):
         return 1
     return min(settings.length or context_limits(snapshot)[0], _most_length(snapshot, settings))
 
@@ -174,14 +194,16 @@ def _method(snapshot: Snapshot) -> Method:
     return "demands" if has_trait(snapshot, CHECKS_FREE_MEMORY) else "counts-others"
 
 
-def _usual_share(snapshot: Snapshot, method: Method) -> Estimate:
+def _default_utilization(snapshot: Snapshot, method: Method) -> Estimate:
     if method == "unknown":
-        return Estimate(DEFAULT_UTILIZATION, _SHARE_WITH_GRAPHS, 1)
+        return Estimate(DEFAULT_UTILIZATION, _UTILIZATION_WITH_GRAPHS, 1)
     parser = snapshot.vllm_parser.value
     declared = (
         next((f.default for f in parser.flags if f.name == GPU_MEMORY_UTILIZATION), None)
         if parser
         else None
     )
-    by_release = _SHARE_WITH_GRAPHS if has_trait(snapshot, COUNTS_GRAPHS) else DEFAULT_UTILIZATION
+    by_release = (
+        _UTILIZATION_WITH_GRAPHS if has_trait(snapshot, COUNTS_GRAPHS) else DEFAULT_UTILIZATION
+    )
     return Estimate.exactly(1 if method == "measures" else declared or by_release)

@@ -8,6 +8,8 @@ from doctor.analysis.sizes import GIB
 
 
 class Estimate(Struct, frozen=True):
+    """A quantity with the least and the most that it may be."""
+
     low: float = 0
     likely: float = 0
     high: float = 0
@@ -26,6 +28,7 @@ class Estimate(Struct, frozen=True):
         return Estimate(self.low * factor, self.likely * factor, self.high * factor)
 
     def widened(self, below: float, above: float) -> Estimate:
+        """Scale the lower and the upper bound by these factors."""
         return Estimate(self.low * below, self.likely, self.high * above)
 
     def at_most(self, other: Estimate) -> Estimate:
@@ -36,6 +39,7 @@ class Estimate(Struct, frozen=True):
 
     @property
     def ends(self) -> tuple[float, float, float]:
+        """The low, likely and high values."""
         return self.low, self.likely, self.high
 
     def in_tokens(self) -> str:

@@ -22,7 +22,7 @@ _BLOCK_ALIGNMENT, _LATENT_BLOCK_ALIGNMENT = 16, 64
 
 
 def token_bytes(snapshot: Snapshot, settings: Settings) -> float:
-    """In one layer, on one GPU."""
+    """The bytes of KV cache that one token takes in one layer, on one GPU."""
     shape, dtype = shape_of(snapshot), cache_dtype(snapshot)
     size = 1 if "8" in dtype else 0.5625 if "4" in dtype else element_bytes(snapshot)
     if shape.latent:
@@ -31,7 +31,7 @@ def token_bytes(snapshot: Snapshot, settings: Settings) -> float:
 
 
 def state_bytes(snapshot: Snapshot, settings: Settings) -> float:
-    """Of one recurrent layer, on one GPU."""
+    """The bytes of one recurrent layer's state, on one GPU."""
     recurrent, flags, config = (
         shape_of(snapshot).recurrent,
         launch_flags(snapshot),
@@ -65,7 +65,8 @@ def hybrid_block(snapshot: Snapshot, settings: Settings) -> int:
     return block and max(block, launch_flags(snapshot).count("--block-size") or 0)
 
 
-def needed_for(snapshot: Snapshot, settings: Settings, length: int) -> Estimate:
+def kv_cache_needed(snapshot: Snapshot, settings: Settings, length: int) -> Estimate:
+    """The bytes of KV cache that one request of this length takes on one GPU."""
     shape, flags = shape_of(snapshot), launch_flags(snapshot)
     seen = (
         min(length, shape.window + limits_of(snapshot, length).tokens) if shape.window else length
@@ -87,9 +88,9 @@ def needed_for(snapshot: Snapshot, settings: Settings, length: int) -> Estimate:
         shape.recurrent_layers * state_bytes(snapshot, settings)
     )
     # Some checkpoints bring scales for an FP8 cache, and newer releases then use one unasked.
-    packing = quant_format_of(snapshot)
-    may_halve = packing and any(
-        packing.settings.values.get(key) for key in ("kv_cache_quant_algo", "kv_cache_scheme")
+    quant = quant_format_of(snapshot)
+    may_halve = quant and any(
+        quant.settings.values.get(key) for key in ("kv_cache_quant_algo", "kv_cache_scheme")
     )
     below = 0.5 if may_halve and cache_dtype(snapshot) == "auto" else 1
     need *= ceil(shape.layers / settings.pp) / shape.layers

@@ -17,7 +17,7 @@ CONTEXT = Estimate(0.1, 0.4, 0.7) * GIB
 """CUDA's own, in each process."""
 RESERVED = Estimate(0, 0.45, 0.65) * GIB
 """What the driver keeps of NVML's total, where it does not say."""
-# For each logit of the sampler's trial. Sorting them for top-k takes nine copies in float32.
+# For each logit in the profiling run. Sorting them for top-k takes nine copies in float32.
 _SORTING_BYTES, _IN_PLACE_BYTES = 36, 16
 _LIBRARIES, _NCCL = Estimate(0, 0.15, 1.2) * GIB, Estimate(0, 0.7, 1.5) * GIB
 _ENCODER, _LATENT_WORKSPACE = Estimate(0, 0.5, 2) * GIB, Estimate(0, 0.1, 1) * GIB
@@ -26,7 +26,7 @@ _MOST_FOR_GRAPHS = Estimate(1, 2.5, 4) * GIB
 
 
 def activations(snapshot: Snapshot, settings: Settings, length: int) -> Estimate:
-    """The peak of the trial run, with what libraries allocate outside torch."""
+    """The peak bytes of the profiling run, with what libraries allocate outside torch."""
     shape, limits = shape_of(snapshot), limits_of(snapshot, length)
     widest = 3 * shape.dense_width / settings.tp if shape.dense_layers else 0
     if experts := shape.experts:
@@ -34,22 +34,23 @@ def activations(snapshot: Snapshot, settings: Settings, length: int) -> Estimate
     forward = limits.tokens * (widest + 3 * shape.hidden) * element_bytes(snapshot)
     each = _IN_PLACE_BYTES if has_trait(snapshot, SAMPLES_IN_PLACE) else _SORTING_BYTES
     sampler = min(limits.sequences, limits.tokens) * shape.vocabulary * each
-    span = Estimate(forward / 3, max(forward, sampler), forward + sampler) + _LIBRARIES
+    estimate = Estimate(forward / 3, max(forward, sampler), forward + sampler) + _LIBRARIES
     sees = "vision_config" in whole_config(snapshot).values
     for applies, more in (
         (settings.tp * settings.pp * settings.dp > 1, _NCCL),
         (sees and not launch_flags(snapshot).switch("--language-model-only"), _ENCODER),
         (shape.latent or shape.recurrent, _LATENT_WORKSPACE),
     ):
-        span += more if applies else Estimate()
-    return span
+        estimate += more if applies else Estimate()
+    return estimate
 
 
 def graphs(snapshot: Snapshot, settings: Settings) -> Estimate:
+    """The bytes that CUDA graphs take on one GPU."""
     flags, shape = launch_flags(snapshot), shape_of(snapshot)
     if flags.switch("--enforce-eager"):
         return Estimate()
-    span = _GRAPHS_PER_LAYER * (shape.layers / settings.pp)
-    span = (span * (1.5 if shape.experts else 1)).at_most(_MOST_FOR_GRAPHS)
+    estimate = _GRAPHS_PER_LAYER * (shape.layers / settings.pp)
+    estimate = (estimate * (1.5 if shape.experts else 1)).at_most(_MOST_FOR_GRAPHS)
     tuned = any(name in flags for name in ("--compilation-config", "-O", "--optimization-level"))
-    return span.widened(0, 1) if tuned or runs_v0(snapshot) else span
+    return estimate.widened(0, 1) if tuned or runs_v0(snapshot) else estimate

@@ -20,6 +20,8 @@ from doctor.snapshot.model import Snapshot
 
 
 class Part(Enum):
+    """Groups of weights that are split over GPUs, and quantized, alike."""
+
     UNUSED = auto()
     ENCODER = auto()
     EMBEDDING = auto()
@@ -64,6 +66,7 @@ def part_of(name: str) -> Part:
 
 
 def weights_on_a_gpu(snapshot: Snapshot, settings: Settings) -> Estimate:
+    """The bytes of weights on the fullest GPU."""
     flags, shape, parts = launch_flags(snapshot), shape_of(snapshot), Counter(_parts(snapshot))
     if flags.count("--offload-group-size"):
         raise NotKnown("how much of the weights is offloaded is not known")
@@ -73,19 +76,23 @@ def weights_on_a_gpu(snapshot: Snapshot, settings: Settings) -> Estimate:
     ends = (parts[Part.EMBEDDING], parts[Part.HEAD])
     likely = layers * ceil(shape.layers / settings.pp) / shape.layers
     likely += (sum(ends) if settings.pp == 1 else max(ends)) / tp
-    span = Estimate.exactly(likely).widened(*_uncertainty(snapshot))
-    span += _padding(snapshot, shape) * (parts[Part.EXPERTS] / slices[Part.EXPERTS] / settings.pp)
+    estimate = Estimate.exactly(likely).widened(*_uncertainty(snapshot))
+    estimate += _padding(snapshot, shape) * (
+        parts[Part.EXPERTS] / slices[Part.EXPERTS] / settings.pp
+    )
     # Some encoders are split and some are copied. A launch for text alone may load none.
-    encoder = parts[Part.ENCODER] * (not flags.switch("--language-model-only"))
-    span += Estimate(0 if "--limit-mm-per-prompt" in flags else encoder / tp, encoder / tp, encoder)
+    encoder = 0 if flags.switch("--language-model-only") else parts[Part.ENCODER]
+    estimate += Estimate(
+        0 if "--limit-mm-per-prompt" in flags else encoder / tp, encoder / tp, encoder
+    )
     table = _rotary_table(text_config(snapshot), shape) * element_bytes(snapshot)
-    span += Estimate(0, table, table + _ROUNDING)
+    estimate += Estimate(0, table, table + _ROUNDING)
     if "--speculative-config" in flags or flags.switch("--enable-lora"):
-        span += Estimate(0, likely / 50, likely / 4)
-    return (span - Estimate.exactly((flags.real("--cpu-offload-gb") or 0) * GIB)).at_least(0)
+        estimate += Estimate(0, likely / 50, likely / 4)
+    return (estimate - Estimate.exactly((flags.real("--cpu-offload-gb") or 0) * GIB)).at_least(0)
 
 
-def share_of_layers(snapshot: Snapshot) -> float:
+def quantizable_fraction(snapshot: Snapshot) -> float:
     """How much of the weights a quantized checkpoint would shrink."""
     parts = _parts(snapshot)
     return sum(parts.get(part, 0) for part in _LINEAR) / (sum(parts.values()) or 1)
@@ -93,19 +100,19 @@ def share_of_layers(snapshot: Snapshot) -> float:
 
 @per_snapshot
 def _parts(snapshot: Snapshot) -> Parts:
-    shape, packing = shape_of(snapshot), quant_format_of(snapshot)
+    shape, quant = shape_of(snapshot), quant_format_of(snapshot)
     if model_of(snapshot).tensors:
         parts = _from_headers(snapshot, shape)
-    elif not shape.vocabulary or (packing and not packing.bits):
+    elif not shape.vocabulary or (quant and not quant.bits):
         raise NotKnown("the model's configuration does not give the size of its weights")
     else:
         size = element_bytes(snapshot)
         counts = parameters(snapshot)
-        parts = {p: n * _bytes_of_one(p, size, packing, shape) for p, n in counts.items()}
+        parts = {p: n * _bytes_of_one(p, size, quant, shape) for p, n in counts.items()}
     if text_config(snapshot).values.get("tie_word_embeddings"):
         parts[Part.HEAD] = 0
-    asked = "" if packing else launch_flags(snapshot).text("--quantization") or ""
-    if bits := next((bits for word, bits in _ONLINE_BITS if word in asked), 0):
+    claimed = "" if quant else launch_flags(snapshot).text("--quantization") or ""
+    if bits := next((bits for word, bits in _ONLINE_BITS if word in claimed), 0):
         factor = bits / 8 / element_bytes(snapshot)
         parts |= {part: parts.get(part, 0) * factor for part in _LINEAR}
     return {part: size for part, size in parts.items() if part is not Part.UNUSED}
@@ -127,13 +134,14 @@ def _from_headers(snapshot: Snapshot, shape: Shape) -> Parts:
 
 
 def parameters(snapshot: Snapshot) -> Parts:
+    """The number of parameters in each group, counted from the configuration."""
     shape, config = shape_of(snapshot), text_config(snapshot)
     hidden, attending = shape.hidden, shape.full_layers + shape.sliding_layers
     per_width = hidden * (3 if config.values.get("gated_mlp", True) else 2)
     queries = hidden * shape.heads * shape.head_size
     parts: Parts = {
         Part.EMBEDDING: shape.vocabulary * hidden,
-        Part.HEAD: shape.vocabulary * hidden * (not config.values.get("tie_word_embeddings")),
+        Part.HEAD: 0 if config.values.get("tie_word_embeddings") else shape.vocabulary * hidden,
         Part.WHOLE: 2 * shape.layers * hidden,
         Part.ATTENTION: attending * queries * (3 if config.values.get("attn_output_gate") else 2),
         Part.KEYS: attending * 2 * hidden * shape.kv_heads * shape.head_size,
@@ -170,18 +178,18 @@ def _encoder(vision: ModelConfig, output: int) -> int:
     return blocks + merged * (merged + output) * (1 + len(vision.items("deepstack_visual_indexes")))
 
 
-def _bytes_of_one(part: Part, plain: int, packing: QuantFormat | None, shape: Shape) -> float:
-    if not packing or part not in _LINEAR:
+def _bytes_of_one(part: Part, plain: int, quant: QuantFormat | None, shape: Shape) -> float:
+    if not quant or part not in _LINEAR:
         return plain
-    kept = left_out(packing, part, shape)
-    return kept * plain + (1 - kept) * packing.bits_per_weight / 8
+    kept = unquantized_fraction(quant, part, shape)
+    return kept * plain + (1 - kept) * quant.bits_per_weight / 8
 
 
-def left_out(packing: QuantFormat, part: Part, shape: Shape) -> float:
-    """The share of a part's layers that is not quantized. The patterns are read, never run."""
+def unquantized_fraction(quant: QuantFormat, part: Part, shape: Shape) -> float:
+    """The fraction of a group's layers that is not quantized. The patterns are read, never run."""
     # A pattern for attention as a whole takes in its keys and values, and the linear kind.
     wanted = (part, Part.ATTENTION) if part in (Part.KEYS, Part.MIXER) else (part,)
-    names = [name for name in packing.excluded[:50_000] if part_of(name) in wanted]
+    names = [name for name in quant.excluded[:50_000] if part_of(name) in wanted]
     names = [n for n in names if part is not Part.MLP or "mlp" in n]
     names = [n for n in names if part is not Part.MIXER or "self_attn" not in n]
     layers = {found[1] if (found := re.search(_LAYER, name)) else "all" for name in names}
@@ -192,20 +200,20 @@ def left_out(packing: QuantFormat, part: Part, shape: Shape) -> float:
 
 
 def _uncertainty(snapshot: Snapshot) -> tuple[float, float]:
-    familiar, packing = shape_of(snapshot).familiar, quant_format_of(snapshot)
-    if launch_flags(snapshot).text("--quantization") and not packing:
+    familiar, quant = shape_of(snapshot).familiar, quant_format_of(snapshot)
+    if launch_flags(snapshot).text("--quantization") and not quant:
         return 0.9, 1.15
     if model_of(snapshot).tensors:
-        return (0.97 if packing else 0.99, 1.03) if familiar else (0.9, 1.15)
+        return (0.97 if quant else 0.99, 1.03) if familiar else (0.9, 1.15)
     if not familiar:
         return 0.6, 1.4
-    return (0.96, 1.05) if packing else (0.99, 1.02)
+    return (0.96, 1.05) if quant else (0.99, 1.02)
 
 
 def _padding(snapshot: Snapshot, shape: Shape) -> Estimate:
     """MXFP4 kernels round the experts' sizes up. Source: `Mxfp4MoEMethod` in vLLM."""
-    packing = quant_format_of(snapshot)
-    if not (packing and packing.family == "mxfp4" and shape.experts):
+    quant = quant_format_of(snapshot)
+    if not (quant and quant.family == "mxfp4" and shape.experts):
         return Estimate()
 
     sizes = shape.experts.width, shape.hidden

@@ -7,42 +7,48 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from doctor.analysis.logs.context import RunText
-from doctor.engine.logs.failures import NO_CAUSE
+from doctor.causes.driver import no_gpu_visible
+from doctor.causes.other import log_incomplete, unrecognized_error
 from doctor.engine.logs.paste import adjust_for_paste
 from doctor.engine.logs.ranking import mark_resolved, one_of_each, rank_run
 from doctor.findings import Finding, Severity
+from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.log import Log, Run
 from doctor.snapshot.model import Snapshot
 
+_NO_CAUSE = (unrecognized_error.cause.id, log_incomplete.cause.id)
 
-def with_the_log(snapshot: Snapshot, log: Log, from_facts: list[Finding]) -> list[Finding]:
-    """What the log shows to have happened comes before what the facts only predict."""
+
+def merge_with_log(snapshot: Snapshot, log: Log, from_facts: list[Finding]) -> list[Finding]:
+    """Add the log's findings to the rules'. What the log shows comes before what facts predict."""
     logged = one_of_each(sorted(_of_runs(snapshot, log.runs), key=_weight))
     if sum(finding.severity is Severity.ERROR for finding in logged) > 1:
-        logged = [finding for finding in logged if finding.id != "log-incomplete"]
+        logged = [finding for finding in logged if finding.id != log_incomplete.cause.id]
     predicted = adjust_for_paste(snapshot, log, from_facts)
-    shown = [_backed(finding, predicted) for finding in logged]
+    shown = [_with_predictions(finding, predicted) for finding in logged]
     others = [finding for finding in predicted if finding.id not in {f.id for f in logged}]
     # A report is often made where the server does not run, such as on a login node.
-    last = [finding for finding in others if finding.id == "no-gpu-visible"]
+    last = [finding for finding in others if finding.id == no_gpu_visible.cause.id]
     return [
-        *(finding for finding in shown if finding.id not in NO_CAUSE),
+        *(finding for finding in shown if finding.id not in _NO_CAUSE),
         *(finding for finding in others if finding not in last),
-        *(finding for finding in shown if finding.id in NO_CAUSE),
+        *(finding for finding in shown if finding.id in _NO_CAUSE),
         *last,
     ]
 
 
-def gaps_of(log: Log, findings: list[Finding]) -> Iterator[str]:
-    """Why finding no error proves nothing."""
+def require_whole_log(log: Log, findings: list[Finding]) -> None:
+    """Raise `NotKnown` where finding no error in the text would prove nothing."""
     if not log.holds and not findings:
-        yield "the text holds no log, traceback or report that is known"
+        raise NotKnown("the text holds no log, traceback or report that is known")
     if log.passed_over and not any(f.severity is Severity.ERROR for f in findings):
-        yield "the log is too varied to follow all of it; pass only the part in question"
+        raise NotKnown("the log is too varied to follow all of it; pass only the part in question")
 
 
 def _of_runs(snapshot: Snapshot, runs: tuple[Run, ...]) -> Iterator[Finding]:
-    """Newest first. A failure counts until a later start comes up or fails for a known reason."""
+    """The findings of each start, newest first. A failure counts until a later start comes up,
+    or fails for a known reason.
+    """
     settled = came_up = False
     for run in reversed(runs):
         if not run.superseded:
@@ -58,14 +64,14 @@ def _of_runs(snapshot: Snapshot, runs: tuple[Run, ...]) -> Iterator[Finding]:
             continue
         yield from findings
         came_up = run.stage == "serving" and not errors
-        settled = came_up or any(error.id != "log-incomplete" for error in errors)
+        settled = came_up or any(error.id != log_incomplete.cause.id for error in errors)
 
 
 def _weight(finding: Finding) -> tuple[int, int]:
-    return finding.severity.rank, NO_CAUSE.index(finding.id) if finding.id in NO_CAUSE else -1
+    return finding.severity.rank, _NO_CAUSE.index(finding.id) if finding.id in _NO_CAUSE else -1
 
 
-def _backed(finding: Finding, predicted: list[Finding]) -> Finding:
+def _with_predictions(finding: Finding, predicted: list[Finding]) -> Finding:
     for other in predicted:
         if other.id == finding.id:
             severity = min(finding.severity, other.severity, key=lambda s: s.rank)

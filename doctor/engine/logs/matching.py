@@ -5,59 +5,69 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from itertools import islice
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from doctor.analysis.logs.context import MatchContext, RunText
 from doctor.data.log_lines import HARMLESS
-from doctor.findings import Finding, Severity
-from doctor.rules.logs.catalog import SIGNATURES
-from doctor.rules.logs.signature import Cause, Role
+from doctor.engine.catalog import SIGNATURES
+from doctor.findings import Cause, Finding, Match, Role, Severity
+from doctor.findings.cause import Signature
 
 _MOST_TRIED, _MOST_KEPT = 200, 20
 """Distinct entries for each cue."""
 
 
-class Hit(NamedTuple):
-    seen: MatchContext
-    id: str
-    role: Role
-    cause: Cause
+class Hit(Struct, frozen=True):
+    """A log entry, and what the signature that recognized it made of it."""
+
+    ctx: MatchContext
+    signature: Signature
+    match: Match
+
+    @property
+    def cause(self) -> Cause:
+        return self.signature.cause
+
+    @property
+    def role(self) -> Role:
+        return self.match.role or self.signature.role
 
     def with_evidence(self, *lines: str) -> Hit:
-        return self._replace(cause=self.cause._replace(evidence=(*self.cause.evidence, *lines)))
+        return replace(self, match=replace(self.match, evidence=(*self.match.evidence, *lines)))
 
     def finding(self, severity: Severity) -> Finding:
-        title, remedy, evidence = self.cause[:3]
-        lines = (self.seen.quote, *evidence, *self.seen.place)
+        match, title = self.match, self.match.title
+        lines = (self.ctx.quote, *match.evidence, *self.ctx.place)
         title = title[0].upper() + title[1:] if title.startswith("this ") else title
-        return Finding(severity, title, lines, remedy, self.cause.follows, id=self.id)
+        return self.cause.label(Finding(severity, title, lines, match.remedy, match.follows))
 
 
 def hits_in(log: RunText, harmless: Collection[int]) -> list[Hit]:
-    """At most one for each entry, in the order of the log."""
+    """Match the signatures, with at most one hit for each entry, in the order of the log."""
     hits: dict[int, Hit] = {}
     for signature in SIGNATURES:
         for cue in signature.cues:
             fitting = (
-                seen
-                for seen in log.where(cue)
-                if seen.index not in hits and seen.index not in harmless
-                if signature.quiet or not _is_chatter(seen)
+                ctx
+                for ctx in log.where(cue)
+                if ctx.index not in hits and ctx.index not in harmless
+                if signature.in_info or not _is_plain_info(ctx)
             )
-            judged = ((seen, signature.judge(seen)) for seen in islice(fitting, _MOST_TRIED))
-            for seen, cause in islice(((s, cause) for s, cause in judged if cause), _MOST_KEPT):
-                role = cause.role or signature.role
-                hits[seen.index] = Hit(seen, cause.id or signature.id, role, cause)
+            judged = ((ctx, signature.judge(ctx)) for ctx in islice(fitting, _MOST_TRIED))
+            for ctx, match in islice(((s, match) for s, match in judged if match), _MOST_KEPT):
+                hits[ctx.index] = Hit(ctx, signature, match)
     return [hits[index] for index in sorted(hits)]
 
 
 def harmless_in(log: RunText) -> set[int]:
     """The indexes of the entries that only look alarming."""
     found = {
-        seen.index
+        ctx.index
         for line in HARMLESS
-        for seen in log.where(*line.cues)
-        if line.even_if_raised or not (seen.entry.exception or _holds_an_error(seen))
+        for ctx in log.where(*line.cues)
+        if line.even_if_raised or not (ctx.entry.exception or _holds_an_error(ctx))
     }
     # Such a message may give its reason on the next line.
     return found | {
@@ -65,11 +75,11 @@ def harmless_in(log: RunText) -> set[int]:
     }
 
 
-def _is_chatter(seen: MatchContext) -> bool:
-    entry = seen.entry
-    return entry.level == "info" and entry.exception is None and not _holds_an_error(seen)
+def _is_plain_info(ctx: MatchContext) -> bool:
+    entry = ctx.entry
+    return entry.level == "info" and entry.exception is None and not _holds_an_error(ctx)
 
 
-def _holds_an_error(seen: MatchContext) -> bool:
-    """As a line does that has run together with the next."""
-    return bool(re.search(r"\wError: (?!\[Errno 24)|: error: |\bERROR: ", seen.entry.text))
+def _holds_an_error(ctx: MatchContext) -> bool:
+    """Whether an error's text is inside this line, as when two lines have run together."""
+    return bool(re.search(r"\wError: (?!\[Errno 24)|: error: |\bERROR: ", ctx.entry.text))

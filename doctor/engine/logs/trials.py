@@ -1,33 +1,49 @@
-"""The signatures, tried on what a step of `--deep` raised and printed."""
+"""Name the cause of a failed step of `--deep` by the log signatures."""
 
-from __future__ import annotations
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from doctor.analysis.logs.context import RunText
-from doctor.engine.logs.matching import harmless_in, hits_in
-from doctor.findings import Finding, Severity
-from doctor.rules.logs.remedies import already_there
-from doctor.rules.logs.signature import Role
+from doctor.engine.logs.matching import Hit, harmless_in, hits_in
+from doctor.findings import Finding, Role
 from doctor.snapshot.log import Entry, Frame, Run
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.trials import Trial
 
 
-def cause_of(snapshot: Snapshot, trial: Trial) -> Finding | None:
+def with_known_causes(findings: Iterable[Finding], snapshot: Snapshot) -> Iterator[Finding]:
+    """Give each failed step's finding the cause that a signature knows, once for each cause."""
+    named = set()
+    for finding in findings:
+        hit = _hit_in(finding.trial, snapshot) if finding.trial else None
+        if hit is None:
+            yield finding
+        elif hit.cause not in named:
+            named.add(hit.cause)
+            yield finding if hit.cause.id == finding.id else _recognized(finding, hit)
+
+
+def _recognized(finding: Finding, hit: Hit) -> Finding:
+    return replace(
+        hit.finding(finding.severity),
+        evidence=(finding.title, *finding.evidence),
+        subject=finding.subject,
+        # The rule of the same cause has read the files, and knows more.
+        follows=(hit.cause, *finding.follows),
+    )
+
+
+def _hit_in(trial: Trial, snapshot: Snapshot) -> Hit | None:
     places = [line.removeprefix("at ") for line in trial.detail if line.startswith("at /")]
     frames = tuple(Frame(place.rpartition(":")[0]) for place in places)
-    said = " ".join(line for line in trial.detail if not line.startswith("at /"))
-    exception = said.partition(":")[0] if trial.outcome == "raised" else None
-    # What it printed before may have been got over, so that counts as a warning would.
+    message = " ".join(line for line in trial.detail if not line.startswith("at /"))
+    exception = message.partition(":")[0] if trial.outcome == "raised" else None
+    # The step may have recovered from what it printed earlier, so that counts as a warning.
     printed = (Entry(0, line, "warning") for line in trial.output)
-    run = Run((*printed, Entry(0, said, "error", exception, frames)))
-    log = RunText(run, snapshot)
+    log = RunText(Run((*printed, Entry(0, message, "error", exception, frames))), snapshot)
     for hit in hits_in(log, harmless_in(log)):
         # What is only likely in a log, the rules have already ruled out from the files.
-        if hit.role is Role.CERTAIN or (
-            hit.role is Role.FAILURE and hit.seen.entry.level == "error"
-        ):
-            finding = hit.finding(Severity.ERROR)
-            return replace(finding, remedy=already_there(finding.remedy))
+        if hit.role is Role.FATAL or (hit.role is Role.ERROR and hit.ctx.entry.level == "error"):
+            return hit
     return None

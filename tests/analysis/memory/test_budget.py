@@ -5,7 +5,7 @@ import pytest
 from doctor.analysis.launch.machine import as_launched
 from doctor.analysis.launch.settings import settings_of
 from doctor.analysis.memory.budget import launch_budget, longest_context
-from doctor.analysis.memory.kv_cache import needed_for
+from doctor.analysis.memory.kv_cache import kv_cache_needed
 from doctor.snapshot.launch_spec import Tensors
 from tests.support import models as m
 from tests.support.launches import (
@@ -62,7 +62,7 @@ def budget(*arguments, **facts):
 
 def token_bytes(flags, config, length=10**6, vllm=NEW):
     snapshot = as_launched(launch(flags, config, H100, 8, vllm))
-    return needed_for(snapshot, settings_of(snapshot), length).likely / length
+    return kv_cache_needed(snapshot, settings_of(snapshot), length).likely / length
 
 
 @pytest.mark.parametrize("report", START_UPS)
@@ -114,7 +114,7 @@ def test_each_kind_of_attention():
 )
 def test_each_release_has_its_own_defaults(vllm, flags, share, counts_graphs):
     found = budget(flags, m.QWEN3_8B, vllm=vllm)
-    assert (found.room.share.likely, found.counts_graphs) == (share, counts_graphs)
+    assert (found.memory.utilization.likely, found.counts_graphs) == (share, counts_graphs)
 
 
 def test_a_context_is_an_error_only_past_its_best_case():

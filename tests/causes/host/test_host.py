@@ -55,7 +55,7 @@ def test_shared_memory_matters_with_several_gpus():
     assert found(machine(host=DOCKER, gpus=TWO, expect=2)) == ["warning shm-too-small"]
     strict = machine(host=DOCKER, gpus=TWO, expect=2, vllm=vllm_that(CHECKS_SHARED_MEMORY))
     assert found(strict) == ["error shm-too-small"]
-    assert "--shm-size" in first(strict).remedy.summary
+    assert "--shm-size" in first(strict).instructions.summary
 
 
 def test_a_running_vllm_is_not_blamed_for_the_shared_memory_that_it_uses():

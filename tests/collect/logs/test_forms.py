@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from doctor.collect.logs.skim import skim
-from doctor.rules.logs.catalog import SIGNATURES
+from doctor.engine.catalog import SIGNATURES
 from tests.support.logs import (
     ANSWERED,
     HEALTHY,
@@ -147,7 +147,7 @@ PARTS = st.sampled_from(
 @given(st.lists(PARTS | st.text(max_size=8), max_size=12))
 def test_no_mix_of_cues_breaks_a_signature(parts):
     for finding in explain(f"{'text ' * 99}{' '.join(parts)}".encode(errors="replace")).findings:
-        assert finding.remedy.summary
+        assert finding.instructions.summary
         assert "None" not in finding.title or "None" in "".join(parts)
         assert all(line.isprintable() for line in (finding.title, *finding.evidence))
 
@@ -157,4 +157,4 @@ def test_every_cue_can_be_judged_with_nothing_around_it(frames):
     for cue in (cue for signature in SIGNATURES for cue in signature.cues):
         text = raised(f"ValueError: {cue}", *frames) if frames else f"ValueError: {cue}"
         finding = first(text)
-        assert "None" not in finding.title + finding.remedy.summary, cue
+        assert "None" not in finding.title + finding.instructions.summary, cue

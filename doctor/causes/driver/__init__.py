@@ -1,0 +1,1 @@
+"""The NVIDIA driver, the CUDA toolkit and the GPUs' architecture."""

@@ -1,0 +1,155 @@
+"""torch, vLLM or a companion has no kernels for this GPU.
+
+Each file is judged by its general kernels, and by whether vLLM would use it on this GPU.
+Kernels that serve other GPUs by design, such as FlashAttention 2 on a T4, are no fault.
+
+Seen as: `no kernel image is available for execution on the device`, `is not compatible
+with the current PyTorch installation`
+Remedy: a release whose wheels cover the GPU, or another GPU.
+Source: the fat binaries in the installed files.
+"""
+
+from collections.abc import Iterator
+
+from doctor.analysis.kernel_fit import Obstacle
+from doctor.analysis.kernels import (
+    blocked_gpus,
+    describe_gpu,
+    describe_kernel_file,
+    require_all_read,
+)
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.packages import installed, requirement_of, satisfies
+from doctor.analysis.stack import describe_vllm
+from doctor.causes.binaries import torch_abi_mismatch
+from doctor.data.cuda import LEAST_TOOLKIT
+from doctor.findings import Cause, Finding, Match, Priority, Tag
+from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor
+from doctor.remedies.gpus import use_supported_gpus
+from doctor.remedies.releases import another_release
+from doctor.remedies.torch import restore_torch
+from doctor.snapshot.cuda import dotted, major_minor
+from doctor.snapshot.kernels import KernelFile, KernelSet
+from doctor.snapshot.machine import Gpu
+from doctor.snapshot.model import Snapshot
+
+cause = Cause(
+    "gpu-arch-unsupported",
+    __doc__,
+    order=290,
+    tags=Tag.INCOMPATIBLE_MACHINE | Tag.STOPS_CONTAINER | Tag.BREAKS_CUDA | Tag.ASSUMES_WHEEL,
+    priority=Priority.DRIVER,
+)
+
+
+@cause.rule()
+def check(snapshot: Snapshot) -> Iterator[Finding]:
+    for gpu, severity, found in blocked_gpus(snapshot, "gpu-arch-unsupported"):
+        files = [obstacle.file for obstacle in found if obstacle.file]
+        lines = [
+            f"{describe_kernel_file(obstacle.file)} has code only for {_code(obstacle.sets[0])}"
+            for obstacle in found
+            if obstacle.file
+        ]
+        wrong_torch = files[0].package == "torch" and _torch_is_not_vllms(snapshot)
+        yield Finding(
+            severity,
+            f"{_owner(snapshot, files[0])} has no kernels for the {describe_gpu(gpu)}",
+            tuple(lines),
+            use_supported_gpus(snapshot, found)
+            or (restore_torch(snapshot) if wrong_torch else _for_this_gpu(snapshot, gpu, found)),
+            follows=(torch_abi_mismatch.cause,) if wrong_torch else (),
+            subject=gpu.name,
+        )
+    require_all_read(snapshot)
+
+
+@cause.signature(
+    "no kernel image is available",
+    "cudaErrorNoKernelImageForDevice",
+    "requires GPUs with sm75",
+    "GPU with PyTorch, please check the",
+    "PyTorch install supports CUDA capabilities",
+    "is only supported on Ampere",
+    "No supported CUDA architectures found",
+    "CUDA_ERROR_NO_BINARY_FOR",
+    "is not compatible with the current PyTorch installation",
+    "no longer supports this GPU",
+    "only supports Ampere GPUs or newer",
+    "too old to be supported by the triton GPU compiler",
+    "GPUs with compute capability below",
+    "No compiled cutlass_scaled_mm",
+    "compute capability not supported",
+    "your GPU has capability",
+    "Sinks are only supported in FlashAttention 3",
+    "Unsupported architecture",
+    "Minimum and Maximum cuda capability supported",
+    example="RuntimeError: CUDA error: no kernel image is available for execution on the device",
+)
+def _no_kernels(ctx: MatchContext) -> Match | None:
+    if ctx.says("Unsupported architecture") and not ctx.has("gemm", "fmha", ".hpp", ".cu"):
+        return None
+    log = ctx.log
+    sm = log.find(r"capability sm_(\d{2,3})", "capability sm_")
+    said = ctx.find(r"capability:? \(?(\d+[.,] ?\d)") or ""
+    capability = (int(sm[:-1]), int(sm[-1])) if sm else major_minor(said.replace(", ", "."))
+    # Machine code runs on later GPUs of the same major version, of which torch warns all the same.
+    highest = major_minor(ctx.find(r"\) - \((\d+\.\d)") or "")
+    if capability and highest and capability[0] == highest[0]:
+        return None
+    listed = log.find(r"capabilities ((?:(?:sm|compute)_\w+ ?)+)", "supports CUDA capabilities")
+    gpus = sorted({gpu.name for gpu in ctx.snapshot.gpus.value or ()})
+    gpu = f"this GPU (sm_{capability[0]}{capability[1]})" if capability else "this GPU"
+    evidence = [f"torch has kernels for {listed}"] if listed else []
+    if gpus:
+        evidence.append(f"The GPUs are: {', '.join(gpus)}")
+    advice = "Use a build of vLLM and torch that covers it: a newer one for a new GPU such as "
+    advice += "Blackwell, an older one for Volta or before"
+    if least := LEAST_TOOLKIT.get(capability or (0, 0)):
+        advice = f"Use a build of vLLM and torch for CUDA {dotted(least)} or newer"
+    if ctx.says("requires GPUs with sm75", "No supported CUDA arch"):
+        advice += (
+            ". FlashInfer also says this of a new GPU that the nvcc in CUDA_HOME is too old for"
+        )
+    return Match(
+        f"The installed kernels do not cover the compute capability of {gpu}",
+        Remedy(advice, [RunDoctor("fix")]),
+        tuple(evidence),
+    )
+
+
+cause.fixed_signature(
+    "out of resource: shared memory",
+    example="OutOfResources: out of resource: shared memory, Required: 131072",
+    title="A Triton kernel needs more on-chip memory than this GPU has, which is not /dev/shm",
+    remedy=Remedy("Choose another attention backend or quantization, or try a newer vLLM"),
+)
+
+
+def _code(kernels: KernelSet) -> str:
+    ptx = [f"PTX for sm_{entry.arch}" for entry in kernels.ptx]
+    return ", ".join([*(f"sm_{arch}" for arch in kernels.machine_code), *ptx])
+
+
+def _for_this_gpu(snapshot: Snapshot, gpu: Gpu, found: list[Obstacle]) -> Remedy:
+    arch_list = f"TORCH_CUDA_ARCH_LIST={dotted(gpu.capability or (0, 0))}"
+    packages = sorted({obstacle.file.package for obstacle in found if obstacle.file})
+    ours = not {"vllm", "torch"}.isdisjoint(packages)
+    if ours and (requirements := another_release(snapshot)):
+        return Remedy(
+            "Install a vLLM that covers this GPU in a new venv", [InstallVllm(requirements)]
+        )
+    names = " and ".join(packages)
+    return Remedy(f"Install a build of {names} for this GPU, or compile one with {arch_list}")
+
+
+def _owner(snapshot: Snapshot, file: KernelFile) -> str:
+    if file.package == "vllm":
+        return describe_vllm(snapshot)
+    distribution = installed(snapshot).get(file.package)
+    return f"{file.package} {distribution.version}" if distribution else file.package
+
+
+def _torch_is_not_vllms(snapshot: Snapshot) -> bool:
+    requirement, torch = requirement_of(snapshot, "vllm", "torch"), installed(snapshot).get("torch")
+    return bool(requirement and torch and not satisfies(torch.version, requirement.specifier))

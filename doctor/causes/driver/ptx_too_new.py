@@ -1,0 +1,154 @@
+"""Kernels reach this GPU only as PTX, which this driver is too old to compile.
+
+PTX is compiled by the driver on first use, and a driver knows no PTX newer than its own
+CUDA. That is the wheel's CUDA, which may be newer than torch's. It is an error if every
+model needs those kernels, and a warning if only some do.
+
+Seen as: `the provided PTX was compiled with an unsupported toolchain`
+Remedy: a release built with an older CUDA, or a newer driver.
+Source: https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from doctor.analysis.driver import require_the_drivers_own_libcuda
+from doctor.analysis.kernel_fit import Obstacle, purpose_of
+from doctor.analysis.kernels import (
+    blocked_gpus,
+    describe_gpu,
+    describe_kernel_file,
+    obstacles_by_gpu,
+    require_all_read,
+)
+from doctor.analysis.launch.hardware import weakest_gpu
+from doctor.analysis.launch.precision import method_of, quant_format_of
+from doctor.analysis.launch.settings import launch_flags
+from doctor.analysis.launch.shape import shape_of
+from doctor.analysis.link_faults import short_path
+from doctor.analysis.logs.context import MatchContext
+from doctor.causes.driver import driver_too_old, gpu_arch_unsupported
+from doctor.data.kernels import CUDA_OF_PTX, DRIVER_BRANCH_OF_CUDA
+from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
+from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor, UpdateDriver
+from doctor.remedies.gpus import use_supported_gpus
+from doctor.remedies.releases import another_release
+from doctor.snapshot.cuda import dotted
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.model import Snapshot
+
+cause = Cause(
+    "ptx-too-new",
+    __doc__,
+    order=300,
+    tags=Tag.INCOMPATIBLE_MACHINE | Tag.STOPS_CONTAINER | Tag.ASSUMES_WHEEL,
+    priority=Priority.DRIVER,
+)
+
+_NEEDS_MARLIN = "This model's quantization runs on Marlin, which fails as the weights are repacked"
+
+
+@cause.rule()
+def check(snapshot: Snapshot) -> Iterator[Finding]:
+    blocked = list(blocked_gpus(snapshot, "ptx-too-new"))
+    driver = snapshot.driver.require()
+    if driver.cuda is None:
+        raise NotKnown(f"driver {driver.version} does not say which CUDA it implements")
+    if blocked:
+        require_the_drivers_own_libcuda(snapshot)
+    for gpu, severity, found in blocked:
+        ptx = max(obstacle.ptx or (0, 0) for obstacle in found)
+        cuda = CUDA_OF_PTX.get(ptx)
+        needs = f"CUDA {dotted(cuda)}" if cuda else "a newer CUDA"
+        lines = [_only_as_ptx(obstacle) for obstacle in found]
+        if severity is Severity.WARNING and _launch_lacks_marlin(snapshot):
+            severity, lines = Severity.ERROR, [_NEEDS_MARLIN, *lines]
+        yield Finding(
+            severity,
+            f"{'Needed' if found[0].fatal else 'Some'} kernels reach the {describe_gpu(gpu)} only "
+            f"as PTX for {needs}, and driver {driver.version} stops at CUDA {dotted(driver.cuda)}",
+            tuple(lines),
+            use_supported_gpus(snapshot, found) or _for_this_driver(snapshot, cuda, found),
+            follows=(driver_too_old.cause, gpu_arch_unsupported.cause),
+            subject=gpu.name,
+        )
+    for _, _, found in blocked_gpus(snapshot, "ptx-unknown"):
+        version = dotted(found[0].ptx or (0, 0))
+        raise NotKnown(f"PTX {version} and this driver are newer than vllm-doctor knows")
+    require_all_read(snapshot)
+
+
+@cause.signature(
+    "PTX was compiled with an unsupported toolchain",
+    "cudaErrorUnsupportedPtxVersion",
+    "CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
+    example="RuntimeError: the provided PTX was compiled with an unsupported toolchain.",
+)
+def _new_ptx(ctx: MatchContext) -> Match:
+    note = "On data-centre GPUs, NVIDIA's cuda-compat package serves too"
+    if ctx.within("flash_attn", innermost=4):
+        note += ". Another attention backend, such as TRITON_ATTN, avoids these kernels"
+    update = UpdateDriver(alternative=True, note=note)
+    remedy = Remedy("Use a vLLM build or image for this driver's CUDA", [update, RunDoctor("fix")])
+    title = "A kernel comes as PTX from a newer CUDA than this driver can compile"
+    return Match(title, remedy, driver_too_old.driver_evidence(ctx))
+
+
+def _launch_lacks_marlin(snapshot: Snapshot) -> bool:
+    """Whether a launch is given whose quantization needs Marlin, and Marlin is blocked. On
+    Hopper, Machete comes first for dense layers. Source: `_POSSIBLE_KERNELS` in vLLM.
+    """
+    with suppress(NotKnown):
+        quant, (gpu, capability) = quant_format_of(snapshot), weakest_gpu(snapshot)
+        chosen = any(
+            name in launch_flags(snapshot) for name in ("--moe-backend", "--linear-backend")
+        )
+        if not quant or chosen or method_of(snapshot) == "moe_wna16":
+            return False
+        in_groups = quant.family in ("gptq", "awq") or quant.scheme == "wNa16"
+        needs_it = in_groups and (capability != 90 or bool(shape_of(snapshot).experts))
+        return needs_it and any(
+            o.cause == "ptx-too-new" and _is_marlin(o) for o in obstacles_by_gpu(snapshot)[gpu]
+        )
+    return False
+
+
+def _for_this_driver(
+    snapshot: Snapshot, cuda: tuple[int, int] | None, found: list[Obstacle]
+) -> Remedy:
+    branch = DRIVER_BRANCH_OF_CUDA.get(cuda or (0, 0))
+
+    fatal = [obstacle.file for obstacle in found if obstacle.fatal and obstacle.file]
+    if not fatal:
+        lead = "Models that use none of these kernels run as it is. For the others,"
+    elif all(purpose_of(file).is_attention for file in fatal):
+        lead = "Another attention backend, such as TRITON_ATTN, serves some models. For all,"
+    else:
+        lead = "To run it,"
+    in_vllm = any(obstacle.file and obstacle.file.package == "vllm" for obstacle in found)
+    if in_vllm and (requirements := another_release(snapshot)):
+        summary = f"{lead} install a vLLM that suits this driver in a new venv"
+        return Remedy(summary, [InstallVllm(requirements), UpdateDriver(branch, alternative=True)])
+    return Remedy(lead, [UpdateDriver(branch)])
+
+
+def _only_as_ptx(obstacle: Obstacle) -> str:
+    assert obstacle.file
+    file, version = obstacle.file, dotted(obstacle.ptx or (0, 0))
+    count, total = (sum(s.count for s in sets) for sets in (obstacle.sets, file.sets))
+    line = f"{count} of {total} fat binaries have only PTX {version} for it"
+    if not obstacle.general:
+        marlin = " (Marlin, for quantized models)" if _is_marlin(obstacle) else ""
+        return f"{short_path(file.path)}: {line}{marlin}"
+    if purpose_of(file).is_attention:
+        line += (
+            "; it is the default attention" if obstacle.fatal else "; some models fall back to it"
+        )
+    return f"{describe_kernel_file(file)}: {line}"
+
+
+def _is_marlin(obstacle: Obstacle) -> bool:
+    """The kernels that vLLM's CMakeLists.txt builds as `8.0+PTX`."""
+    in_vllm = obstacle.file is not None and obstacle.file.package == "vllm"
+    archs = {ptx.arch for kernels in obstacle.sets for ptx in kernels.ptx}
+    return in_vllm and not obstacle.general and "80" in archs

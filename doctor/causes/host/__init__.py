@@ -1,0 +1,1 @@
+"""The host, and which of its GPUs a launch gets."""

@@ -1,0 +1,132 @@
+"""Fewer GPUs are visible than the launch takes, or than `--expect-gpus` demands.
+
+Seen as: `World size (...) is larger than the number of available GPUs`
+Remedy: show the hidden GPUs, or give the job more.
+Source: NVML, and `CUDA_VISIBLE_DEVICES`.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from doctor.analysis.gpus import usable_gpu_count, visible_gpus
+from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.settings import TP, Settings, gpus_wanted, settings_of, spans_machines
+from doctor.analysis.launch.splits import working_sizes
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.memory.headroom import may_fit
+from doctor.analysis.stack import require_nvidia
+from doctor.causes.driver import no_gpu_visible
+from doctor.causes.host import visible_devices
+from doctor.findings import Cause, Finding, Match, Priority, Severity
+from doctor.remedies.actions import PassGpus, Remedy, SetFlag
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.model import Snapshot
+
+cause = Cause("too-few-gpus", __doc__, order=390, priority=Priority.GPU)
+
+_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+@cause.rule()
+def check(snapshot: Snapshot) -> Iterator[Finding]:
+    expected = snapshot.expected_gpus
+    if not expected:
+        return
+    require_nvidia(snapshot)
+    present = snapshot.gpus.optional() or ()
+    usable = usable_gpu_count(snapshot) if present else 0
+    if usable >= expected:
+        return
+    if present and sum(len(g.mig_instances or "1") for g in visible_gpus(snapshot)) >= expected:
+        raise NotKnown("whether one launch can span these MIG instances is not known")
+    value = snapshot.env.require().get(_VARIABLE)
+    lines = [f"NVML lists {len(present)}"]
+    if value is not None:
+        lines.append(f"{_VARIABLE} is {value!r}")
+    yield Finding(
+        Severity.ERROR,
+        f"{usable} of the {expected} expected GPUs can be used",
+        tuple(lines),
+        Remedy(f"Name {expected} GPUs in {_VARIABLE}, or ask the scheduler that sets it for more")
+        if value is not None and len(present) >= expected
+        else Remedy("Give the job or container more GPUs, or launch with fewer"),
+        follows=(no_gpu_visible.cause, visible_devices.cause),
+        subject=f"{usable} of {expected}",
+    )
+
+
+@cause.rule("launch-instead")
+def check_launch(snapshot: Snapshot) -> Iterator[Finding]:
+    if spans_machines(snapshot):
+        raise NotKnown("the launch may span several machines")
+    container, settings = serving_of(snapshot).command.container, settings_of(snapshot)
+    if container and container.gpus is None and snapshot.expected_gpus:
+        yield Finding(
+            Severity.WARNING,
+            "The container is given no GPU",
+            ("It gets none, unless NVIDIA's runtime is the default one",),
+            Remedy("Pass the GPUs in", [PassGpus()]),
+        )
+    wanted = gpus_wanted(snapshot, settings)
+    for finding in check(snapshot):
+        usable = usable_gpu_count(snapshot) if snapshot.gpus.value else 0
+        if not 0 < usable < wanted:
+            yield finding
+            continue
+        late = "Older releases turn to Ray, and fail or wait in vllm/executor/ray_utils.py"
+        yield replace(
+            finding,
+            title=f"The launch takes {wanted} GPUs, and {usable} can be used",
+            evidence=(*finding.evidence, late),
+            remedy=_with_fewer(snapshot, settings, usable) or finding.remedy,
+        )
+
+
+@cause.signature(
+    "larger than the number of available",
+    "number of required GPUs exceeds",
+    "local rank",
+    "less than max local gpu count",
+    "is larger than available GPUs",
+    "has no GPU available",
+    "to the number of visible devices",
+    "Cannot provide a placement group",
+    "You don't have enough GPUs",
+    "No available node types can fulfill",
+    "Insufficient nvidia.com/gpu",
+    "does not allocate any GPUs on the driver node",
+    "Not enough resources to allocate",
+    example="ValueError: World size (8) is larger than the number of available GPUs (6)",
+)
+def _too_few(ctx: MatchContext) -> Match | None:
+    if ctx.says("local rank") and not ctx.says("is out of bounds"):
+        return None
+    wanted = ctx.number(r"(?:World size|parallel[ _]size) \((\d+)\)")
+    present = ctx.number(r"(?:GPUs|gpu count|devices) \((\d+)\)")
+    counts = f": it needs {wanted} and sees {present}" if wanted and present is not None else ""
+    return Match(
+        f"The launch asks for more GPUs than it has{counts}",
+        Remedy(
+            "Lower --tensor-parallel-size, or give it more GPUs: look at CUDA_VISIBLE_DEVICES, "
+            "the container's --gpus and, for several nodes, ray status",
+            [SetFlag("--tensor-parallel-size", str(1 << present.bit_length() - 1))]
+            if present
+            else [],
+        ),
+        follows=(no_gpu_visible.cause,),
+    )
+
+
+def _with_fewer(snapshot: Snapshot, settings: Settings, usable: int) -> Remedy | None:
+    most = usable // gpus_wanted(snapshot, settings._replace(tp=1))
+    sizes = [size for size in (1, 2, 4, 8) if size <= most]
+    with suppress(NotKnown):
+        sizes = working_sizes(snapshot, settings, most)
+    if not sizes or not may_fit(snapshot, settings._replace(tp=sizes[-1])):
+        return None
+    return Remedy(
+        "Give the launch more GPUs, or split the model over those it has",
+        [SetFlag(TP, str(sizes[-1]))],
+    )

@@ -1,0 +1,1 @@
+"""The launch's flags, its model and its use of GPU memory."""

@@ -1,0 +1,541 @@
+"""A flag has a value that vLLM rejects, alone or with the other flags.
+
+Seen as: `invalid choice`, `invalid loads value`, `is greater than the derived max_model_len`
+Remedy: the corrected flag, where enough is known to write it.
+Source: `vllm/engine/arg_utils.py`, and vLLM's configuration classes.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+
+from doctor.analysis.json_values import as_json
+from doctor.analysis.launch.arguments import (
+    CONFIG,
+    MODEL_TAG,
+    Argument,
+    arguments,
+    cli_arguments,
+    config_file_evidence,
+    config_path,
+    named_config,
+)
+from doctor.analysis.launch.hardware import launch_gpus
+from doctor.analysis.launch.model_config import allows_any_length, context_limits, generates
+from doctor.analysis.launch.release import (
+    has_trait,
+    other_releases,
+    plugin_caveat,
+    serving_of,
+    this_vllm,
+)
+from doctor.analysis.launch.scheduling import limits_of
+from doctor.analysis.launch.settings import (
+    BATCH,
+    EP,
+    GPU_MEMORY_UTILIZATION,
+    LENGTH,
+    SEQUENCES,
+    TP,
+    launch_flags,
+    settings_of,
+    size_of,
+)
+from doctor.analysis.launch.shape import shape_of
+from doctor.analysis.logs.context import MatchContext
+from doctor.causes.host import port_in_use
+from doctor.data import launch_traits as traits
+from doctor.data.flags import EQUIVALENT_VALUES, USUAL_PORT
+from doctor.data.launch_traits import SIZES_IN_JSON, TERABYTE_SIZES
+from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
+from doctor.remedies.actions import Remedy, RemoveArgument, SetFlag
+from doctor.remedies.flags import as_positional, remove_flag, without_a_value
+from doctor.snapshot.capabilities import Flag
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.model import Snapshot
+from doctor.symptoms.flags import FLAG_IN_TEXT, MOST_FLAGS_NAMED, SEE_HELP
+
+cause = Cause("flag-invalid", __doc__, order=330, priority=Priority.FLAG)
+
+_AS_IT_SAYS = Remedy(f"Do as the error says. {SEE_HELP}")
+_CHECK_ARGUMENTS = ("vllm/config", "engine/arg_utils.py", "cli_args.py", "cli/serve.py")
+_PARSER = "--reasoning-parser"
+_REASONING = "--enable-reasoning"
+_AT_LEAST_ONE = (TP, "--pipeline-parallel-size", "--data-parallel-size")
+_WORDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "size": "a number such as 32768, 32K or 32k",
+    "size-or-auto": "auto, or a number such as 32768, 32K or 32k",
+}
+_PLUGIN_FLAGS = {
+    "--reasoning-parser": "--reasoning-parser-plugin",
+    "--tool-call-parser": "--tool-parser-plugin",
+}
+_PARSERS = {"--reasoning-parser": "reasoning_parsers", "--tool-call-parser": "tool_parsers"}
+_HISTORIES = {**_PARSERS, "--quantization": "quantizations"}
+_REGISTRIES = {**_PARSERS, "--kv-cache-dtype": "cache_dtypes"}
+_MOST_LISTED = 24
+
+
+@cause.rule("launch")
+def check(snapshot: Snapshot) -> Iterator[Finding]:
+    found = list(_config_file(snapshot))
+    if snapshot.vllm_parser.value:
+        found += [*_rejected_values(snapshot), *_model_flag(snapshot), *_required_flags(snapshot)]
+    found += _ranges(snapshot)
+    for judge in (_context_length, _batches, _expert_parallelism):
+        # The rules about the model say why it is not known.
+        with suppress(NotKnown):
+            found += judge(snapshot)
+    yield from found
+    rejection = serving_of(snapshot).rejection.optional()
+    explained = any(f.severity is Severity.ERROR for f in found)
+    if rejection and not explained and not any(a.problem for a in arguments(snapshot)):
+        yield _error(
+            f"The parser of {this_vllm(snapshot)} rejects the launch",
+            rejection[:600],
+            Remedy("Do as it says"),
+        )
+    snapshot.vllm_parser.require()
+    serving_of(snapshot).config_file.optional()
+
+
+@cause.rule("launch", order=515)
+def check_address(snapshot: Snapshot) -> Iterator[Finding]:
+    yield from port_in_use.unbindable(snapshot, "privileged", "foreign")
+
+
+@cause.signature(
+    "error: argument",
+    "ArgumentError: argument",
+    "ArgumentTypeError",
+    example="vllm serve: error: argument --port: invalid int value: 'x'",
+)
+def _invalid_value(ctx: MatchContext) -> Match:
+    flag = ctx.find(FLAG_IN_TEXT)
+    if ctx.has("loads", "JSON", "nullable_kvs"):
+        given = ctx.find(r"(?:loads value: |Value )(.{1,2000}?)(?: cannot be converted|$)")
+        value = as_json(given or "")
+        return Match(
+            f"{flag or 'A flag'} takes JSON, and its value is not",
+            Remedy(
+                "Write it with double quotes inside, and single quotes around it for the shell",
+                [SetFlag(flag, value)] if flag and value else [],
+            ),
+        )
+    if ctx.has("invalid choice"):
+        return _logged_choice(ctx, flag or "The command")
+    return Match(f"{flag or 'A flag'} has no valid value", Remedy(f"Correct it. {SEE_HELP}"))
+
+
+@cause.signature(
+    "invalid tool call parser",
+    "invalid reasoning parser",
+    "parser '",
+    example="KeyError: invalid tool call parser: qwen",
+)
+def _unknown_parser(ctx: MatchContext) -> Match | None:
+    if not ctx.says("invalid", "not found"):
+        return None
+    kind = "reasoning" if ctx.says("reasoning") else "tool-call"
+    return _logged_choice(ctx, f"--{kind}-parser")
+
+
+@cause.signature(
+    "is greater than the derived max_model_len",
+    example="ValueError: max_model_len (9000) is greater than the derived max_model_len (n=8192)",
+)
+def _longer_than_the_model(ctx: MatchContext) -> Match:
+    most = ctx.find(r"derived max_model_len \(\w+=(\d+)")
+    return Match(
+        "--max-model-len is more than the model's configuration allows",
+        Remedy(
+            "Lower it. For a longer context, follow the model's own notes on RoPE scaling",
+            [SetFlag("--max-model-len", most)] if most else [],
+        ),
+    )
+
+
+@cause.signature(
+    "is smaller than max_model_len",
+    "must be greater than or equal to max_num_seqs",
+    "is larger than max_num_batched_tokens",
+    example="ValueError: max_num_batched_tokens (512) is smaller than max_model_len (4096).",
+)
+def _batch_is_too_small(ctx: MatchContext) -> Match:
+    least = ctx.find(r"(?:max_model_len|max_num_seqs|per_mm_item) \((\d+)\)")
+    return Match(
+        "--max-num-batched-tokens is too small for the other settings",
+        Remedy("Raise it", [SetFlag("--max-num-batched-tokens", least)] if least else []),
+    )
+
+
+@cause.signature(
+    "requires --",
+    "the following arguments are required",
+    "provide the model as a positional",
+    "GPU memory utilization must be",
+    "appears path-like",
+    "Block size must be a multiple of",
+    "is greater than max_lora_rank",
+    "Pipeline parallelism is not supported for",
+    "parser could not locate",
+    "is not valid for this configuration",
+    "validation error for",
+    "validation errors for",
+    "Invalid attention backend",
+    example="TypeError: Error: --enable-auto-tool-choice requires --tool-call-parser",
+    role=Role.GENERIC,
+    priority=Priority.VALIDATION,
+)
+def _rejected(ctx: MatchContext) -> Match | None:
+    if ctx.says("validation error"):
+        # pydantic wraps every error of a configuration, and checks the server's requests too.
+        of_a_field = ctx.has("Input should be", "Unexpected keyword argument", "Invalid JSON")
+        if not (of_a_field and ctx.find(r"errors? for (?!Vllm)(\w+Config)\b")):
+            return None
+    field = ctx.find(r"for \w+Config ([a-z][a-z_]+) Input")
+    what = f"--{field.replace('_', '-')}" if field else "the launch's arguments"
+    rest = ctx.text.removeprefix(ctx.entry.text).strip()[:300] if field else ""
+    return Match(f"{ctx.this_vllm} rejects {what}", _AS_IT_SAYS, (rest,) if rest else ())
+
+
+@cause.signature(
+    "ValueError",
+    "TypeError",
+    "NotImplementedError",
+    "Value error,",
+    example="ValueError: --enable-eplb is not supported with --enforce-eager.",
+    example_frame="vllm/config/vllm.py:verify",
+    role=Role.GENERIC,
+    priority=Priority.VALIDATION,
+)
+def _conflicting_flags(ctx: MatchContext) -> Match | None:
+    """vLLM checks hundreds of combinations. Its message names the flags, and says what to do."""
+    flags = list(
+        dict.fromkeys(flag.rstrip(".") for flag in re.findall(FLAG_IN_TEXT, ctx.entry.text))
+    )
+    from_pydantic = not ctx.entry.frames and ctx.says("Value error,")
+    if not (flags and (from_pydantic or ctx.within(*_CHECK_ARGUMENTS, innermost=3))):
+        return None
+    named = ", ".join(flags[:MOST_FLAGS_NAMED])
+    return Match(f"{ctx.this_vllm} rejects the launch's arguments, and names {named}", _AS_IT_SAYS)
+
+
+def _logged_choice(ctx: MatchContext, flag: str) -> Match:
+    value = ctx.find(r"(?:invalid choice|(?<!-)parser):? '?([\w./-]+)")
+    advice = "Choose one of those listed, or use a newer vLLM that has it"
+    instead = []
+    if (flag, value) == ("--reasoning-parser", "qwen3"):
+        advice = "The qwen3 parser came with vLLM 0.9.0. Before it, deepseek_r1 reads the same tags"
+        instead = [SetFlag(flag, "deepseek_r1")]
+    title = f"{flag} of {ctx.this_vllm} does not take {value or 'this value'}"
+    return Match(title, Remedy(advice, instead))
+
+
+def _rejected_values(snapshot: Snapshot) -> Iterator[Finding]:
+    for argument in arguments(snapshot):
+        flag, name = argument.flag, argument.name
+        if flag is None or argument.problem == "unknown":
+            continue
+        if argument.problem == "too-few":
+            remedy = Remedy("Give it one, or leave it out. A variable in its place may be empty")
+            yield Finding(
+                Severity.ERROR,
+                f"{name} lacks its value",
+                config_file_evidence(snapshot, argument),
+                remedy,
+            )
+        elif argument.problem == "too-many":
+            remedy = without_a_value(argument, argument.values[0], argument.written)
+            yield Finding(
+                Severity.ERROR,
+                f"{name} is given a value",
+                config_file_evidence(snapshot, argument),
+                remedy,
+            )
+        elif not argument.keys:
+            wanted = (v for v in argument.values if not (flag.nullable and v in ("", "None")))
+            findings = (_judged(snapshot, argument, flag, value) for value in wanted)
+            yield from list(filter(None, findings))[:1]
+    yield from _unregistered(snapshot)
+
+
+def _required_flags(snapshot: Snapshot) -> Iterator[Finding]:
+    flags = launch_flags(snapshot)
+    for flag, needed in snapshot.vllm_parser.require().requires:
+        if flags.switch(flag) and not flags.switch(needed):
+            is_switch = any(
+                f.name == needed and f.takes == 0 for f in snapshot.vllm_parser.require().flags
+            )
+            remedy = Remedy(
+                f"Add {needed}, or leave {flag} out", [SetFlag(needed)] if is_switch else []
+            )
+            yield _error(
+                f"{flag} requires {needed}", "From validate_parsed_serve_args in this vLLM", remedy
+            )
+    discards = has_trait(snapshot, traits.DISCARDS_LONE_REASONING_PARSER)
+    if discards and flags.text(_PARSER) and not flags.switch(_REASONING):
+        yield Finding(
+            Severity.WARNING,
+            f"{this_vllm(snapshot)} discards {_PARSER} without {_REASONING}",
+            ("The reasoning would stay in the content of each answer",),
+            Remedy("Give both", [SetFlag(_REASONING)]),
+        )
+
+
+def _ranges(snapshot: Snapshot) -> Iterator[Finding]:
+    flags = launch_flags(snapshot)
+    utilization, port = flags.real(GPU_MEMORY_UTILIZATION), flags.real("--port")
+    if utilization is not None and not 0 < utilization <= 1:
+        remedy = remove_flag(snapshot, GPU_MEMORY_UTILIZATION, "Give a fraction, such as 0.9")
+        if 10 <= utilization <= 100:
+            meant = SetFlag(GPU_MEMORY_UTILIZATION, f"{utilization / 100:g}")
+            remedy = Remedy(remedy.summary, [meant, *remedy.actions])
+        yield _error(
+            f"{GPU_MEMORY_UTILIZATION} is {utilization:g}",
+            "It must be above 0, and at most 1",
+            remedy,
+        )
+    for name in _AT_LEAST_ONE:
+        if (size := flags.real(name)) is not None and size < 1:
+            yield _error(
+                f"{name} is {size:g}",
+                "It counts GPUs",
+                Remedy("Give 1 or more", [SetFlag(name, "1")]),
+            )
+    if port is not None and not 0 <= port < 1 << 16 and not flags.text("--uds"):
+        line = "The server cannot bind a port above 65535"
+        yield _error(
+            f"--port is {port:g}",
+            line,
+            Remedy("Choose another", [SetFlag("--port", str(USUAL_PORT))]),
+        )
+
+
+def _expert_parallelism(snapshot: Snapshot) -> Iterator[Finding]:
+    shape = shape_of(snapshot)
+    if settings_of(snapshot).splits_experts and shape.familiar and not shape.experts:
+        yield _error(
+            f"{EP} is given for a model without experts",
+            "vLLM refuses that",
+            remove_flag(snapshot, EP, "Leave it out"),
+        )
+
+
+def _replaced(argument: Argument, value: str, meant: str, summary: str = "") -> Remedy:
+    values = tuple(meant if old == value else old for old in argument.values)
+    return Remedy(
+        summary or f"Write {meant}",
+        [SetFlag(argument.name, values), RemoveArgument(argument.written)],
+    )
+
+
+def _batches(snapshot: Snapshot) -> Iterator[Finding]:
+    flags = launch_flags(snapshot)
+    length = settings_of(snapshot).length or context_limits(snapshot)[0]
+    limits = limits_of(snapshot, length)
+    adapts = (
+        SEQUENCES not in flags and has_trait(snapshot, traits.FITS_SEQUENCES_TO_BATCH) is not False
+    )
+    if not generates(snapshot):
+        return
+    if BATCH not in flags:
+        # The default depends on the GPU, and some models raise it.
+        launch_gpus(snapshot)
+    if not limits.chunked and limits.tokens < length:
+        least, why = (
+            length,
+            f"Without chunked prefill, a whole context of {length:,} must fit one batch",
+        )
+    elif limits.tokens < limits.sequences and not adapts:
+        least, why = (
+            limits.sequences,
+            f"It must be at least {SEQUENCES}, which is {limits.sequences}",
+        )
+    else:
+        return
+    yield Finding(
+        Severity.error_if(BATCH in flags),
+        f"{BATCH} {'is' if BATCH in flags else 'probably defaults to'} only {limits.tokens:,}",
+        (why,),
+        Remedy("Raise it", [SetFlag(BATCH, str(least))]),
+    )
+
+
+def _config_file(snapshot: Snapshot) -> Iterator[Finding]:
+    file = serving_of(snapshot).config_file.value
+    if file and file.problem and config_path(snapshot):
+        yield _error(
+            f"{file.path} cannot be read as a --config file",
+            file.problem,
+            Remedy("Mend it, or correct the path"),
+        )
+    named = named_config(snapshot)
+    if sum(argument.words[0] == CONFIG for argument in named) > 1:
+        yield _error(
+            "--config is given more than once", "vLLM takes one file", Remedy("Join the files")
+        )
+    elif named and not config_path(snapshot) and has_trait(snapshot, traits.CONFIG_BY_ITS_OWN_WORD):
+        yield Finding(
+            Severity.WARNING,
+            f"{this_vllm(snapshot)} does not read the file of {named[0].words[0]}",
+            ("It looks for --config as a word of its own",),
+            Remedy("Put a space in place of the equals sign", [SetFlag(CONFIG, named[0].values)]),
+        )
+
+
+def _context_length(snapshot: Snapshot) -> Iterator[Finding]:
+    length, most = settings_of(snapshot).length, context_limits(snapshot)[1]
+    if length and length > most and generates(snapshot) and not allows_any_length(snapshot):
+        yield Finding(
+            Severity.error_if(shape_of(snapshot).familiar),
+            f"{LENGTH} is {length:,}, and the model allows {most:,}",
+            ("That is from its configuration, with any RoPE scaling that this release applies",),
+            Remedy(
+                "Lower it. For a longer context, follow the model's own notes on RoPE scaling",
+                [SetFlag(LENGTH, str(most))],
+            ),
+        )
+
+
+def _error(title: str, line: str, remedy: Remedy) -> Finding:
+    return Finding(Severity.ERROR, title, (line,), remedy)
+
+
+def _model_flag(snapshot: Snapshot) -> Iterator[Finding]:
+    if serving_of(snapshot).command.entry != "serve":
+        return
+    model = next((a for a in cli_arguments(snapshot) if a.words[0] == "--model" and a.values), None)
+    flags = snapshot.vllm_parser.require().flags
+    if model and has_trait(snapshot, traits.REFUSES_MODEL_FLAG):
+        remedy = (
+            Remedy("Leave it out", [RemoveArgument("--model")])
+            if MODEL_TAG in launch_flags(snapshot)
+            else as_positional(model)
+        )
+        yield _error(
+            "vllm serve refuses --model",
+            f"{this_vllm(snapshot)} takes the model as its first word",
+            remedy,
+        )
+    elif MODEL_TAG not in launch_flags(snapshot) and any(
+        f.name == MODEL_TAG and f.takes == 1 for f in flags
+    ):
+        yield _error("The launch names no model", "vllm serve needs one", Remedy("Name it first"))
+
+
+def _judged(snapshot: Snapshot, argument: Argument, flag: Flag, value: str) -> Finding | None:
+    if flag.kind.startswith("json"):
+        return _json(snapshot, argument, flag, value)
+    if flag.kind in _WORDS and not _is_number(snapshot, flag, value):
+        meant = _number_meant(flag, value)
+        return Finding(
+            Severity.ERROR,
+            f"{flag.name} takes {_WORDS[flag.kind]}, not {value[:80]!r}",
+            config_file_evidence(snapshot, argument),
+            _replaced(argument, value, meant)
+            if meant
+            else Remedy("Correct it, or leave it out", [RemoveArgument(argument.written)]),
+        )
+    # A converter that is not known may mend the value before it is compared.
+    compared = value.lower().replace("-", "_") if flag.kind == "other" else value
+    compared = str(int(value)) if flag.kind == "int" else compared
+    if flag.choices and not {value, compared} & set(flag.choices):
+        doubt = "vLLM may read it as one of them" if flag.kind == "other" else None
+        doubt = doubt or (plugin_caveat(snapshot) if flag.name in _HISTORIES else None)
+        return _not_among(snapshot, argument, value, flag.choices, doubt)
+    return None
+
+
+def _unregistered(snapshot: Snapshot) -> Iterator[Finding]:
+    """Where the parser takes any name, the server looks it up as it starts."""
+    flags, support = launch_flags(snapshot), snapshot.vllm_support.value
+    for argument in {a.name: a for a in arguments(snapshot) if a.name in _REGISTRIES}.values():
+        name, value = argument.name, flags.text(argument.name)
+        names = getattr(support, _REGISTRIES[name], ())
+        if not (value and names and argument.flag) or argument.flag.choices or value in names:
+            continue
+        if (
+            name == "--reasoning-parser"
+            and argument.flag.kind == "other"
+            and value.lower() == "none"
+        ):
+            continue
+        doubt = plugin_caveat(snapshot)
+        if name == "--tool-call-parser" and not flags.switch("--enable-auto-tool-choice"):
+            doubt = "It is looked up only with --enable-auto-tool-choice"
+        if not (name in _PLUGIN_FLAGS and flags.text(_PLUGIN_FLAGS[name])):
+            yield _not_among(snapshot, argument, value, names, doubt)
+
+
+def _is_number(snapshot: Snapshot, flag: Flag, value: str) -> bool:
+    if flag.kind == "size-or-auto" and value.strip().lower() == "auto":
+        return True
+    if flag.kind.startswith("size"):
+        lacks_suffix = value.strip()[-1:] in "tT" and has_trait(snapshot, TERABYTE_SIZES) is False
+        return size_of(value) is not None and not lacks_suffix
+    with suppress(ValueError):
+        (int if flag.kind == "int" else float)(value)
+        return True
+    return False
+
+
+def _json(snapshot: Snapshot, argument: Argument, flag: Flag, value: str) -> Finding | None:
+    is_object = re.fullmatch(r"\s*\{.*\}\s*", value, re.S)
+    are_pairs = re.fullmatch(r"[^=,]+= *-?\d+ *(?:,[^=,]+= *-?\d+ *)*", value)
+    if (flag.kind == "json-or-text" and not is_object) or (
+        flag.kind == "json-or-pairs" and are_pairs
+    ):
+        return None
+    takes_sizes = has_trait(snapshot, SIZES_IN_JSON) is not False
+    try:
+        json.loads(re.sub(r"(?<=\d)[kKmMgGtT]\b", "", value) if takes_sizes else value)
+    except (ValueError, RecursionError) as error:
+        meant = as_json(value)
+        summary = "Write it with double quotes inside, and single quotes around it for the shell"
+        return Finding(
+            Severity.ERROR,
+            f"{flag.name} takes JSON, and its value is not",
+            (f"It is {value[:200]}", str(error), *config_file_evidence(snapshot, argument)),
+            _replaced(argument, value, meant, summary) if meant else Remedy(summary),
+        )
+    return None
+
+
+def _not_among(
+    snapshot: Snapshot, argument: Argument, value: str, choices: Sequence[str], doubt: str | None
+) -> Finding:
+    name = argument.name
+    other = other_releases(snapshot, _HISTORIES[name], value) if name in _HISTORIES else None
+    near = get_close_matches(value[:100].lower().strip(), choices, n=_MOST_LISTED, cutoff=0)
+    typo = get_close_matches(value[:100].lower().strip(), choices, n=1, cutoff=0.75)
+    equivalent = EQUIVALENT_VALUES.get((name, value.lower()))
+    meant = equivalent if equivalent in choices else typo[0] if typo and not other else None
+    remedy = Remedy("Choose one of those" + (f", or use vllm{other.specifier}" if other else ""))
+    if meant:
+        remedy = Remedy(f"Write {meant}") if doubt else _replaced(argument, value, meant)
+    listed = ", ".join(near) + (", ..." if len(choices) > _MOST_LISTED else "")
+    lines = filter(
+        None, [other and other.sentence, f"It takes, the nearest first: {listed}", doubt]
+    )
+    return Finding(
+        Severity.error_if(not doubt),
+        f"{name} of {this_vllm(snapshot).replace('This', 'this')} does not take {value[:80]!r}",
+        (*lines, *config_file_evidence(snapshot, argument)),
+        remedy,
+    )
+
+
+def _number_meant(flag: Flag, value: str) -> str | None:
+    text = value.strip(" '\"\r")
+    if flag.kind == "float":
+        found = re.fullmatch(r"(\d{1,9}(?:[.,]\d{1,9})?) ?(%|G(?:i?B)?)?", text)
+        number = float(found[1].replace(",", ".")) if found else 0
+        return f"{number / 100 if found[2] == '%' else number:g}" if found else None
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)|\.0+$|(?<=[kKMG])i?[bB]$", "", text)
+    size = size_of(text) or size_of(text.lower())
+    return None if size is None else str(size)

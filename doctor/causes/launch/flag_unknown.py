@@ -1,0 +1,170 @@
+"""This release of vLLM does not have a flag of the launch.
+
+The flag may be misspelt, newer than the release, or dropped from it.
+
+Seen as: `unrecognized arguments`, `EngineArgs.__init__() got an unexpected keyword argument`
+Remedy: leave it out, or use its successor.
+Source: the installed parser, and `doctor/data/history.json` for other releases.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from doctor.analysis.launch.arguments import (
+    MODEL_TAG,
+    Argument,
+    arguments,
+    config_file_evidence,
+    normalize_flag,
+    starting_with,
+    vocabulary,
+)
+from doctor.analysis.launch.release import has_trait, other_releases, plugin_caveat, this_vllm
+from doctor.analysis.launch.settings import launch_flags
+from doctor.analysis.logs.context import MatchContext
+from doctor.data.flags import REMOVED_FLAGS, SAMPLING_PARAMETERS
+from doctor.data.launch_traits import DOTTED_FLAGS
+from doctor.findings import Cause, Finding, Match, Priority, Severity
+from doctor.remedies.actions import Remedy, RemoveArgument, SetFlag
+from doctor.remedies.flags import move_into_json_flag, use_successor, without_a_value
+from doctor.snapshot.model import Snapshot
+from doctor.snapshot.secrets import is_secret_flag
+from doctor.symptoms.flags import FLAG_IN_TEXT, MOST_FLAGS_NAMED, SEE_HELP
+
+cause = Cause("flag-unknown", __doc__, order=320, priority=Priority.FLAG)
+
+_DASHES = "\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{HYPHEN}\N{NON-BREAKING HYPHEN}"
+
+
+@cause.rule("launch")
+def check(snapshot: Snapshot) -> Iterator[Finding]:
+    parser, found = snapshot.vllm_parser.require(), arguments(snapshot)
+    doubt = parser.doubt and f"{parser.doubt}, so it may exist. --deep asks the real vLLM"
+    doubt = doubt or plugin_caveat(snapshot)
+    for position, argument in enumerate(found):
+        before = found[position - 1] if position else None
+        if argument.problem == "stray":
+            if not (before and before.problem == "stray"):
+                yield _stray(found[position:], before)
+        elif argument.problem == "ambiguous":
+            yield _ambiguous(snapshot, argument)
+        elif argument.problem == "unknown":
+            lines, remedy = _instead_of(snapshot, argument)
+            yield Finding(
+                Severity.error_if(not doubt),
+                f"{this_vllm(snapshot)} has no flag {normalize_flag(argument.written)}",
+                (*lines, *config_file_evidence(snapshot, argument), *filter(None, [doubt])),
+                Remedy(f"If vLLM rejects it: {remedy.summary}") if doubt else remedy,
+            )
+        elif argument.keys and has_trait(snapshot, DOTTED_FLAGS) is False:
+            whole = SetFlag(argument.name, json.dumps(launch_flags(snapshot).table(argument.name)))
+            yield Finding(
+                Severity.ERROR,
+                f"{this_vllm(snapshot)} takes no dotted flags, such as {argument.written}",
+                ("They came with vLLM 0.9.0",),
+                Remedy("Give the whole object as JSON", [whole]),
+            )
+
+
+@cause.signature(
+    "unrecognized arguments:",
+    "error: ambiguous option",
+    example="vllm: error: unrecognized arguments: --task embed",
+)
+def _unrecognized_arguments(ctx: MatchContext) -> Match:
+    rest = re.split(r"arguments:|option:", ctx.entry.text, maxsplit=1)[-1]
+    if flags := re.findall(FLAG_IN_TEXT, rest.partition("could match")[0]):
+        return _unknown(ctx, flags)
+    return Match(
+        "The command has words that belong to no flag",
+        Remedy(
+            "Look for a space after a backslash, a value with spaces and no quotes, or a dash that "
+            "an editor changed. The official image runs the server itself, so give it only flags"
+        ),
+    )
+
+
+@cause.signature(
+    "got an unexpected keyword argument",
+    example="TypeError: EngineArgs.__init__() got an unexpected keyword argument 'device'",
+)
+def _unknown_keyword(ctx: MatchContext) -> Match | None:
+    name = ctx.find(r"keyword argument '(\w+)")
+    # Before 3.10, Python does not say whose __init__ it is.
+    called = ctx.within("EngineArgs(", innermost=1) or ctx.log.has("EngineArgs(")
+    to_the_engine = ctx.says("EngineArgs") or (called and ctx.says(": __init__() got"))
+    return _unknown(ctx, [name]) if name and to_the_engine else None
+
+
+def _unknown(ctx: MatchContext, names: list[str]) -> Match:
+    names = list(dict.fromkeys(names))[:MOST_FLAGS_NAMED]
+    advice = []
+    for name in names:
+        flag = "--" + name.lstrip("-").replace("_", "-")
+        if flag in REMOVED_FLAGS:
+            advice.append(f"Newer releases have dropped {name}: {REMOVED_FLAGS[flag].advice}")
+        elif flag in SAMPLING_PARAMETERS:
+            advice.append(f"Give {name} with each request, or in --override-generation-config")
+    general = "Correct or leave out what it does not know, or use the release that the command was "
+    general += f"written for. A cached latest image may be old. {SEE_HELP}"
+    return Match(
+        f"{ctx.this_vllm} does not know {', '.join(names)}", Remedy(". ".join([*advice, general]))
+    )
+
+
+def _instead_of(snapshot: Snapshot, argument: Argument) -> tuple[tuple[str, ...], Remedy]:
+    spelling, drop = normalize_flag(argument.written), RemoveArgument(argument.written)
+    if flag := argument.flag:
+        meant = ".".join([flag.negations[0] if argument.negated else flag.name, *argument.keys])
+        remedy = Remedy(f"Write {meant}", [SetFlag(meant, argument.values), drop])
+        return (f"The nearest is {meant}",), remedy
+    if spelling in SAMPLING_PARAMETERS and argument.values:
+        key = spelling[2:].replace("-", "_").replace("max_tokens", "max_new_tokens")
+        remedy = move_into_json_flag(snapshot, "--override-generation-config", key, argument)
+        return ("It is a parameter of a request",), remedy
+    if other := other_releases(snapshot, "flags", spelling):
+        summary = f"Leave it out, or use a release that has it (vllm{other.specifier})"
+        return (other.sentence,), use_successor(snapshot, argument) or Remedy(summary, [drop])
+    near = get_close_matches(spelling[:100], vocabulary(snapshot), n=3, cutoff=0.6)
+    lines = (f"The nearest are {', '.join(near)}",) if near else ("No flag resembles it",)
+    # A server must not come up without the key that it was meant to have.
+    return lines, Remedy("Correct it, or leave it out", [] if is_secret_flag(spelling) else [drop])
+
+
+def _stray(rest: list[Argument], before: Argument | None) -> Finding:
+    run = next((n for n, argument in enumerate(rest) if argument.problem != "stray"), len(rest))
+    words = tuple(argument.written for argument in rest[:run])
+    remedy = Remedy("Put quotes around a value that has spaces, or leave these words out")
+    if not words[0].strip(" \\\r\N{NO-BREAK SPACE}"):
+        remedy = Remedy(
+            "Remove the space after a backslash that ends a line", [RemoveArgument(words[0])]
+        )
+    elif words[0][0] in _DASHES:
+        flag = "--" + words[0].lstrip(_DASHES + "-")
+        remedy = Remedy(
+            "An editor has changed its dashes",
+            [SetFlag(flag, words[1:]), *map(RemoveArgument, words)],
+        )
+    elif before and before.flag and before.flag.takes == 0:
+        remedy = without_a_value(before, words[0], words[0])
+    after = (
+        f"It follows {before.name if before.name != MODEL_TAG else 'the model'}"
+        if before
+        else "Name the model with --model"
+    )
+    shown = "A word" if before and is_secret_flag(before.name) else repr(words[0][:80])
+    return Finding(Severity.ERROR, f"{shown} belongs to no flag", (after,), remedy)
+
+
+def _ambiguous(snapshot: Snapshot, argument: Argument) -> Finding:
+    spelling = normalize_flag(argument.written)
+    candidates = sorted(starting_with(spelling, vocabulary(snapshot)), key=len)
+    lines, remedy = [f"It could be {', '.join(candidates[:6])}"], Remedy("Write it in full")
+    if other_releases(snapshot, "flags", spelling):
+        more, remedy = _instead_of(snapshot, argument)
+        lines[:0] = more
+    return Finding(
+        Severity.ERROR, f"{spelling} is the start of several flags", tuple(lines), remedy
+    )

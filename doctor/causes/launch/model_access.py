@@ -1,0 +1,187 @@
+"""The model's files cannot be found, fetched or read.
+
+Seen as: `GatedRepoError`, `Invalid repository ID or local directory`, `Repo id must be in`
+Remedy: correct the name or mount, give a token, or download it again.
+Source: `vllm/transformers_utils/config.py`, and huggingface_hub's errors.
+"""
+
+from collections.abc import Iterator
+
+from doctor.analysis.launch.model_config import (
+    has_remote_code,
+    knows_model_type,
+    model_of,
+    reads_usual_weights,
+)
+from doctor.analysis.launch.release import plugin_caveat, serving_of
+from doctor.analysis.launch.settings import launch_flags
+from doctor.analysis.logs.context import MatchContext
+from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
+from doctor.remedies.actions import Remedy, SetFlag
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.launch_spec import Model, ModelError
+from doctor.snapshot.model import Snapshot
+
+cause = Cause("model-access", __doc__, order=340, priority=Priority.MODEL)
+
+_TRUST = "--trust-remote-code"
+_TROUBLES = {
+    "no-model": (
+        "There is no model {}",
+        "Correct the path or the id. A private model needs HF_TOKEN",
+    ),
+    "no-config": (
+        "{} has no config.json",
+        "Name the folder that holds it; in the cache, that is under snapshots",
+    ),
+    "bad-config": ("The config.json of {} is not valid JSON", "Mend it, or download it again"),
+    "gated": (
+        "{} is gated",
+        "Accept its terms on the hub, and set HF_TOKEN to a token of that account",
+    ),
+    "refused": ("The hub refuses access to {}", "Check HF_TOKEN, and HF_ENDPOINT or the proxy"),
+    "offline": (
+        "{} is not wholly in the cache, and offline mode is on",
+        "Download it first, or unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE",
+    ),
+    "damaged": (
+        "The weights of {} are incomplete",
+        "Download them again; in a git clone, run git lfs pull",
+    ),
+}
+
+
+@cause.rule("launch")
+def check(snapshot: Snapshot) -> Iterator[Finding]:
+    model, flags = model_of(snapshot), launch_flags(snapshot)
+    reads_weights = reads_usual_weights(snapshot)
+    trouble = model.trouble
+    if trouble and (reads_weights or not model.config):
+        yield _troubled(snapshot, model, trouble)
+        return
+
+    if (
+        knows_model_type(snapshot) is False
+        and has_remote_code(snapshot)
+        and not flags.switch(_TRUST)
+    ):
+        yield Finding(
+            Severity.error_if(not plugin_caveat(snapshot)),
+            "The model brings code of its own, which vLLM does not run unasked",
+            ("Its config.json has auto_map, and a model type that is not built in",),
+            Remedy("Read that code, and only if you trust it, allow it", [SetFlag(_TRUST)]),
+        )
+    if reads_weights and not model.has_weights:
+        raise NotKnown(f"{model.name} holds no weight files, so it is sized from its configuration")
+
+
+cause.fixed_signature(
+    "GatedRepoError",
+    "gated repo",
+    "Invalid credentials in Authorization",
+    "Invalid user token",
+    "You must have access to it and be authenticated",
+    "you are not in the authorized list",
+    example="huggingface_hub.errors.GatedRepoError: 403 Client Error.",
+    title="The model is gated or private, and the launch has no token that may read it",
+    remedy=Remedy("Ask for access on the model's page, and give that account's token in HF_TOKEN"),
+)
+
+
+cause.fixed_signature(
+    "couldn't connect to 'http",
+    "LocalEntryNotFoundError",
+    "OfflineModeIsEnabled",
+    "host='huggingface.co'",
+    "Cannot find an appropriate cached snapshot",
+    "CAS service error",
+    "Too Many Requests for url",
+    "outgoing traffic has been disabled",
+    example="OSError: We couldn't connect to 'https://huggingface.co' to load the files",
+    title="The model is not in the cache, and the Hugging Face Hub cannot be reached",
+    remedy=Remedy(
+        "Look at the network, HTTPS_PROXY, HF_ENDPOINT and HF_HUB_OFFLINE, or download the model "
+        "elsewhere and give its folder"
+    ),
+)
+
+
+cause.fixed_signature(
+    "Repo id must be in the form",
+    "Repo id must use alphanumeric",
+    "HFValidationError",
+    "Incorrect path_or_model_id",
+    example="OSError: Repo id must be in the form 'repo_name' or 'namespace/repo_name'",
+    title="The model's folder does not exist where vLLM runs, so it was taken for a Hub name",
+    remedy=Remedy("Correct the path. In a container, mount the folder and give the path inside it"),
+)
+
+
+cause.fixed_signature(
+    "RepositoryNotFoundError",
+    "Repository Not Found",
+    "is not a valid model identifier",
+    "Invalid repository ID or local directory",
+    "RevisionNotFoundError",
+    "not a valid git identifier",
+    "Can't load the configuration of",
+    "Can't load tokenizer for",
+    "No supported config format",
+    "Could not detect config format",
+    "does not appear to have a file named",
+    "Cannot find any model weights",
+    example="ValueError: Invalid repository ID or local directory specified: 'acme/tiny'.",
+    title="No model with a config.json, tokenizer and weights is found under this name or path",
+    remedy=Remedy(
+        "Correct the name or path, and see that the download is whole. A private model needs "
+        "HF_TOKEN"
+    ),
+)
+
+
+cause.fixed_signature(
+    "Error while deserializing header",
+    "Consistency check failed: file should be of size",
+    example="SafetensorError: Error while deserializing header: HeaderTooLarge",
+    title="A file of the model's weights is incomplete, or is a Git LFS pointer",
+    remedy=Remedy("Download the model again"),
+)
+
+
+cause.fixed_signature(
+    "contains custom code which must be executed",
+    "requires you to execute the",
+    "consider setting `trust_remote_code",
+    example="ValueError: The repository contains custom code which must be executed",
+    title="The model brings code of its own, which vLLM does not run unasked",
+    remedy=Remedy(
+        "A newer vLLM may have the model built in. Otherwise read that code, and only if you trust "
+        "it, pass --trust-remote-code"
+    ),
+    role=Role.GENERIC,
+)
+
+
+@cause.signature(
+    "Client Error",
+    "Client error '40",
+    example="HTTPError: 401 Client Error for url: /acme/tiny/resolve/main/config.json",
+    role=Role.GENERIC,
+)
+def _refused_by_the_hub(ctx: MatchContext) -> Match | None:
+    if not (ctx.has("huggingface.co/", "/resolve/main/") or ctx.within("hf_raise_for_status")):
+        return None
+    advice = "Correct the model's name. If it is gated or private, give a token in HF_TOKEN"
+    return Match("The Hugging Face Hub refuses the model's files", Remedy(advice))
+
+
+def _troubled(snapshot: Snapshot, model: Model, trouble: ModelError) -> Finding:
+    title, advice = _TROUBLES[trouble.kind]
+    if serving_of(snapshot).elsewhere:
+        raise NotKnown(
+            f"the model is looked for on this machine, where: {title.format(model.name)}"
+        )
+    lines = trouble.details
+    if trouble.kind == "damaged":
+        lines += ("vLLM raises that in vllm/model_executor/model_loader",)
+    return Finding(Severity.ERROR, title.format(model.name), lines, Remedy(advice))

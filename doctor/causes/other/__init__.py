@@ -1,0 +1,1 @@
+"""Known bugs of vLLM, and failures whose cause is not known."""

@@ -1,0 +1,96 @@
+"""A log, or a step of `--deep`, has an error that no signature knows.
+
+The finding shows the innermost error, and does not guess at its cause.
+
+Seen as: any traceback, `Segmentation fault`, `Illegal instruction`
+Remedy: none is known. Report it, with a snapshot.
+Source: the step's own error and last output.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from doctor.analysis.launch.settings import GPU_MEMORY_UTILIZATION
+from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.analysis.trials import last_output, require_tried, trial_title, unexplained_trials
+from doctor.findings import Cause, Clue, Finding, Match, Severity, Tag
+from doctor.remedies.actions import Remedy, RunDoctor
+from doctor.snapshot.model import Snapshot
+from doctor.snapshot.packages import main_extensions
+from doctor.snapshot.trials import Trial
+from doctor.symptoms.imports import MISSING_IN_TRANSFORMERS
+from doctor.symptoms.out_of_memory import OUT_OF_MEMORY
+
+cause = Cause("unrecognized-error", __doc__, order=495)
+
+
+@cause.rule("deep")
+def check(snapshot: Snapshot) -> Iterator[Finding]:
+    for trial in unexplained_trials(snapshot):
+        if trial.outcome != "hung":
+            advice = "No cause is known for this. Start from the error above"
+            yield replace(trial_finding(snapshot, trial, advice), trial=trial)
+    require_tried(snapshot, "kernel")
+
+
+@cause.symptom(OUT_OF_MEMORY, "unknown", example="torch.OutOfMemoryError: CUDA out of memory.")
+def _out_of_memory(ctx: MatchContext, clue: Clue[str]) -> Match:
+    remedy = Remedy(
+        "Paste the whole traceback or the lines before it: the step decides the remedy. "
+        "In loading, the model is too large. In graph capture, pass --enforce-eager. "
+        f"Later, lower {GPU_MEMORY_UTILIZATION}"
+    )
+    return Match("The GPU ran out of memory, and the text does not show at which step", remedy)
+
+
+@cause.symptom(
+    MISSING_IN_TRANSFORMERS,
+    "unclear",
+    example="ImportError: cannot import name 'zebra' from 'transformers.utils'",
+)
+def _other_transformers(ctx: MatchContext, clue: Clue[str]) -> Match:
+    return Match(
+        f"transformers has no {clue.name}, and the text does not tell if it is too old or too new",
+        Remedy("Install the transformers that this vLLM was released with", [RunDoctor("fix")]),
+    )
+
+
+def trial_finding(snapshot: Snapshot, trial: Trial, remedy: str) -> Finding:
+    """Describe a failed step of `--deep`, with no guess at its cause."""
+    required = main_extensions(snapshot.vllm.value)
+    optional = trial.kind == "extension" and trial.module not in required
+    return Finding(
+        Severity.error_if(not optional and trial.kind != "operators"),
+        trial_title(trial),
+        (*trial.detail, *last_output(trial)),
+        Remedy(remedy),
+        follows=(Tag.BREAKS_CUDA,) if trial.gpus else (Tag.BREAKS_IMPORT,),
+        subject=f"{trial.name}: {trial.reason}",
+    )
+
+
+def unknown_failure(ctx: MatchContext, log: RunText) -> Finding:
+    """Describe the error that stopped a run, and that no signature knows."""
+    chain = [o for o in log if ctx.entry.chain and o.entry.chain == ctx.entry.chain]
+    outer = [f"It led to {o.quote[0].lower()}{o.quote[1:]}" for o in chain if o.index > ctx.index]
+    name = ctx.entry.exception or "error"
+    return Finding(
+        Severity.ERROR,
+        f"No cause is known for the {name} on line {ctx.entry.line}",
+        (ctx.quote, *ctx.place, *outer[-1:]),
+        Remedy(
+            "Start from this error, which is the innermost. On that machine, "
+            "vllm-doctor check looks for faults that a log does not show"
+        ),
+    )
+
+
+def logged_error(ctx: MatchContext) -> Finding:
+    """Describe a line that was logged as an error, with no sign that anything stopped."""
+    return Finding(
+        Severity.WARNING,
+        f"No cause is known for the error that line {ctx.entry.line} reports",
+        (ctx.quote, *ctx.place),
+        Remedy("If vLLM stopped, paste the log up to its end"),
+    )

@@ -1,0 +1,1 @@
+"""Packages that are missing, damaged, hidden or of the wrong version."""

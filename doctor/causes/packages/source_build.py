@@ -1,0 +1,32 @@
+"""The installer found no wheel, compiled the package, and failed.
+
+A wheel is passed over when the Python, the glibc or the processor is not one it was made for.
+
+Seen as: `CUDA_HOME is not set`, `Failed building wheel for vllm`
+Remedy: install in a new venv, on a Python that has wheels.
+Source: pip's and uv's messages, and vLLM's `setup.py`.
+"""
+
+from doctor.analysis.logs.context import MatchContext
+from doctor.data.cuda import RECOMMENDED_PYTHON
+from doctor.findings import Cause, Clue, Match
+from doctor.remedies.actions import InstallVllm, Remedy
+from doctor.symptoms.installers import BUILD_FAILED_CUES, FAILED_BUILD
+
+cause = Cause("source-build", __doc__, order=210)
+
+
+@cause.symptom(FAILED_BUILD, "other", example="ERROR: Failed building wheel for vllm")
+def _failed_build(ctx: MatchContext, clue: Clue[str]) -> Match:
+    named = r"(?:wheels? for|editable for|Failed to build) `?((?!installable)[A-Za-z][\w.-]*)"
+    package = ctx.log.find(named, *BUILD_FAILED_CUES)
+    raised = next((other for other in ctx.log if other.entry.exception), None)
+    return Match(
+        f"The installer compiled {package or 'a package'} from source, and that failed",
+        Remedy(
+            "Unless you meant to compile, no wheel fits this Python, glibc or processor: use a new "
+            f"venv on Python {RECOMMENDED_PYTHON}. To compile, CUDA_HOME must name a CUDA toolkit",
+            [InstallVllm(["vllm"])],
+        ),
+        (raised.quote,) if raised and raised.index != ctx.index else (),
+    )

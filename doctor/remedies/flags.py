@@ -1,0 +1,73 @@
+"""Remedies that rewrite a flag of the launch."""
+
+import json
+from itertools import starmap
+
+from doctor.analysis.json_values import as_json
+from doctor.analysis.launch.arguments import Argument, vocabulary
+from doctor.analysis.launch.settings import json_or_text, launch_flags
+from doctor.data.flags import IN_OVERRIDES, REMOVED_FLAGS, TASKS
+from doctor.remedies.actions import Remedy, RemoveArgument, SetFlag, SetModel
+from doctor.snapshot.model import Snapshot
+
+_TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def as_positional(model: Argument) -> Remedy:
+    """Turn `--model NAME` into the positional argument."""
+    return Remedy(
+        "Name the model first, without the flag",
+        [SetModel(model.values), RemoveArgument(model.written)],
+    )
+
+
+def without_a_value(switch: Argument, value: str, remove: str) -> Remedy:
+    """Rewrite `--switch true` or `--switch=false`. `remove` is the word that holds the value."""
+    truth = _TRUTHS.get(value.lower())
+    if truth is None or not switch.flag:
+        return Remedy(f"{switch.name} takes no value")
+    spellings = (switch.name,) if truth != switch.negated else switch.flag.negations[:1]
+    summary = f"{switch.name} takes no value: " + (
+        f"write {spellings[0]} alone" if spellings else "leave it out"
+    )
+    removed = map(RemoveArgument, dict.fromkeys((switch.written, remove)))
+    return Remedy(summary, [*map(SetFlag, spellings), *removed])
+
+
+def remove_flag(snapshot: Snapshot, name: str, summary: str) -> Remedy:
+    """Take a flag out of the launch, in each spelling that it was given in."""
+    return Remedy(summary, [*map(RemoveArgument, launch_flags(snapshot).spellings(name))])
+
+
+def use_successor(snapshot: Snapshot, argument: Argument) -> Remedy | None:
+    """Replace a dropped or deprecated flag, if its successor is known."""
+    name, value, drop = (
+        argument.name,
+        "".join(argument.values[:1]),
+        RemoveArgument(argument.written),
+    )
+    if name in IN_OVERRIDES and value:
+        return move_into_json_flag(snapshot, "--hf-overrides", IN_OVERRIDES[name], argument)
+    if name == "--guided-decoding-backend" and "--structured-outputs-config" in vocabulary(
+        snapshot
+    ):
+        return move_into_json_flag(snapshot, "--structured-outputs-config", "backend", argument)
+    if name == "--task" and value in TASKS and "--runner" in vocabulary(snapshot):
+        return Remedy("Use --runner and --convert", [*starmap(SetFlag, TASKS[value].items()), drop])
+    if removed := REMOVED_FLAGS.get(name):
+        advice = removed.advice
+        return Remedy(advice[0].upper() + advice[1:], [] if removed.has_successor else [drop])
+    return None
+
+
+def move_into_json_flag(snapshot: Snapshot, flag: str, key: str, argument: Argument) -> Remedy:
+    """Move an argument's value under `key` in the JSON object of `flag`."""
+    text = "".join(argument.values[:1])
+    value = json_or_text(as_json(text) or text)
+    if isinstance(value, str) and "{" in value:
+        return Remedy(f"Give it within {flag}, as JSON")
+    table = {**launch_flags(snapshot).table(flag), key: value}
+    return Remedy(
+        f"Give it within {flag}",
+        [SetFlag(flag, json.dumps(table)), RemoveArgument(argument.written)],
+    )

@@ -1,0 +1,1 @@
+"""One renderer for each place where a remedy can be carried out."""

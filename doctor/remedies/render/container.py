@@ -1,0 +1,26 @@
+"""Render a remedy for a running container, where any change is lost at its next start."""
+
+from msgspec.structs import replace
+
+from doctor.remedies.actions import Install, Remedy, Run, UpdateDriver
+from doctor.remedies.instructions import Instructions
+from doctor.remedies.render.shell import render
+from doctor.snapshot.model import Snapshot
+
+
+def render_for_container(remedy: Remedy, snapshot: Snapshot, *, incompatible: bool) -> Instructions:
+    """`incompatible` says that the image was built for another driver, GPU or glibc."""
+    on_host = render(remedy, snapshot)
+    installs = on_host.commands and any(isinstance(action, Install) for action in remedy.actions)
+    if installs and incompatible:
+        build = Run(("vllm-doctor", "docker", "--target", "auto", "--build"))
+        updates = [action for action in remedy.actions if isinstance(action, UpdateDriver)]
+        summary = "On the host, make an image that suits this machine"
+        return render(Remedy(summary, [build, *updates]), snapshot)
+    if installs:
+        return replace(on_host, summary=f"{on_host.summary}, in the image's Dockerfile", undo=())
+    if remedy.env and not on_host.commands:
+        settings = (f"with {n}={v}" if v else f"without {n}" for n, v in remedy.env.items())
+        summary = f"{on_host.summary}: start the container {' and '.join(settings)}"
+        return replace(on_host, summary=summary, env={})
+    return on_host

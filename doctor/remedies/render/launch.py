@@ -1,0 +1,79 @@
+"""Render a remedy as an edit of the launch's own command line."""
+
+from msgspec.structs import replace
+
+from doctor.analysis.launch.arguments import (
+    CONFIG,
+    MODEL_TAG,
+    Argument,
+    arguments,
+    cli_arguments,
+    file_arguments,
+    parse_arguments,
+)
+from doctor.analysis.launch.release import serving_of
+from doctor.analysis.sizes import GIB
+from doctor.remedies.actions import Argv, PassGpus, Remedy, RemoveArgument, SetShm
+from doctor.snapshot.launch_spec import Container, LaunchSpec
+from doctor.snapshot.model import Snapshot
+
+
+def edited_launch(remedy: Remedy, snapshot: Snapshot) -> LaunchSpec:
+    """The snapshot's launch, with the remedy's flags, variables and container options applied."""
+    spec = serving_of(snapshot).command
+    words = (*spec.words[: spec.start], *_arguments(remedy, snapshot))
+    spec = replace(spec, words=words, env={**spec.env, **remedy.env})
+    for action in remedy.actions:
+        if isinstance(action, PassGpus) and spec.container:
+            spec = _with_run_flags(spec, replace(spec.container, gpus="all"), action)
+        elif isinstance(action, SetShm) and spec.container and spec.container.shm:
+            spec = _with_run_flags(spec, replace(spec.container, shm=action.gib * GIB), action)
+    return spec
+
+
+def run_flags_of(action: PassGpus | SetShm) -> Argv:
+    """The options of `docker run` that carry out an action."""
+    return ("--shm-size", f"{action.gib}g") if isinstance(action, SetShm) else ("--gpus", "all")
+
+
+def _with_run_flags(
+    spec: LaunchSpec, container: Container, action: PassGpus | SetShm
+) -> LaunchSpec:
+    at, flags = container.image_at, run_flags_of(action)
+    words = (*spec.words[:at], *flags, *spec.words[at:])
+    container = replace(container, image_at=at + len(flags))
+    return replace(spec, words=words, start=spec.start + len(flags), container=container)
+
+
+def _arguments(remedy: Remedy, snapshot: Snapshot) -> list[str]:
+    unwanted = {action.written for action in remedy.actions if isinstance(action, RemoveArgument)}
+
+    def is_unwanted(argument: Argument) -> bool:
+        return argument.name != MODEL_TAG and argument.written in unwanted
+
+    present = cli_arguments(snapshot)
+    if any(map(is_unwanted, file_arguments(snapshot))):
+        # The command line cannot take back what the file says, so the file's flags move there.
+        moved = (a for a in arguments(snapshot) if a.name != CONFIG)
+        present = sorted((_as_typed(snapshot, a) for a in moved), key=lambda a: a.name != MODEL_TAG)
+        present = present[sum(a.name == MODEL_TAG for a in present[1:]) :]
+    # vLLM's own grouping resolves abbreviations, and tells which present flags are replaced.
+    added = list(parse_arguments(remedy.flags, snapshot))
+    # A word without a flag is the model, which goes first.
+    words = [a.written for a in added if a.problem == "stray"]
+    pending = [word for a in added if a.problem != "stray" for word in a.words]
+    names = {argument.name for argument in added if argument.name and not argument.keys}
+    for argument in present:
+        if is_unwanted(argument) or argument.name in names:
+            words, pending = words + pending, []
+        else:
+            words += argument.words
+    return words + pending
+
+
+def _as_typed(snapshot: Snapshot, argument: Argument) -> Argument:
+    """`vllm serve` takes `--model` from a file, and not from its command line."""
+    entry = serving_of(snapshot).command.entry
+    if argument.in_file and argument.name == "--model" and entry == "serve":
+        return argument._replace(name=MODEL_TAG, words=argument.values)
+    return argument

@@ -1,1 +1,0 @@
-"""Judge a Snapshot. Rules touch no file, process, network or variable."""

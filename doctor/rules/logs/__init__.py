@@ -1,1 +1,0 @@
-"""From what a log says to its cause."""
