@@ -38,7 +38,7 @@ cause = Cause(
     | Tag.BREAKS_CUDA
     | Tag.HIDES_GPUS
     | Tag.DISPROVED_BY_CUDA,
-    priority=Priority.DRIVER,
+    priority=Priority.OLD_DRIVER,
 )
 
 _OTHER_BUILD_OR_DRIVER = Remedy(

@@ -38,7 +38,7 @@ cause = Cause(
     __doc__,
     order=290,
     tags=Tag.INCOMPATIBLE_MACHINE | Tag.STOPS_CONTAINER | Tag.BREAKS_CUDA | Tag.ASSUMES_WHEEL,
-    priority=Priority.DRIVER,
+    priority=Priority.OLD_DRIVER,
 )
 
 

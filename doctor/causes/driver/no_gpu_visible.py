@@ -30,7 +30,7 @@ cause = Cause(
     __doc__,
     order=1000,
     tags=Tag.STOPS_CONTAINER | Tag.BREAKS_EXTENSION | Tag.BREAKS_CUDA | Tag.DISPROVED_BY_CUDA,
-    priority=Priority.DRIVER,
+    priority=Priority.NO_GPU,
 )
 
 _SHOW_THE_GPUS = Remedy(

@@ -42,7 +42,7 @@ cause = Cause(
     __doc__,
     order=300,
     tags=Tag.INCOMPATIBLE_MACHINE | Tag.STOPS_CONTAINER | Tag.ASSUMES_WHEEL,
-    priority=Priority.DRIVER,
+    priority=Priority.OLD_DRIVER,
 )
 
 _NEEDS_MARLIN = "This model's quantization runs on Marlin, which fails as the weights are repacked"

@@ -21,7 +21,7 @@ from doctor.remedies.variables import with_first
 from doctor.snapshot.model import Snapshot
 
 cause = Cause(
-    "wsl", __doc__, order=230, tags=Tag.BREAKS_CUDA | Tag.HIDES_GPUS, priority=Priority.DRIVER
+    "wsl", __doc__, order=230, tags=Tag.BREAKS_CUDA | Tag.HIDES_GPUS, priority=Priority.NO_GPU
 )
 
 _WSL_DRIVER = "/usr/lib/wsl/"

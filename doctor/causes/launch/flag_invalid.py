@@ -112,7 +112,7 @@ def check_address(snapshot: Snapshot) -> Iterator[Finding]:
     "error: argument",
     "ArgumentError: argument",
     "ArgumentTypeError",
-    example="vllm serve: error: argument --port: invalid int value: 'x'",
+    example="vllm serve: error: argument --seed: invalid int value: 'x'",
 )
 def _invalid_value(ctx: MatchContext) -> Match:
     flag = ctx.find(FLAG_IN_TEXT)

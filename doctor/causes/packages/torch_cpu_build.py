@@ -32,7 +32,7 @@ cause = Cause(
     | Tag.BREAKS_EXTENSION
     | Tag.BREAKS_CUDA
     | Tag.HIDES_GPUS,
-    priority=Priority.DRIVER,
+    priority=Priority.NO_GPU,
 )
 
 _TORCH_WITH_CUDA = Remedy(
