@@ -2,7 +2,8 @@
 
 Seen as: `block_size (2096) must be <= max_num_batched_tokens (2048)`
 Remedy: raise `--max-num-batched-tokens` to the block size.
-Source: vllm-project/vllm#34445, and `vllm/config/vllm.py` in 0.17.0 to 0.26.0.
+Source: `vllm/config/vllm.py` in 0.17.0 to 0.26.0, and the report at
+https://github.com/vllm-project/vllm/issues/34445.
 """
 
 from collections.abc import Iterator

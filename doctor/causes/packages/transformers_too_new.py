@@ -6,7 +6,7 @@ set is a warning: people do it on purpose for a new model, and it often works.
 
 Seen as: `has no attribute all_special_tokens_extended`, `'aimv2' is already used`
 Remedy: go back to an older transformers.
-Source: vllm-project/vllm#29686 and #22178, and the installed vLLM's source.
+Source: the installed vLLM's source, and the reports that `doctor/data/drift.py` names.
 """
 
 from collections.abc import Iterator
