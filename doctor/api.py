@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from msgspec import convert
 
-from doctor.cli.errors import EXIT_FOUND, EXIT_OK
+from doctor.errors import EXIT_FOUND, EXIT_OK, DoctorError
 from doctor.report.documents import Comparison, Finding, Report
 
 __all__ = [
@@ -39,10 +39,6 @@ _PROGRAM = (
 )
 
 
-class DoctorError(Exception):
-    """The doctor could not do its job: what the command tells by exit status 2."""
-
-
 def check(
     python: _Path | None = None,
     *,
@@ -54,7 +50,8 @@ def check(
 ) -> Report:
     """Diagnose an environment, the file of a `saved` snapshot, or a running process."""
     flags = {"python": python, "from": saved, "pid": pid, "expect-gpus": expect_gpus}
-    return _document(Report, ["check", *_flags(flags), *["--deep"] * deep], ignore)
+    command = ["check", "--deep"] if deep else ["check"]
+    return _document(Report, [*command, *_flags(flags)], ignore)
 
 
 def explain(text: str | bytes, *, ignore: Iterable[str] = ()) -> Report:
@@ -72,11 +69,11 @@ def preflight(
 ) -> Report:
     """Check a launch, given as its words or as one line."""
     flags = _flags({"python": python, "from": saved})
-    return _document(Report, ["preflight", *flags], ignore, rest=_several(command))
+    return _document(Report, ["preflight", *flags], ignore, rest=_as_list(command))
 
 
 def snapshot(python: _Path | None = None, *, pid: int | None = None) -> str:
-    """The facts, as the text of a snapshot's file."""
+    """Return the facts, as the text of a snapshot's file."""
     return _output(["snapshot", *_flags({"python": python, "pid": pid})]).decode()
 
 
@@ -88,8 +85,8 @@ def diff(
     ignore: Iterable[str] = (),
 ) -> Comparison:
     """Compare snapshots, given as files or folders."""
-    flags = [*_flags({"reference": reference}), *(f"--allow={name}" for name in _several(allow))]
-    return _document(Comparison, ["diff", *flags], ignore, rest=_several(snapshots))
+    flags = [*_flags({"reference": reference}), *(f"--allow={name}" for name in _as_list(allow))]
+    return _document(Comparison, ["diff", *flags], ignore, rest=_as_list(snapshots))
 
 
 def _flags(values: Mapping[str, _Path | int | None]) -> Iterator[str]:
@@ -98,7 +95,7 @@ def _flags(values: Mapping[str, _Path | int | None]) -> Iterator[str]:
             yield f"--{name}={value if isinstance(value, int) else os.fspath(value)}"
 
 
-def _several(given: _Path | Iterable[_Path]) -> list[str]:
+def _as_list(given: _Path | Iterable[_Path]) -> list[str]:
     """One string is one item, not its letters."""
     items = [given] if isinstance(given, (str, os.PathLike)) else given
     return [os.fspath(item) for item in items]
@@ -112,8 +109,8 @@ def _document(
     rest: Sequence[str] = (),
     data: bytes = b"",
 ) -> _T:
-    flags = ["--format=json", "--no-config", *(f"--ignore={name}" for name in _several(ignore))]
-    output = _output([*arguments, *flags, *["--"] * bool(rest), *rest], data)
+    flags = ["--format=json", "--no-config", *(f"--ignore={name}" for name in _as_list(ignore))]
+    output = _output([*arguments, *flags, *(["--", *rest] if rest else [])], data)
     return convert(json.loads(output), kind)
 
 

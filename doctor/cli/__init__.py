@@ -1,1 +1,1 @@
-"""The command line. Each command imports what it needs only when it runs."""
+"""The command line: arguments, the terminal and the exit status. `doctor.app` does the work."""

@@ -3,39 +3,17 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING
 
-from doctor.cli.reporting import ignored_ids, status_of, writer_for
-from doctor.cli.subject import examine, refuse_if_no_environment
-
-if TYPE_CHECKING:
-    from doctor.findings import Diagnosis
-    from doctor.snapshot.model import Snapshot
+from doctor.app.check import check
+from doctor.app.inspection import require_environment
+from doctor.app.options import IgnoreOptions, InspectOptions
+from doctor.cli.reporting import write_report
+from doctor.cli.terminal import PROGRESS
 
 
-def run(options: Namespace) -> int:
-    @cache
-    def writer() -> Callable[[Diagnosis, Snapshot], object]:
-        return writer_for(options)
-
-    @cache
-    def ignored() -> list[str]:
-        return ignored_ids(options)
-
-    def judged(snapshot: Snapshot) -> Diagnosis:
-        from doctor.engine.diagnose import diagnose
-
-        return diagnose(snapshot, ignored())
-
-    def warm_up(so_far: Snapshot) -> None:
-        """Import the rules and parse the requirements now, not after the last probe is in."""
-        judged(so_far)
-        writer()
-
-    snapshot = examine(options, meanwhile=warm_up)
-    report = judged(snapshot)
-    writer()(report, snapshot)
-    refuse_if_no_environment(options, snapshot)
-    return status_of(report, options)
+def run(args: Namespace) -> int:
+    options = InspectOptions.of(args)
+    report, snapshot = check(options, IgnoreOptions.of(args), PROGRESS)
+    status = write_report(args, report, snapshot)
+    require_environment(options, snapshot)
+    return status

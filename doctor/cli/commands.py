@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 EXIT_STATUS = "Exit status: 0 no error found, 1 an error found, 2 the doctor could not do its job."
 
 
-class Subcommand:
-    def __init__(
-        self, summary: str, flags: str, examples: Sequence[str], aliases: Sequence[str] = ()
-    ) -> None:
-        self.summary = summary
-        self.flags = flags
-        """The function that declares them, as `module.function` in this package."""
-        self.examples = examples
-        """Each follows `vllm-doctor` and the command's name."""
-        self.aliases = aliases
+class Subcommand(NamedTuple):
+    summary: str
+    flags: str
+    """The function that declares them, as `module.function` in this package."""
+    examples: Sequence[str]
+    """Each follows `vllm-doctor` and the command's name."""
+    aliases: Sequence[str] = ()
 
 
 COMMANDS = {

@@ -3,139 +3,16 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Iterator
-from pathlib import Path
 
-from doctor.analysis.packages import satisfies
-from doctor.cli.errors import EXIT_OK
-from doctor.cli.subject import examine
-from doctor.cli.terminal import show
-from doctor.cli.workshop import lock_builder, refusing, request_of, say
-from doctor.data.targets import AUTO
-from doctor.findings import Diagnosis
-from doctor.image.certificates import read_certificates
-from doctor.image.container_run import (
-    DEFAULT_MODEL,
-    ContainerRun,
-    gpus_to_pass,
-    hardware_findings,
-    run_command,
-)
-from doctor.image.context import files_of, write
-from doctor.image.dockerfile import EXTRAS, Recipe
-from doctor.image.engines import build, build_command, working_engine
-from doctor.image.local_wheels import portable
-from doctor.image.mirrors import mirrors_of
-from doctor.image.stack import BASE_GLIBC, BASE_IMAGE, BASE_PYTHON, ImageStack, assemble
-from doctor.image.values import is_pinned
-from doctor.repair.errors import RepairError
-from doctor.repair.lock_builder import LockBuilder
-from doctor.repair.select_stack import StackSelector
-from doctor.repair.stacks.pythons import Python
+from doctor.app.docker import DockerOptions, write_image
+from doctor.cli.repair_errors import showing_repair_errors
+from doctor.cli.terminal import PROGRESS, show
+from doctor.errors import EXIT_OK
 from doctor.report.image import write_next_steps
-from doctor.snapshot.cuda import dotted
-from doctor.snapshot.model import Snapshot
-from doctor.snapshot.secrets import without_credentials
 
 
-def run(options: Namespace) -> int:
-    with refusing():
-        if options.output in ("", "-"):
-            raise RepairError("a build context is several files; name its folder with -o")
-        certificates = "" if options.ca_cert is None else read_certificates(options.ca_cert)
-        engine = working_engine(options.engine) if options.build else options.engine or "docker"
-        snapshot = examine(options)
-        builder = _for_the_image(lock_builder(options, snapshot, installing=False), options)
-        stack = _stack(options, builder)
-        recipe = _recipe(stack, options, certificates)
-        launch = _launch(stack, options, snapshot, builder)
-        for warning in _warnings(recipe, launch, options):
-            say(warning)
-        folder = Path(options.output)
-        is_new = write(folder, files_of(recipe, launch), overwrite=options.overwrite)
-        say(f"Wrote {folder}" if is_new else f"{folder} is up to date")
-        mirrors = mirrors_of(builder.uv.sources, _addresses(stack), nvcc=bool(stack.nvcc_pins))
-        building = build_command(engine, str(folder), launch.image, recipe, mirrors)
-        if options.build:
-            build(building, mirrors.netrc())
-        show(
-            lambda page: write_next_steps(
-                page,
-                f"{launch.image}: {stack.lock.about}",
-                None if options.build else building,
-                run_command(launch, engine),
-                str(folder / "compose.yaml"),
-                launch.findings,
-                needs_login=bool(mirrors.logins),
-            )
-        )
+@showing_repair_errors()
+def run(args: Namespace) -> int:
+    result = write_image(DockerOptions.of(args), PROGRESS)
+    show(lambda page: write_next_steps(page, **result._asdict()))
     return EXIT_OK
-
-
-def _for_the_image(builder: LockBuilder, options: Namespace) -> LockBuilder:
-    """The GPUs are this machine's, but glibc and Python are the base image's."""
-    return builder._replace(
-        machine=builder.machine._replace(glibc=None if options.base_image else BASE_GLIBC),
-        pythons=builder.pythons._replace(examined=Python(BASE_PYTHON)),
-    )
-
-
-def _stack(options: Namespace, builder: LockBuilder) -> ImageStack:
-    request = request_of(options)
-    if request.target == AUTO or not request.names_a_stack:
-        request = request._replace(target=AUTO, force=False)
-    chosen = StackSelector(builder, request, lambda _: False).choose(None, Diagnosis((), ()))
-    lock, python = chosen.lock, chosen.python.version
-    if not satisfies(python, ">=3.10"):
-        raise RepairError(f"the doctor in the image needs Python 3.10 or newer, not {python}")
-    if lock.glibc and builder.machine.glibc and lock.glibc > builder.machine.glibc:
-        raise RepairError(f"its wheels need glibc {dotted(lock.glibc)}; name a newer --base-image")
-    for line in (*chosen.warnings, *lock.notes):
-        say(line)
-    return assemble(lock, builder.resolver(python), request.target, options.packages, say)
-
-
-def _recipe(stack: ImageStack, options: Namespace, certificates: str) -> Recipe:
-    lock, wheels = portable(stack.lock, options.find_links)
-    extras, more = portable(stack.extras, options.find_links)
-    return Recipe(
-        stack._replace(lock=lock, extras=extras),
-        options.base_image or BASE_IMAGE,
-        certificates,
-        {stack.name: wheels, EXTRAS: more},
-    )
-
-
-def _launch(
-    stack: ImageStack, options: Namespace, snapshot: Snapshot, builder: LockBuilder
-) -> ContainerRun:
-    return ContainerRun(
-        options.tag or f"vllm-base:{stack.tag}",
-        options.model or DEFAULT_MODEL,
-        options.publish,
-        stack.tag,
-        gpus_to_pass(snapshot, builder.machine),
-        hardware_findings(snapshot),
-    )
-
-
-def _addresses(stack: ImageStack) -> list[str]:
-    locks = (stack.lock, stack.extras)
-    urls = [pin.url for lock in locks for pin in lock.pins if pin.url]
-    return urls + [line.partition(" ")[2] for lock in locks for line in lock.options]
-
-
-def _warnings(recipe: Recipe, launch: ContainerRun, options: Namespace) -> Iterator[str]:
-    stack = recipe.stack
-    if options.packages and not stack.extras.pins:
-        yield "The lock has those packages already"
-    if stack.lacks_nvcc:
-        yield "No nvcc is known for this stack; FlashInfer needs a --base-image that has one"
-    if not is_pinned(recipe.base_image):
-        yield f"{recipe.base_image} changes over time; give an exact tag or a digest"
-    if stack.python != BASE_PYTHON and not options.base_image:
-        yield f"The base has Python {BASE_PYTHON}, so uv will download {stack.python} in the build"
-    if any(without_credentials(address) != address for address in _addresses(stack)):
-        yield "Logins and queries are left out of the lock's addresses"
-    if not launch.published.is_private:
-        yield "Other machines will reach the port, and VLLM_API_KEY guards only part of the API"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from doctor.cli.flags import add_subject
+from doctor.cli.flags import add_inspection
 from doctor.cli.repair_flags import add_sources, add_stack
 from doctor.image import values
 from doctor.image.engines import ENGINES
@@ -13,7 +13,7 @@ from doctor.image.engines import ENGINES
 def add_docker(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With no stack named, the target is auto."
     add_stack(parser, rollback=False, python="3.11, which the base image has")
-    add_subject(parser, live=False)
+    add_inspection(parser, live=False)
     parser.add_argument(
         "-o", "--output", default="vllm-image", metavar="DIR", help="default: %(default)s"
     )

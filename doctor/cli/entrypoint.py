@@ -6,10 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from doctor.app.startup_check import startup_check
 from doctor.cli.terminal import screen
-from doctor.collect.gather import gather
-from doctor.engine.diagnose import diagnose
-from doctor.image.gate import as_launched, for_an_image, is_certain
 from doctor.report.page import Page
 from doctor.report.text import write_text
 
@@ -18,15 +16,13 @@ _CERTAIN_ERROR = 78
 
 
 def run(command: Sequence[str]) -> int:
-    snapshot = as_launched(gather(), command)
-    report = diagnose(snapshot)
-    stops = is_certain(report, snapshot, command)
+    report, snapshot, stops = startup_check(command)
     display = screen(sys.stderr)
     page = Page(display.width)
     if report.verdict == "healthy":
         page.paragraph("vllm-doctor: no problems found; starting vLLM")
     else:
-        write_text(for_an_image(report), snapshot, display, offer_fix=False)
+        write_text(report, snapshot, display, offer_fix=False)
         page.blank()
         page.paragraph(
             "vllm-doctor: vLLM was not started. To try all the same, set VLLM_DOCTOR_CHECK=off."

@@ -12,7 +12,7 @@ FORMATS = ("text", "json", "markdown")
 
 def add_check(parser: argparse.ArgumentParser) -> None:
     parser.epilog = EXIT_STATUS
-    add_subject(parser)
+    add_inspection(parser)
     _add_report(parser)
 
 
@@ -26,13 +26,13 @@ def add_explain(parser: argparse.ArgumentParser) -> None:
 
 def add_preflight(parser: argparse.ArgumentParser) -> None:
     parser.epilog = EXIT_STATUS
-    add_subject(parser, live=False)
+    add_inspection(parser, live=False)
     _add_report(parser)
     _add_launch(parser)
 
 
 def add_snapshot(parser: argparse.ArgumentParser) -> None:
-    add_subject(parser)
+    add_inspection(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
 
 
@@ -73,18 +73,19 @@ def add_completion(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shell", choices=("bash", "zsh", "fish"))
 
 
-def add_subject(parser: argparse.ArgumentParser, *, saved: bool = True, live: bool = True) -> None:
-    """`saved` allows a snapshot; `live`, a running process and trials."""
-    parser.set_defaults(saved=None, pid=None, deep=False)
-    subject = parser.add_mutually_exclusive_group()
-    subject.add_argument(
+def add_inspection(
+    parser: argparse.ArgumentParser, *, saved: bool = True, live: bool = True
+) -> None:
+    """Add the flags of `InspectOptions`. `saved` allows `--from`; `live`, `--pid` and `--deep`."""
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
         "--python",
         metavar="PATH",
         help="an interpreter or an environment's folder (default: the active venv or conda "
         "environment, then ./.venv, then the owner of vllm on PATH, then python3)",
     )
     if saved:
-        subject.add_argument(
+        source.add_argument(
             "--from",
             dest="saved",
             metavar="SNAPSHOT",
@@ -117,7 +118,7 @@ def add_subject(parser: argparse.ArgumentParser, *, saved: bool = True, live: bo
         type=_seconds,
         metavar="SECONDS",
         help="how long NVML, nvcc and the interpreter each get to answer (default: 10)"
-        + ", and each step of --deep (default: 120)" * live,
+        + (", and each step of --deep (default: 120)" if live else ""),
     )
 
 
@@ -144,7 +145,11 @@ def _add_report(
 ) -> None:
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument(
-        "--ignore", action="append", default=[], metavar="ID", help="leave out a rule; repeatable"
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="leave out a finding; repeatable",
     )
     parser.add_argument(
         "--no-config", action="store_true", help="do not read ignored ids from pyproject.toml"

@@ -2,121 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from argparse import Namespace
-from pathlib import Path
 
-from doctor.cli.errors import EXIT_OK
-from doctor.cli.streams import save
-from doctor.cli.subject import examine
-from doctor.cli.workshop import lock_builder, refusing, request_of, say
-from doctor.engine.diagnose import diagnose
-from doctor.files import read_text
-from doctor.repair.errors import RepairError
-from doctor.repair.inspection import InspectedEnv
-from doctor.repair.installed_packages import InstalledPackages
-from doctor.repair.lock_builder import LockBuilder
-from doctor.repair.locks.lock import TITLE, Lock, as_requirements
-from doctor.repair.locks.projects import PROJECT_FILES, PROJECT_NAME, as_project, as_pylock
-from doctor.repair.locks.wheelhouse import fill
-from doctor.repair.select_stack import SelectedStack, StackSelector
-from doctor.report import shell
-from doctor.snapshot.secrets import without_logins
-
-_WHEELHOUSE_LOCK = "requirements.txt"
-_PYLOCK = r"pylock\.(?:[^.]+\.)?toml"
-_OURS = re.compile(rf'\A(?:{TITLE}|# Written by vllm-doctor)|^name = "{PROJECT_NAME}"$', re.M)
+from doctor.app.lock import LockOptions, write_lock
+from doctor.cli.repair_errors import showing_repair_errors
+from doctor.cli.terminal import PROGRESS
+from doctor.errors import EXIT_OK
 
 
-def run(options: Namespace) -> int:
-    with refusing():
-        destinations = _destinations(options)
-        snapshot = examine(options)
-        if options.python is not None and snapshot.target.failed:
-            raise RepairError(snapshot.target.reason)
-        builder = lock_builder(options, snapshot, installing=False)
-        inspected = InspectedEnv(snapshot, diagnose(snapshot))
-        selector = StackSelector(builder, request_of(options), lambda _: False)
-        chosen = selector.choose(InstalledPackages(inspected, in_place=False), inspected.report)
-        lock = _whole(chosen, options, builder)
-        for line in (f"Locked {lock.about}", *chosen.warnings, *lock.notes):
-            say(line)
-        if options.wheelhouse is not None:
-            _fill(Path(options.wheelhouse), lock, builder)
-            if options.output is None and options.lock_format == "requirements":
-                return EXIT_OK
-        texts = _texts(options.lock_format, lock, builder)
-        if not destinations:
-            sys.stdout.write(texts[0])
-        for path, text in zip(destinations, texts, strict=False):
-            _write(path, text)
+@showing_repair_errors()
+def run(args: Namespace) -> int:
+    sys.stdout.write(write_lock(LockOptions.of(args), PROGRESS))
     return EXIT_OK
-
-
-def _whole(chosen: SelectedStack, options: Namespace, builder: LockBuilder) -> Lock:
-    if chosen.kept:
-        names = ", ".join(f"{package.name} {package.version}" for package in chosen.kept)
-        raise RepairError(
-            f"no index has the installed {names}; name a stack with --target or --vllm"
-        )
-    if options.wheelhouse is None and options.python_version is None:
-        return chosen.lock
-    return chosen.lock.for_python(chosen.python.version, builder.machine.architecture)
-
-
-def _texts(lock_format: str, lock: Lock, builder: LockBuilder) -> list[str]:
-    if lock_format == "requirements":
-        text = as_requirements(lock)
-        if (clean := without_logins(text)) != text:
-            say("Passwords are left out of the lock; give them to the installer, as in ~/.netrc")
-        return [clean]
-    python = next(builder.pythons._replace(must_exist=True).among(lock.pythons, "this lock"))
-    if lock_format == "pylock":
-        return [as_pylock(lock, builder.uv, python.path or python.version)]
-    return list(as_project(lock, builder.uv, python.path or python.version).values())
-
-
-def _fill(folder: Path, lock: Lock, builder: LockBuilder) -> None:
-    (python,) = lock.pythons
-    local = fill(folder, lock, builder.resolver(python), say)
-    _write(folder / _WHEELHOUSE_LOCK, as_requirements(local))
-    flags = ("--lock", str(folder / _WHEELHOUSE_LOCK), "--find-links", str(folder), "--offline")
-    say(f"These wheels are for Python {python}. To install them:")
-    say(f"    {shell.line(('vllm-doctor', 'fix', *flags))}")
-
-
-def _destinations(options: Namespace) -> list[Path]:
-    """Judged before any work is done."""
-    if "" in (options.output, options.wheelhouse):
-        raise RepairError("an empty path was given")
-    output = None if options.output in (None, "-") else Path(options.output)
-    if options.lock_format == "uv":
-        if output is None:
-            raise RepairError("a uv project is two files; name its folder with -o")
-        folder = output.parent if output.name in PROJECT_FILES else output
-        paths = [folder / name for name in PROJECT_FILES]
-    elif output and output.is_dir():
-        paths = [
-            output / ("pylock.toml" if options.lock_format == "pylock" else "requirements.txt")
-        ]
-    else:
-        paths = [output] if output else []
-    if options.lock_format == "pylock" and paths and not re.fullmatch(_PYLOCK, paths[0].name):
-        raise RepairError(
-            f"installers take only pylock.toml or pylock.NAME.toml, not {paths[0].name}"
-        )
-    house = [Path(options.wheelhouse, _WHEELHOUSE_LOCK)] if options.wheelhouse else []
-    for path in (*paths, *house):
-        text = read_text(str(path))
-        if text.strip() and not (options.overwrite or _OURS.search(text)):
-            raise RepairError(
-                f"{path} exists, and vllm-doctor did not write it; --force replaces it"
-            )
-    return paths
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if save(str(path), text):
-        say(f"Wrote {path}")

@@ -6,28 +6,35 @@ import gc
 import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
-from doctor.cli.errors import EXIT_REFUSED, Refusal
-from doctor.cli.lean_imports import leave_pythonpath, spare_msgspec_its_backports
+from doctor.cli.import_path import leave_pythonpath
 from doctor.cli.parser import parse
+from doctor.errors import EXIT_REFUSED, DoctorError
+from doctor.snapshot.secrets import without_secrets
+from doctor.text import printable
 
 _EXIT_INTERRUPTED, _EXIT_PIPE_CLOSED = 130, 141
 
 
 def main(arguments: Sequence[str]) -> int:
-    options = parse(arguments)
+    """Run a command in this process, and return its exit status."""
+    return _dispatch(parse(arguments))
+
+
+def _dispatch(args: Namespace) -> int:
     try:
-        status: int = import_module(f"doctor.cli.{options.command}").run(options)
+        status: int = import_module(f"doctor.cli.{args.command}").run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
     except BrokenPipeError:
         return _EXIT_PIPE_CLOSED
-    except Refusal as refusal:
-        return _complain(str(refusal), refusal.more)
+    except DoctorError as error:
+        return _complain(str(error), error.more)
     except OSError as error:
         return _complain(str(error))
     except Exception as error:
@@ -36,9 +43,6 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _complain(message: str, more: str = "") -> int:
-    from doctor.snapshot.secrets import without_secrets
-    from doctor.text import printable
-
     with suppress(OSError):
         sys.stdout.flush()
     message = printable(without_secrets(message))
@@ -47,10 +51,16 @@ def _complain(message: str, more: str = "") -> int:
 
 
 def run() -> None:
+    """Run the `vllm-doctor` program, and exit."""
     leave_pythonpath()
-    spare_msgspec_its_backports()
-    # Collecting garbage and tearing modules down would take a tenth of so short a run.
-    gc.disable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    os._exit(main(sys.argv[1:]))
+    args = parse(sys.argv[1:])
+    if args.command == "check":
+        # Collecting garbage and tearing modules down would take a tenth of so short a run.
+        gc.disable()
+        os._exit(_dispatch(args))
+    if (status := _dispatch(args)) >= EXIT_REFUSED:
+        # A normal exit would wait for downloads under way, and flush a broken pipe again.
+        os._exit(status)
+    sys.exit(status)

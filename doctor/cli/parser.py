@@ -1,46 +1,50 @@
-"""From the arguments to a command and its options."""
+"""From the arguments to a command and its args."""
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Iterable, Sequence
-from functools import partial
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from doctor import __version__
 from doctor.cli.commands import COMMANDS, EXIT_STATUS
-from doctor.cli.terminal import columns
+from doctor.snapshot.secrets import without_secrets
 
 _EXAMPLES = ("", "explain vllm.log", "preflight -- vllm serve Qwen/Qwen3-8B", "fix --dry-run")
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Parse the arguments, or exit with a usage error. With no command, they are `check`'s."""
     arguments = list(arguments)
     first = arguments[0] if arguments else "-"
     if first.startswith("-") and first not in ("-h", "--help", "--version"):
         arguments.insert(0, "check")
     # Declaring the other commands would slow every check.
     parser = parser_for(arguments[:1] if arguments[0] in COMMANDS else COMMANDS)
-    options = parser.parse_args(arguments)
-    if getattr(options, "rollback", False) and options.force:
+    args = parser.parse_args(arguments)
+    if getattr(args, "rollback", False) and args.force:
         parser.error("--force cannot be used with --rollback")
-    if options.command == "preflight":
-        options.launch = options.launch[options.launch[:1] == ["--"] :]
-        if not options.launch:
+    if args.command == "preflight":
+        if args.launch[:1] == ["--"]:
+            del args.launch[0]
+        if not args.launch:
             parser.error("name the launch, as in: vllm-doctor preflight -- vllm serve MODEL")
-    if getattr(options, "saved", None) is not None:
+    if getattr(args, "saved", None) is not None:
         for name in ("pid", "env_file", "cwd", "deep", "exec"):
-            if getattr(options, name, None) not in (None, False):
+            if getattr(args, name, None) not in (None, False):
                 parser.error(f"--{name.replace('_', '-')} cannot be used with --from")
-    return options
+    return args
 
 
 def parser_for(names: Iterable[str]) -> argparse.ArgumentParser:
+    """Return a parser that knows the commands `names`."""
     parser = _Parser(
         prog="vllm-doctor",
         description="Find out why vLLM will not start. With no command, runs check.",
         epilog=EXIT_STATUS,
+        # An abbreviation that works today could become ambiguous when a flag is added.
+        allow_abbrev=False,
     )
     parser.examples = _EXAMPLES
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
@@ -48,7 +52,11 @@ def parser_for(names: Iterable[str]) -> argparse.ArgumentParser:
     for name in names:
         command = COMMANDS[name]
         added = commands.add_parser(
-            name, aliases=command.aliases, help=command.summary, description=command.summary
+            name,
+            aliases=command.aliases,
+            help=command.summary,
+            description=command.summary,
+            allow_abbrev=False,
         )
         added.examples = command.examples
         added.set_defaults(command=name)
@@ -60,15 +68,8 @@ def parser_for(names: Iterable[str]) -> argparse.ArgumentParser:
 class _Parser(argparse.ArgumentParser):
     examples: Sequence[str] = ()
 
-    def __init__(self, **settings: Any) -> None:
-        formatter = partial(argparse.HelpFormatter, width=columns() - 2)
-        # No abbreviations: one that works today could become ambiguous when a flag is added.
-        super().__init__(**settings, formatter_class=formatter, allow_abbrev=False)
-
     def error(self, message: str) -> NoReturn:
-        """It quotes the arguments, among which vLLM's `--api-key` can stray."""
-        from doctor.snapshot.secrets import without_secrets
-
+        """Hide secrets: the message quotes the arguments, and `--api-key` may be among them."""
         super().error(without_secrets(message))
 
     def format_help(self) -> str:

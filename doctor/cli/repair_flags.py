@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import re
 
-from doctor.cli.flags import FORMATS, add_subject
+from packaging.version import Version
+
+from doctor.cli.flags import FORMATS, add_inspection
 from doctor.data.targets import NAMES
 
 
@@ -16,7 +18,7 @@ def add_fix(parser: argparse.ArgumentParser) -> None:
         "was."
     )
     add_stack(parser, rollback=True)
-    add_subject(parser, saved=False, live=False)
+    add_inspection(parser, saved=False, live=False)
     parser.add_argument("--dest", metavar="DIR", help="build a new venv there instead")
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
     parser.add_argument("-y", "--yes", action="store_true", help="carry out the plan unasked")
@@ -32,7 +34,7 @@ def add_fix(parser: argparse.ArgumentParser) -> None:
 def add_lock(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With no stack named, it locks what fix would build."
     add_stack(parser, rollback=False)
-    add_subject(parser, live=False)
+    add_inspection(parser, live=False)
     parser.add_argument(
         "--lock-format", choices=("requirements", "uv", "pylock"), default="requirements"
     )
@@ -47,11 +49,10 @@ def add_lock(parser: argparse.ArgumentParser) -> None:
 
 
 def add_targets(parser: argparse.ArgumentParser) -> None:
-    add_subject(parser, live=False)
+    add_inspection(parser, live=False)
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("--nightly", action="store_true", help="fetch and read the nightly too")
     _add_vllm_index(parser)
-    parser.set_defaults(find_links=[], offline=False, python_version=None)
 
 
 def add_stack(
@@ -90,11 +91,9 @@ def _add_vllm_index(parser: argparse.ArgumentParser) -> None:
 
 
 def _version(text: str) -> str:
-    from packaging.version import InvalidVersion, Version
-
     try:
         return str(Version(text.strip().removeprefix("vllm").removeprefix("==")))
-    except (InvalidVersion, ValueError):
+    except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a version such as 0.9.2") from None
 
 

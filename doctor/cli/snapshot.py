@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
-import getpass
-import os
 import sys
 from argparse import Namespace
 
-from doctor.cli.errors import EXIT_OK
-from doctor.cli.streams import save
-from doctor.cli.subject import examine, refuse_if_no_environment
+from doctor.app.options import InspectOptions
+from doctor.app.outputs import save
+from doctor.app.snapshot import take_snapshot
+from doctor.cli.terminal import PROGRESS
+from doctor.errors import EXIT_OK
 from doctor.snapshot import store
-from doctor.snapshot.redact import anonymize
 
 
-def run(options: Namespace) -> int:
-    snapshot = examine(options, with_offer=True)
-    refuse_if_no_environment(options, snapshot)
-    if options.saved is None:
-        snapshot = anonymize(snapshot, home=os.path.expanduser("~"), user=_user())
-    text = store.dump(snapshot)
-    if options.output in (None, "-"):
+def run(args: Namespace) -> int:
+    text = store.dump(take_snapshot(InspectOptions.of(args), PROGRESS))
+    if args.output in (None, "-"):
         sys.stdout.write(text)
     else:
-        save(options.output, text)
+        save(args.output, text)
     return EXIT_OK
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        # Containers often run under a UID that has no name.
-        return ""

@@ -1,32 +1,30 @@
-"""The terminal: its width and colours, and showing a page on it."""
+"""The terminal: pages on standard output, and progress on standard error."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
-if TYPE_CHECKING:
-    from doctor.report.page import Page
-    from doctor.report.screen import Screen
+from doctor.app.options import Progress
+from doctor.report.page import Page
+from doctor.report.screen import Screen
+from doctor.snapshot.secrets import without_credentials
+from doctor.text import printable
 
 
 def screen(out: TextIO) -> Screen:
-    from doctor.report.screen import Screen
-
+    """Return a screen on `out` with the width and colours that suit it."""
     terminal, env = out.isatty(), os.environ
     styled = bool(env.get("FORCE_COLOR")) or (terminal and env.get("TERM") != "dumb")
-    if styled:
-        import_module("rich.style")
-    width = columns() if terminal else 80
+    width = shutil.get_terminal_size().columns if terminal else 80
     return Screen(out, columns=width, styled=styled, colour=not env.get("NO_COLOR"))
 
 
 def show(write: Callable[[Page], object]) -> None:
-    from doctor.report.page import Page
-
+    """Have `write` fill a page, and show that on standard output."""
     display = screen(sys.stdout)
     page = Page(display.width)
     write(page)
@@ -34,11 +32,12 @@ def show(write: Callable[[Page], object]) -> None:
     sys.stdout.flush()
 
 
-def columns() -> int:
-    """`shutil` would tell too, and import three compressors to do it."""
-    if (given := os.environ.get("COLUMNS", "")).isdecimal() and int(given[:9]) > 0:
-        return int(given[:9])
-    try:
-        return os.get_terminal_size(1).columns or 80
-    except OSError:
-        return 80
+def _say(text: str, end: str = "\n") -> None:
+    print(printable(without_credentials(text)), end=end, file=sys.stderr, flush=True)
+
+
+PROGRESS = Progress(
+    _say,
+    trial_started=lambda trial: _say(f"deep: {trial.name} ... ", end=""),
+    trial_ended=lambda trial: _say(f"{trial.outcome} ({trial.seconds:.1f} s)"),
+)

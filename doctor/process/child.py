@@ -1,156 +1,125 @@
-"""Run a program against a deadline, and say how a child process failed."""
+"""The runner behind every child process: its pipes, its deadline and its end."""
 
 from __future__ import annotations
 
 import os
 import select
 import signal
-import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TypeVar
 
-GRACE_SECONDS = 1.0
-_MAX_OUTPUT = 1 << 20
+_Self = TypeVar("_Self", bound="Child")
+
+GRACE_SECONDS, PIPE_BYTES = 1.0, 1 << 20
+_POLL_SECONDS, _KEPT_ERROR_BYTES = 0.2, 1 << 16
 
 
 class NoAnswer(Exception):
-    """The child crashed, raised or ran out of time."""
+    """The child could not be started, raised an exception, crashed or ran out of time."""
 
 
 class TimedOut(NoAnswer):
-    pass
+    """The child did not answer by its deadline."""
 
 
 class Crashed(NoAnswer):
-    pass
-
-
-class Account(NamedTuple):
-    """Another user, whose programs and libraries must not run with our rights."""
-
-    uid: int
-    gid: int
-    groups: tuple[int, ...]
-
-    def assume(self) -> None:
-        os.setgroups(self.groups)
-        os.setgid(self.gid)
-        os.setuid(self.uid)
+    """The child ended before it had answered."""
 
 
 def describe(error: BaseException) -> str:
+    """Return an exception as one line for the user."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return f"{type(error).__name__}: {error}"
 
 
-def ending(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    return f"crashed ({signal.strsignal(-status)})"
+class Child:
+    """A child process that leads a process group and has `timeout` seconds to answer.
 
+    A subclass starts the process and says what an answer is. The child works while the caller
+    does something else. Closing it kills the whole group, so use it as a context manager.
+    """
 
-def _read_until_closed(pipes: Sequence[int], deadline: float, limit: int) -> list[bytes] | None:
-    """Return what each pipe held, or None at the deadline or past `limit` bytes."""
-    received = {pipe: bytearray() for pipe in pipes}
-    waiting = list(pipes)
-    while waiting:
-        ready, _, _ = select.select(waiting, [], [], max(deadline - time.monotonic(), 0))
-        if not ready:
-            return None
-        for pipe in ready:
-            if chunk := os.read(pipe, 1 << 16):
-                received[pipe] += chunk
-                if len(received[pipe]) > limit:
-                    return None
-            else:
-                waiting.remove(pipe)
-        if time.monotonic() > deadline + GRACE_SECONDS:
-            return None
-    return [bytes(data) for data in received.values()]
-
-
-def start(
-    command: Sequence[str],
-    env: Mapping[str, str] | None,
-    cwd: str | None,
-    account: Account | None,
-    *,
-    with_input: bool = False,
-) -> subprocess.Popen[bytes]:
-    """In a process group of its own, with pipes for its output."""
-    return subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE if with_input else subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env=env,
-        cwd=cwd,
-        start_new_session=True,
-        user=account.uid if account else None,
-        group=account.gid if account else None,
-        extra_groups=account.groups if account else None,
-    )
-
-
-def stop(process: subprocess.Popen[bytes]) -> None:
-    """End what `start` started, and whatever it has left in its group."""
-    if process.stdout is None or process.stdout.closed:
-        return
-    with suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(GRACE_SECONDS)
-    for pipe in (process.stdin, process.stdout, process.stderr):
-        if pipe:
-            pipe.close()
-
-
-class Program:
-    """A command that is started now and whose output is collected later."""
-
-    def __init__(
-        self,
-        command: Sequence[str],
-        timeout: float,
-        env: Mapping[str, str] | None = None,
-        cwd: str | None = None,
-        account: Account | None = None,
-    ) -> None:
-        self._name = command[0]
-        self._timeout = timeout
+    def __init__(self, name: str, timeout: float) -> None:
+        self.name = name
+        self.timeout = timeout
         self._deadline = time.monotonic() + timeout
-        self._process: subprocess.Popen[bytes] | OSError
-        try:
-            self._process = start(command, env, cwd, account)
-        except OSError as error:
-            self._process = error
+        self._pid = 0
+        self.status: int | None = None
+        """The exit status once the child is known to have ended; negative for a signal."""
+        self.received = bytearray()
+        """What the child has sent that is not yet taken as an answer."""
+        self._errors = bytearray()
+        self._pipes: dict[int, bytearray] = {}
+        """Each open pipe, with the buffer that it is read into."""
 
-    def output(self) -> bytes:
-        process = self._process
-        if isinstance(process, OSError):
-            raise NoAnswer(f"{self._name} cannot be run: {process.strerror}")
-        assert process.stdout
-        assert process.stderr
-        try:
-            pipes = [process.stdout.fileno(), process.stderr.fileno()]
-            streams = _read_until_closed(pipes, self._deadline, _MAX_OUTPUT)
-            if streams is not None:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(GRACE_SECONDS)
-        finally:
-            self.close()
-        if streams is None:
-            raise TimedOut(f"{self._name} did not answer within {self._timeout:g} s")
-        if process.returncode:
-            lines = streams[1].decode(errors="replace").strip().splitlines()
-            lines = [line for line in lines if "rror" in line] or lines
-            detail = f": {lines[-1].strip()[:300]}" if lines else ""
-            raise NoAnswer(f"{self._name} {ending(process.returncode)}{detail}")
-        return streams[0]
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
-        if not isinstance(self._process, OSError):
-            stop(self._process)
+        """Kill the child and whatever it has left in its process group."""
+        if self._pid:
+            with suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL)
+            self._wait_for_exit()
+            self._pid = 0
+        while self._pipes:
+            os.close(self._pipes.popitem()[0])
+
+    @property
+    def ending(self) -> str:
+        """How the child ended, such as `exited with status 1`."""
+        status = -signal.SIGKILL if self.status is None else self.status
+        if status >= 0:
+            return f"exited with status {status}"
+        return f"crashed ({signal.strsignal(-status)})"
+
+    def _read_until(self, is_answered: Callable[[], object]) -> bool:
+        """Read the pipes until `is_answered()`. Return False if the child ends before that."""
+        if self._read(0):
+            # An answer that has begun is read, even if its deadline passed as we did other work.
+            self._deadline = max(self._deadline, time.monotonic() + GRACE_SECONDS)
+        while not is_answered():
+            if not self._pipes:
+                self._wait_for_exit()
+                return False
+            if (left := self._deadline - time.monotonic()) < 0:
+                raise self._timed_out()
+            # A grandchild can keep the pipes open after the child has ended.
+            if not self._read(min(left, _POLL_SECONDS)) and self._has_ended() and not self._read(0):
+                return False
+        return True
+
+    def _read(self, seconds: float) -> bool:
+        ready = select.select(self._pipes, [], [], seconds)[0]
+        for pipe in ready:
+            if chunk := os.read(pipe, PIPE_BYTES):
+                self._pipes[pipe] += chunk
+            else:
+                del self._pipes[pipe]
+                os.close(pipe)
+        del self._errors[:-_KEPT_ERROR_BYTES]
+        return bool(ready)
+
+    def _timed_out(self) -> TimedOut:
+        return TimedOut(f"{self.name} did not answer within {self.timeout:g} s")
+
+    def _wait_for_exit(self) -> None:
+        # A process stuck inside a driver call cannot be killed, so the wait is bounded.
+        give_up = time.monotonic() + GRACE_SECONDS
+        while not self._has_ended() and time.monotonic() < give_up:
+            time.sleep(0.0002)
+
+    def _has_ended(self) -> bool:
+        if self._pid and self.status is None:
+            self.status = self._poll()
+        return not self._pid or self.status is not None
+
+    def _poll(self) -> int | None:
+        """Return the exit status, negative for a signal, or None while the child runs."""
+        raise NotImplementedError

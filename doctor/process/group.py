@@ -1,4 +1,4 @@
-"""Run several probes, here or in a child process, so that they fail one by one."""
+"""Run probes, here or in a fork, so that one that fails costs only its own fact."""
 
 from __future__ import annotations
 
@@ -10,36 +10,40 @@ from doctor.process.child import NoAnswer, describe
 from doctor.process.forked import Forked
 from doctor.snapshot.fact import Fact, NotKnown, failed
 
+Facts = dict[str, Fact[Any]]
 Probes = Mapping[str, Callable[[], Fact[Any]]]
-"""By the name of the fact that each gathers."""
+"""Functions that gather one fact each, by the name of that fact."""
 
 
-class ProbeGroup:
-    """Each call of `facts` gives those of the next of the `stages`."""
+class ProbeGroup(Forked[Facts]):
+    """A fork that runs `stages` of probes in order, and adds their results to `facts`.
 
-    def __init__(self, what: str, *stages: Probes, timeout: float, urgent: bool) -> None:
-        self._stages = iter(stages)
-        steps = [partial(run_each, probes) for probes in stages]
-        self._child = Forked(what, steps, timeout, urgent=urgent)
+    The fork has its own copy of `facts`, so a probe can use what an earlier one found.
+    """
 
-    def facts(self) -> dict[str, Fact[Any]]:
+    def __init__(
+        self, name: str, facts: Facts, *stages: Probes, timeout: float, urgent: bool = False
+    ) -> None:
+        self._facts, self._stages = facts, iter(stages)
+        steps = [partial(run_probes, probes, facts) for probes in stages]
+        super().__init__(name, steps, timeout, urgent=urgent)
+
+    def finish_stage(self) -> None:
+        """Wait for the next stage. If the fork gives no answer, all its facts have failed."""
         probes = next(self._stages)
         try:
-            return self._child.result()
+            self._facts |= self.result()
         except NoAnswer as error:
-            return dict.fromkeys(probes, failed(str(error)))
-
-    def close(self) -> None:
-        self._child.close()
+            self._facts |= dict.fromkeys(probes, failed(str(error)))
 
 
-def run_each(probes: Probes) -> dict[str, Fact[Any]]:
-    facts = {}
+def run_probes(probes: Probes, facts: Facts) -> Facts:
+    """Run the probes in order, adding each result to `facts`. Return those results alone."""
     for name, probe in probes.items():
         try:
             facts[name] = probe()
         except NotKnown as gap:
-            facts[name] = Fact("unknown", reason=gap.reason, failed=gap.failed)
+            facts[name] = gap.as_fact()
         except Exception as error:
             facts[name] = failed(f"the {name} probe failed: {describe(error)}")
-    return facts
+    return {name: facts[name] for name in probes}

@@ -21,6 +21,10 @@ class NotKnown(Exception):
         self.reason = reason
         self.failed = failed
 
+    def as_fact(self) -> Fact[Any]:
+        """Return the unknown fact that has this reason."""
+        return Fact("unknown", reason=self.reason, failed=self.failed)
+
 
 class Fact(Record, Generic[T], frozen=True):
     state: Literal["known", "absent", "unknown"]
@@ -30,16 +34,17 @@ class Fact(Record, Generic[T], frozen=True):
     """A probe that should have answered did not, which makes the report incomplete."""
 
     def require(self) -> T:
+        """Return the value. Raises `NotKnown` if the fact is absent or unknown."""
         if self.value is None:
             raise NotKnown(self.reason, failed=self.failed)
         return self.value
 
     def optional(self) -> T | None:
-        """The value, or None if the thing is known not to exist."""
+        """Return the value, or None if the fact is absent. Raises `NotKnown` if it is unknown."""
         return None if self.state == "absent" else self.require()
 
     def passed_on(self) -> Fact[Any]:
-        """What stands in for a fact that could not be gathered for want of this one."""
+        """Return an unknown fact with the same reason, for a fact that depends on this one."""
         return Fact("unknown", reason=self.reason, failed=self.failed)
 
 
@@ -48,12 +53,15 @@ def known(value: T) -> Fact[T]:
 
 
 def absent(reason: str) -> Fact[Any]:
+    """Return the fact that something does not exist."""
     return Fact("absent", reason=reason)
 
 
 def unknown(reason: str) -> Fact[Any]:
+    """Return a fact that cannot be told here. The report can still be complete."""
     return Fact("unknown", reason=reason)
 
 
 def failed(reason: str) -> Fact[Any]:
+    """Return a fact that a probe should have told. It makes the report incomplete."""
     return Fact("unknown", reason=reason, failed=True)

@@ -11,9 +11,9 @@ from elftools.elf.hash import ELFHashTable, GNUHashTable
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from doctor.binaries.demangle import demangle
 from doctor.binaries.elf import Elf, ElfError, needed_by
 from doctor.binaries.hashes import gnu_hash, sysv_hash
+from doctor.collect.native.demangle import demangle
 from tests.support.fake_venv import NEW_ABI_SYMBOL, OLD_ABI_SYMBOL
 from tests.support.native import library
 

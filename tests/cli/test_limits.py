@@ -8,11 +8,11 @@ import struct
 import pytest
 
 from doctor.binaries import ldcache
-from doctor.binaries.demangle import demangle
 from doctor.binaries.elf import Elf, ElfError
 from doctor.collect.launch.config_file import read_config_file
 from doctor.collect.logs import source
 from doctor.collect.model.folder import read_folder
+from doctor.collect.native.demangle import demangle
 from doctor.collect.runtime.env_file import parse_variables
 from doctor.engine.diagnose import diagnose
 from doctor.findings import Remedy

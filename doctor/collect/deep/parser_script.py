@@ -1,11 +1,6 @@
-"""Ask vLLM's real parser. It runs on the examined interpreter, and starts no server.
-
-Its arguments are `serve` or `module`, and then those of the launch.
-"""
+"""Ask vLLM's real parser, in a `Session`. vLLM is stopped before it starts a server."""
 
 import argparse
-import json
-import os
 import runpy
 import sys
 
@@ -24,7 +19,11 @@ _REGISTRIES = {
 
 
 class Rejected(BaseException):
-    pass
+    """The parser refuses the arguments. It is no `Exception`, which vLLM might catch."""
+
+
+class Parsed(BaseException):
+    """Carries the answer out of vLLM's `main`."""
 
 
 def _reject(_: argparse.ArgumentParser, message: str) -> "NoReturn":
@@ -61,8 +60,8 @@ def _registered(key: str) -> "list[str]":
             for way in ("get_supported_archs", "list_registered", key):
                 if hasattr(registry, way):
                     names = getattr(registry, way)
-                    return sorted(names() if callable(names) else names)
-            return sorted(registry)
+                    return sorted(map(str, names() if callable(names) else names))
+            return sorted(map(str, registry))
     return []
 
 
@@ -73,21 +72,22 @@ def _answer(parser: argparse.ArgumentParser, args: "Any" = None, _: "Any" = None
     except (Rejected, Exception) as error:
         rejection = str(error)[:2000]
     lists = {key: _registered(key) for key in _REGISTRIES}
-    _out.write(json.dumps({"flags": _flags(parser), "rejection": rejection, **lists}))
-    _out.flush()
-    os._exit(0)
+    raise Parsed({"flags": _flags(parser), "rejection": rejection, **lists})
 
 
-if __name__ == "__main__":
-    # vLLM logs to standard output.
-    _out = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    for _name, _hook in (("parse_args", _answer), ("error", _reject)):
-        setattr(argparse.ArgumentParser, _name, _hook)
-    if sys.argv[1] == "serve":
-        # A console script does not import from the working directory.
-        sys.path[:] = [entry for entry in sys.path if entry]
-        runpy.run_module("vllm.entrypoints.cli.main", run_name="__main__")
+def ask(entry: str, arguments: "list[str]") -> "Any":
+    """Return the flags, the registries and any rejection. `entry` is `serve` or `module`."""
+    for name, hook in (("parse_args", _answer), ("error", _reject)):
+        setattr(argparse.ArgumentParser, name, hook)
+    if entry == "serve":
+        module, sys.argv[1:] = "vllm.entrypoints.cli.main", ["serve", *arguments]
     else:
-        del sys.argv[1]
-        runpy.run_module("vllm.entrypoints.openai.api_server", run_name="__main__")
+        module, sys.argv[1:] = "vllm.entrypoints.openai.api_server", arguments
+        # Unlike a console script, `python -m` imports from the working directory.
+        if not getattr(sys.flags, "safe_path", False):
+            sys.path.insert(0, "")
+    try:
+        runpy.run_module(module, run_name="__main__")
+    except Parsed as answer:
+        return answer.args[0]
+    raise RuntimeError("vLLM ended without parsing its arguments")

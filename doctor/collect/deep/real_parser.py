@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 from msgspec import convert
@@ -10,26 +9,26 @@ from msgspec.structs import replace
 
 from doctor.collect.deep.trial_process import QUIET
 from doctor.collect.runtime.context import Context
-from doctor.files import read_text
-from doctor.process.child import NoAnswer, Program
+from doctor.process.child import NoAnswer
+from doctor.process.session import Session
 from doctor.snapshot.capabilities import Flag, Quantization, ServeParser, Support
 from doctor.snapshot.fact import NotKnown, known
 from doctor.snapshot.launch_spec import LaunchSpec
 from doctor.snapshot.model import Snapshot
 
+SCRIPT = os.path.join(os.path.dirname(__file__), "parser_script.py")
 _LISTS = ("architectures", "reasoning_parsers", "tool_parsers", "cache_dtypes")
 
 
 def ask_parser(
     snapshot: Snapshot, command: LaunchSpec, context: Context, timeout: float
 ) -> tuple[Snapshot, str | None]:
-    """With the parser's complaint about these arguments, if it has one."""
-    script = read_text(os.path.join(os.path.dirname(__file__), "parser_script.py"))
+    """Return the snapshot with the real parser's facts, and why it rejects the launch, if so."""
     python = snapshot.interpreter.require().executable
-    words = [python, "-B", "-c", script, command.entry, *command.arguments]
     try:
-        answer = json.loads(Program(words, timeout, {**context.env, **QUIET}, context.cwd).output())
-    except (NoAnswer, ValueError) as error:
+        with Session(python, SCRIPT, timeout, {**context.env, **QUIET}, context.cwd) as session:
+            answer = session.call("ask", command.entry, command.arguments)
+    except NoAnswer as error:
         why = context.without_private(str(error))
         raise NotKnown(f"the real parser did not answer: {why}", failed=True) from None
     parser = snapshot.vllm_parser.value or ServeParser(())
@@ -45,6 +44,5 @@ def ask_parser(
     limits = {name: support.quantizations.get(name, Quantization()) for name in methods}
     parser = ServeParser(tuple(flags), parser.requires, from_the_parser=True)
     support = replace(support, **lists, quantizations=limits)
-    return replace(snapshot, vllm_parser=known(parser), vllm_support=known(support)), answer[
-        "rejection"
-    ]
+    snapshot = replace(snapshot, vllm_parser=known(parser), vllm_support=known(support))
+    return snapshot, answer["rejection"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ _LONGEST_LINE = 400
 
 
 class Step(NamedTuple):
+    """A trial that is yet to run, with the arguments of its function in `trial_script.py`."""
+
     trial: Trial
     arguments: Sequence[object] = ()
     vital: bool = False
@@ -31,7 +33,10 @@ class Step(NamedTuple):
 
 
 class Trials:
-    """`announce` is called with each step before it runs, and `record` with its result."""
+    """Runs the steps of `--deep` in the examined environment, and keeps the results in `done`.
+
+    `announce` is called with each step before it runs, and `record` with its result.
+    """
 
     def __init__(
         self,
@@ -49,6 +54,7 @@ class Trials:
         self.done: list[Trial] = []
 
     def imports(self, vllm: VllmBuild | None, wheel: Distribution | None) -> None:
+        """Import torch, transformers and vLLM, load the extensions, and look up the operators."""
         steps = [_import("torch", vital=True), _import("transformers")]
         if vllm:
             main = _extensions(vllm, main=True)
@@ -56,7 +62,10 @@ class Trials:
         self._run(self._with_operators(steps, vllm, wheel), self._context)
 
     def on_gpus(self, vllm: VllmBuild | None, gpus: Sequence[Gpu]) -> None:
-        """By UUID, which names the same card to CUDA and to NVML. vLLM's Python is not loaded."""
+        """Start CUDA, and try a kernel, peer copies and an all-reduce on these GPUs.
+
+        They are chosen by UUID, which CUDA and NVML agree on. vLLM's Python is not loaded.
+        """
         env = {**self._context.env, "CUDA_VISIBLE_DEVICES": ",".join(g.uuid or "" for g in gpus)}
         context = self._context._replace(env=env)
         devices = {gpu.index: f"cuda:{position}" for position, gpu in enumerate(gpus)}
@@ -67,11 +76,11 @@ class Trials:
             for pair in combinations(devices, 2)
         ]
         loaded = [_import("torch"), *(_extensions(vllm, main=True) if vllm else ())]
-        started = self._run(iter(steps), context, [s for s in loaded if self.passed(s.trial)])
+        started = self._run(steps, context, [s for s in loaded if self.passed(s.trial)])
         if len(gpus) > 1:
             step = Step(Trial("all-reduce", gpus=tuple(devices)), (list(devices.values()),))
             if started:
-                self._run(iter([step]), context)
+                self._run([step], context)
             else:
                 self.skip(step.trial, self._why_stopped())
 
@@ -94,8 +103,8 @@ class Trials:
         else:
             yield Step(Trial("operators"), (calls,))
 
-    def _run(self, steps: Iterator[Step], context: Context, set_up: Sequence[Step] = ()) -> bool:
-        """A step that spoils its process costs only that step. False if a vital one fails."""
+    def _run(self, steps: Iterable[Step], context: Context, set_up: Sequence[Step] = ()) -> bool:
+        """Return False if a vital step fails. After a crash, a new process repeats the set-up."""
         process, replayed, stopped = None, list(set_up), ""
         try:
             for step in steps:
@@ -111,7 +120,8 @@ class Trials:
                 result = process.attempt(step.trial.kind, step.arguments)
                 trial = self._note(step.trial, result, time.monotonic() - began)
                 if trial.outcome == "passed":
-                    replayed += [step] * (trial.kind in _SET_UP)
+                    if trial.kind in _SET_UP:
+                        replayed.append(step)
                 elif step.vital:
                     stopped = self._why_stopped()
                 # An error of CUDA's sticks to the process.
@@ -144,7 +154,7 @@ class Trials:
         self._record(trial)
         return trial
 
-    def _cleaned(self, lines: tuple[str, ...]) -> tuple[str, ...]:
+    def _cleaned(self, lines: Sequence[str]) -> tuple[str, ...]:
         plain = map(without_colors, lines)
         return tuple(self._context.without_private(line)[:_LONGEST_LINE] for line in plain)
 

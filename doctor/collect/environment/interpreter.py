@@ -1,47 +1,55 @@
-"""Read what the examined interpreter says of itself, and work out its import path.
+"""Ask the examined interpreter about itself, and work out its import path.
 
 The order of the path and the reading of `.pth` files follow CPython 3.13 and 3.15, `Lib/site.py`.
 """
 
 from __future__ import annotations
 
-import ast
 import os
 from typing import Any
 
 from doctor.collect.environment.target import NoTarget
 from doctor.collect.runtime.context import Context
 from doctor.files import list_folder, read_text
-from doctor.process.child import NoAnswer, Program, TimedOut
+from doctor.process.child import NoAnswer, TimedOut
+from doctor.process.session import Session
 from doctor.snapshot.fact import Fact, absent, failed, known
 from doctor.snapshot.python import Interpreter
 
+_SCRIPT = os.path.join(os.path.dirname(__file__), "interpreter_script.py")
+# The others could make it run the user's code, or wait for input.
+_KEPT_PYTHON_VARIABLES = {"PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPLATLIBDIR", "PYTHONUSERBASE"}
 _TOO_OLD = "is older than Python 3.8: too old to examine, and too old for vLLM"
 
 
-def read_interpreter(program: Program, python: str, context: Context) -> Fact[Interpreter]:
+def read_interpreter(python: str, context: Context, timeout: float) -> Fact[Interpreter]:
+    """Ask `python` about itself, without running any of its packages or `.pth` files.
+
+    The fact is absent if it does not start. Raises `NoTarget` if it is too old, or not Python.
+    """
+    env = {
+        name: value
+        for name, value in context.env.items()
+        if not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES
+    }
+    session = Session(python, _SCRIPT, timeout, env, context.cwd, context.account, site=False)
     try:
-        answer = ast.literal_eval(
-            program.output().decode(errors="replace").strip().rpartition("\n")[2]
-        )
+        with session:
+            return known(_interpreter(session.call("describe"), context))
     except TimedOut as error:
         return failed(str(error))
     except NoAnswer as error:
         if os.path.islink(python) and not os.path.exists(python):
             return absent(f"{python} is a link to {os.path.realpath(python)}, which is gone")
-        if "SyntaxError" in str(error):
+        if "SyntaxError" in str(error) or b"too_old" in session.received:
             raise NoTarget(f"{python} {_TOO_OLD}") from None
+        if session.status == 0:
+            raise NoTarget(f"{python} does not answer like a Python interpreter") from None
         return absent(str(error))
-    except (SyntaxError, ValueError):
-        answer = None
-    if not isinstance(answer, dict):
-        raise NoTarget(f"{python} does not answer like a Python interpreter")
-    if "too_old" in answer:
-        raise NoTarget(f"{python} {_TOO_OLD}")
-    return known(_interpreter(answer, context))
 
 
 def python_path(context: Context) -> list[str]:
+    """Return the entries of PYTHONPATH as absolute paths."""
     value = context.env.get("PYTHONPATH")
     return [context.absolute(entry) for entry in value.split(":")] if value else []
 
@@ -56,7 +64,8 @@ def _interpreter(answer: dict[str, Any], context: Context) -> Interpreter:
             if name.endswith(".pth") and not name.startswith("."):
                 entries, holds_code = _read_pth(folder, name, trims)
                 import_path += entries
-                hooks += [f"{folder}/{name}"] * holds_code
+                if holds_code:
+                    hooks.append(f"{folder}/{name}")
     prefix = os.fsdecode(answer["prefix"])
     is_conda = os.path.isdir(f"{prefix}/conda-meta")
     marker = f"{os.path.dirname(os.fsdecode(answer['os_module']))}/EXTERNALLY-MANAGED"

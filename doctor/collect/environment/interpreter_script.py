@@ -1,14 +1,13 @@
-"""Run by the examined interpreter, as `python -S -B -c <this text>`, to describe itself.
+"""The script with which the examined interpreter, started as `python -S`, describes itself.
 
 It lets the interpreter's own `site` module choose the site folders, since Debian, Fedora and
 conda each patch that choice, but keeps it from running anything that is installed there.
 """
 
+import _imp
+import os
+import site
 import sys
-
-# With -c this is the working directory, whose files could pose as the standard library.
-if __name__ == "__main__" and sys.path[:1] == [""]:
-    del sys.path[0]
 
 
 def refuse_startup_files(event: str, arguments: "tuple[object, ...]") -> None:
@@ -18,10 +17,6 @@ def refuse_startup_files(event: str, arguments: "tuple[object, ...]") -> None:
 
 
 def describe() -> "dict[str, object]":
-    import _imp
-    import os
-    import site
-
     standard_library = list(sys.path)
     sys.addaudithook(refuse_startup_files)
     for hook in ("execsitecustomize", "execusercustomize", "enablerlcompleter"):
@@ -61,10 +56,3 @@ def describe() -> "dict[str, object]":
             "sys_platform": sys.platform,
         },
     }
-
-
-if __name__ == "__main__":
-    if sys.hexversion < 0x03080000:
-        sys.stdout.write("\n" + repr({"too_old": True}))
-    else:
-        sys.stdout.write("\n" + ascii(describe()))

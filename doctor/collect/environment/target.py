@@ -1,17 +1,14 @@
-"""Choose the interpreter to examine, and start it."""
+"""Choose the interpreter to examine."""
 
 from __future__ import annotations
 
 import os
 import re
-from typing import Literal, NamedTuple
 
 from doctor.collect.runtime.context import Context
 from doctor.files import on_path, read_text
-from doctor.process.child import Program
+from doctor.snapshot.python import ChosenPython
 
-# The others could make it run the user's code, or wait for input.
-_KEPT_PYTHON_VARIABLES = {"PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPLATLIBDIR", "PYTHONUSERBASE"}
 ACTIVE_CONDA, LAST_RESORT = "the active conda environment", "python3 on PATH"
 
 
@@ -19,18 +16,14 @@ class NoTarget(Exception):
     """There is no environment to examine. The message says why."""
 
 
-class Choice(NamedTuple):
-    """The fields of a `Target`."""
-
-    python: str
-    chosen_because: str
-    environment: str | None = None
-    kind: Literal["venv", "conda", "system"] = "system"
-    created_with: str | None = None
-    made_by_uv: bool = False
+Choice = ChosenPython
 
 
-def choose_target(given: str | None, context: Context) -> Choice:
+def choose_target(given: str | None, context: Context) -> ChosenPython:
+    """Return the interpreter that was `given`, or else the one that the launch would use.
+
+    Raises `NoTarget` if there is none.
+    """
     env = context.env
     if given is not None:
         # It was typed in the doctor's shell, wherever the launch is.
@@ -56,27 +49,19 @@ def choose_target(given: str | None, context: Context) -> Choice:
     raise NoTarget("no environment is active and python3 is not on PATH; name one with --python")
 
 
-def start_interpreter(python: str, context: Context, timeout: float) -> Program:
-    script = read_text(os.path.join(os.path.dirname(__file__), "interpreter_script.py"))
-    env = {
-        name: value
-        for name, value in context.env.items()
-        if not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES
-    }
-    return Program([python, "-S", "-B", "-c", script], timeout, env, context.cwd, context.account)
-
-
 def owner_of_vllm_command(context: Context) -> str | None:
+    """Return the interpreter that runs the first `vllm` on PATH."""
     script = next(on_path("vllm", context.env, context.cwd), None)
     return _interpreter_of(script, context) if script else None
 
 
 def venv_settings(folder: str) -> dict[str, str]:
+    """Return the entries of a venv's `pyvenv.cfg`."""
     lines = (line.partition("=") for line in read_text(f"{folder}/pyvenv.cfg").splitlines())
     return {key.strip().lower(): value.strip() for key, _, value in lines}
 
 
-def _given(given: str, context: Context) -> Choice:
+def _given(given: str, context: Context) -> ChosenPython:
     if not given:
         raise NoTarget("--python was given an empty path")
     path = context.absolute(os.path.expanduser(given))
@@ -87,7 +72,7 @@ def _given(given: str, context: Context) -> Choice:
     return _at(path, "given by --python")
 
 
-def _at(path: str, reason: str) -> Choice:
+def _at(path: str, reason: str) -> ChosenPython:
     def refuse(problem: str) -> NoTarget:
         return NoTarget(f"{path} ({reason}) {problem}")
 
@@ -104,12 +89,12 @@ def _at(path: str, reason: str) -> Choice:
         if python == path and not os.path.lexists(path) and _python_in(folder) != path:
             raise refuse("does not exist")
         version = config.get("version_info") or config.get("version")
-        return Choice(python, reason, folder, "venv", version, "uv" in config)
+        return ChosenPython(python, reason, folder, "venv", version, "uv" in config)
     if not os.path.lexists(python):
         raise refuse("does not exist")
     if os.path.isdir(f"{folder}/conda-meta"):
-        return Choice(python, reason, folder, "conda")
-    return Choice(python, reason)
+        return ChosenPython(python, reason, folder, "conda")
+    return ChosenPython(python, reason)
 
 
 def _python_in(folder: str) -> str | None:

@@ -14,7 +14,7 @@ from functools import cache
 from msgspec import json
 
 import doctor
-from doctor.binaries.demangle import demangle
+from doctor.collect.native.demangle import demangle
 from doctor.snapshot.log import Symbol
 
 TABLE = os.path.join(os.path.dirname(doctor.__file__), "data", "torch_symbols.json")

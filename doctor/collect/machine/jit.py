@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from doctor.collect.runtime.context import Context
 from doctor.files import list_folder, on_path
@@ -51,7 +51,7 @@ def examine_caches(packages: Collection[str], context: Context, timeout: float) 
         context.account.assume()
         return _examine(wanted, ".")
 
-    with closing(Forked("looking at the caches", [as_the_launch], timeout)) as child:
+    with Forked("looking at the caches", [as_the_launch], timeout) as child:
         return child.result()
 
 
@@ -73,7 +73,7 @@ def _caches(packages: Collection[str], context: Context) -> Iterator[Cache]:
 
 def _home(context: Context) -> str:
     """As `os.path.expanduser` finds it, which leaves `~` alone for a user without an entry."""
-    import pwd
+    import pwd  # Windows lacks it.
 
     if "HOME" in context.env:
         return context.env["HOME"].rstrip("/")

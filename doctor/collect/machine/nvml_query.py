@@ -1,19 +1,20 @@
-"""Ask NVML, in plain values. Call it in a child process: NVML can hang or crash."""
+"""Ask NVML about the driver and the GPUs. Do so in a fork: NVML can hang or crash."""
 
 from __future__ import annotations
 
+import ctypes
 import os
 import struct
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import combinations
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from doctor.collect.runtime.context import Context
 from doctor.data.libraries import LIBNVML
 from doctor.data.nvml import GPU_IS_LOST, NOT_FOUND, RESET_REQUIRED
+from doctor.snapshot.cuda import DriverCuda, from_number
+from doctor.snapshot.machine import Driver, Gpu, GpuProcess, NvmlFault, PeerLink
 
 # nvml.h's nvmlGpuP2PCapsIndex_t. nvidia-ml-py 13.620 defines the first as a tuple by mistake.
 _P2P_READ, _P2P_NVLINK = 0, 2
@@ -22,65 +23,52 @@ _FABRIC_INFO = "16xi4xB3x"
 
 
 class NvmlAnswer(NamedTuple):
-    faults: tuple[tuple[str, int, int | None], ...] = ()
-    """The first fields of each `NvmlFault`."""
-    driver: str | None = None
-    cuda: int | None = None
-    gpus: tuple[dict[str, Any], ...] = ()
-    """The fields of each `Gpu`, with each process as its id and memory."""
-    links: tuple[tuple[int, int, bool | None, bool | None], ...] = ()
-    """The fields of each `PeerLink`."""
+    """What NVML told. If it has faults, it lists no GPUs."""
+
+    faults: tuple[NvmlFault, ...] = ()
+    driver: Driver | None = None
+    gpus: tuple[Gpu, ...] = ()
+    links: tuple[PeerLink, ...] = ()
 
 
 def query_nvml(context: Context) -> NvmlAnswer:
-    # The binding imports this name, and with it shutil and tempfile, but never calls it.
-    sys.modules.setdefault("ctypes.util", SimpleNamespace(find_library=_find_library))  # type: ignore[arg-type]
+    """Load the NVML that the launch would load, as its user, and ask it."""
     import pynvml
 
     if not context.is_the_shells:
         _enter(context)
     try:
         pynvml.nvmlInit()
-        driver = pynvml.nvmlSystemGetDriverVersion()
+        version = pynvml.nvmlSystemGetDriverVersion()
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
-        return NvmlAnswer(((f"NVML does not start: {error}", error.value, None),))
+        return NvmlAnswer((NvmlFault(f"NVML does not start: {error}", error.value),))
     cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion)
+    driver = Driver(version, DriverCuda(from_number(cuda)) if cuda else None) if version else None
 
     handles, gpus, faults = [], [], []
     for index in range(count):
         try:
             handles.append(pynvml.nvmlDeviceGetHandleByIndex(index))
-            gpus.append({"index": index, **_describe(pynvml, handles[-1])})
+            gpus.append(_describe(pynvml, index, handles[-1]))
         except pynvml.NVMLError as error:
-            faults.append((f"NVML cannot reach GPU {index}: {error}", error.value, index))
+            faults.append(NvmlFault(f"NVML cannot reach GPU {index}: {error}", error.value, index))
     if faults:
-        return NvmlAnswer(tuple(faults), driver, cuda)
+        return NvmlAnswer(tuple(faults), driver)
 
     def connected(first: int, second: int, capability: int) -> bool | None:
         status = _ask(pynvml.nvmlDeviceGetP2PStatus, handles[first], handles[second], capability)
         return None if status is None else bool(status == pynvml.NVML_P2P_STATUS_OK)
 
     links = tuple(
-        (a, b, connected(a, b, _P2P_NVLINK), connected(a, b, _P2P_READ))
+        PeerLink(a, b, connected(a, b, _P2P_NVLINK), connected(a, b, _P2P_READ))
         for a, b in combinations(range(count), 2)
     )
-    return NvmlAnswer((), driver, cuda, tuple(gpus), links)
-
-
-def _find_library(name: str) -> str | None:
-    """The real one, should a later binding call it."""
-    if isinstance(sys.modules["ctypes.util"], SimpleNamespace):
-        del sys.modules["ctypes.util"]
-    from ctypes.util import find_library
-
-    return find_library(name)
+    return NvmlAnswer((), driver, tuple(gpus), links)
 
 
 def _enter(context: Context) -> None:
     """Load the NVML that the launch would. The loader read our own LD_LIBRARY_PATH at start."""
-    import ctypes
-
     if context.account:
         context.account.assume()
     os.environ.update(context.env)
@@ -91,7 +79,7 @@ def _enter(context: Context) -> None:
 
 
 def _ask(question: Callable[..., Any], *arguments: object) -> Any:
-    """None where this driver or GPU has no answer."""
+    """Return None where this driver or GPU has no answer."""
     import pynvml
 
     try:
@@ -102,7 +90,7 @@ def _ask(question: Callable[..., Any], *arguments: object) -> Any:
         return None
 
 
-def _describe(nvml: Any, handle: object) -> dict[str, Any]:
+def _describe(nvml: Any, index: int, handle: object) -> Gpu:
     name = nvml.nvmlDeviceGetName(handle)
     pci = _ask(nvml.nvmlDeviceGetPciInfo, handle)
     memory = _ask(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
@@ -112,28 +100,27 @@ def _describe(nvml: Any, handle: object) -> dict[str, Any]:
     processes = _ask(nvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
     remapped = _ask(nvml.nvmlDeviceGetRemappedRows, handle)
     mig = _ask(nvml.nvmlDeviceGetMigMode, handle)
-    return {
-        "name": name,
-        "capability": _ask(nvml.nvmlDeviceGetCudaComputeCapability, handle),
-        "uuid": _ask(nvml.nvmlDeviceGetUUID, handle),
-        "pci_bus_id": os.fsdecode(pci.busId) if pci else None,
-        "pci_device_id": f"{pci.pciDeviceId:08x}" if pci else None,
-        "memory_total": memory.total if memory else None,
-        "memory_used": memory.used + (reserved or 0) if memory else None,
-        "memory_reserved": reserved,
-        "processes": [(process.pid, process.usedGpuMemory) for process in processes],
-        "compute_mode": _ask(nvml.nvmlDeviceGetComputeMode, handle),
-        "remapping_failed": bool(remapped and remapped[3]),
-        "mig": bool(mig and mig[0]),
-        "mig_instances": _mig_instances(nvml, handle) if mig and mig[0] else None,
+    return Gpu(
+        index,
+        name,
+        capability=_ask(nvml.nvmlDeviceGetCudaComputeCapability, handle),
+        uuid=_ask(nvml.nvmlDeviceGetUUID, handle),
+        pci_bus_id=os.fsdecode(pci.busId) if pci else None,
+        pci_device_id=f"{pci.pciDeviceId:08x}" if pci else None,
+        memory_total=memory.total if memory else None,
+        memory_used=memory.used + (reserved or 0) if memory else None,
+        memory_reserved=reserved,
+        processes=tuple(GpuProcess(process.pid, process.usedGpuMemory) for process in processes),
+        compute_mode=_ask(nvml.nvmlDeviceGetComputeMode, handle),
+        remapping_failed=bool(remapped and remapped[3]),
+        mig=bool(mig and mig[0]),
+        mig_instances=_mig_instances(nvml, handle) if mig and mig[0] else None,
         **_fabric(nvml, handle),
-    }
+    )
 
 
-def _fabric(nvml: Any, handle: object) -> dict[str, int]:
-    from ctypes import create_string_buffer
-
-    fabric = create_string_buffer(struct.calcsize(_FABRIC_INFO))
+def _fabric(nvml: Any, handle: object) -> dict[str, Any]:
+    fabric = ctypes.create_string_buffer(struct.calcsize(_FABRIC_INFO))
     _ask(nvml.nvmlDeviceGetGpuFabricInfo, handle, fabric)
     status, state = struct.unpack(_FABRIC_INFO, fabric.raw)
     # Zero, as it is left when the call fails, means that the GPU is on no fabric.

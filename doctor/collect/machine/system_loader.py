@@ -10,7 +10,8 @@ from functools import cache
 from doctor.binaries.ldcache import LoaderCache
 from doctor.binaries.search import SystemLoader
 from doctor.files import read_bytes, read_text
-from doctor.process.child import Account, NoAnswer, Program
+from doctor.process.child import NoAnswer
+from doctor.process.program import Account, Program
 
 _TIMEOUT = 5.0
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from doctor.collect.runtime.context import Context
 from doctor.files import list_folder, on_path, read_text
-from doctor.process.child import NoAnswer, Program
+from doctor.process.child import NoAnswer
+from doctor.process.program import Program
 from doctor.snapshot.cuda import ToolkitCuda, from_number, major_minor
 from doctor.snapshot.machine import Toolkit
 from doctor.snapshot.packages import Distribution

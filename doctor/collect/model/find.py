@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
 from typing import NamedTuple
 
 from doctor.collect.model.folder import read_folder
 from doctor.collect.runtime.context import Context
 from doctor.process.child import describe
-from doctor.process.group import ProbeGroup
+from doctor.process.group import Facts, ProbeGroup
 from doctor.snapshot.fact import Fact, known, unknown
 from doctor.snapshot.launch_spec import Model, ModelError
 
@@ -17,7 +16,9 @@ from doctor.snapshot.launch_spec import Model, ModelError
 _ALLOWANCE = 50.0
 
 
-class Wanted(NamedTuple):
+class ModelRequest(NamedTuple):
+    """The model that a launch names, with the flags that say where to get it."""
+
     name: str
     path: str
     """Where it is on this machine, if it is a folder."""
@@ -26,25 +27,26 @@ class Wanted(NamedTuple):
     download_dir: str | None = None
 
 
-def read_model(wanted: Wanted, context: Context, timeout: float) -> Fact[Model]:
-    """In a child process: a network file system can hang, and so can the hub."""
-    probes = {"model": lambda: _read(wanted, context, timeout)}
-    with closing(
-        ProbeGroup("reading the model", probes, timeout=timeout + _ALLOWANCE, urgent=True)
-    ) as child:
-        return child.facts()["model"]
+def read_model(request: ModelRequest, context: Context, timeout: float) -> Fact[Model]:
+    """Read the model in a fork, since a network file system can hang, and so can the hub."""
+    facts: Facts = {}
+    probes = {"model": lambda: _read(request, context, timeout)}
+    deadline = timeout + _ALLOWANCE
+    with ProbeGroup("reading the model", facts, probes, timeout=deadline, urgent=True) as child:
+        child.finish_stage()
+    return facts["model"]
 
 
-def _read(wanted: Wanted, context: Context, timeout: float) -> Fact[Model]:
-    name, model = wanted.name, Model(wanted.name, "folder")
+def _read(request: ModelRequest, context: Context, timeout: float) -> Fact[Model]:
+    name, model = request.name, Model(request.name, "folder")
     if "://" in name:
         return unknown("the model is in object storage, which is not read")
-    if name.lower().endswith(".gguf") or (":" in name and not os.path.exists(wanted.path)):
+    if name.lower().endswith(".gguf") or (":" in name and not os.path.exists(request.path)):
         return unknown("a model in GGUF's format is not read")
     try:
-        return known(read_folder(model, wanted.path))
+        return known(read_folder(model, request.path))
     except OSError as error:
-        is_an_id = isinstance(error, FileNotFoundError) and not os.path.isdir(wanted.path)
+        is_an_id = isinstance(error, FileNotFoundError) and not os.path.isdir(request.path)
         if not is_an_id or name.startswith(("/", ".", "~")):
             return known(Model(name, "folder", trouble=ModelError("no-model", (describe(error),))))
     if context.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("true", "1"):
@@ -54,4 +56,4 @@ def _read(wanted: Wanted, context: Context, timeout: float) -> Fact[Model]:
     os.chdir(context.cwd)
     from doctor.collect.model.hub import read_by_id
 
-    return known(read_by_id(name, wanted.revision, wanted.token, wanted.download_dir, timeout))
+    return known(read_by_id(name, request.revision, request.token, request.download_dir, timeout))

@@ -11,6 +11,7 @@ from doctor.binaries.elf import Elf, ElfError, VersionNeed
 from doctor.binaries.hashes import gnu_hash
 from doctor.binaries.loader import Loaded, Outcome, Process
 from doctor.collect.environment.inventory import Inventory
+from doctor.collect.native.demangle import demangle
 from doctor.data.libraries import (
     is_cuda_library,
     is_driver_library,
@@ -126,7 +127,7 @@ class Recorder:
         lost |= {os.path.basename(error.path) for error in outcome.unreadable}
         for loaded, (raw_name, need, _) in outcome.missing_symbols:
             name = os.fsdecode(raw_name)
-            demangled = _demangled(name)
+            demangled = demangle(name)
             could_be_in_a_lost_library = (
                 any(map(is_torch_library, lost)) if is_torch_symbol(demangled) else bool(lost)
             )
@@ -152,15 +153,6 @@ class Recorder:
                 return candidate
         prefix = library_for_symbol(os.fsdecode(name))
         return next((c for c in present if prefix and _name(c).startswith(prefix)), None)
-
-
-def _demangled(name: str) -> str:
-    if not name.startswith("_Z"):
-        return name
-    # Loads ctypes and libstdc++, which a healthy environment never needs.
-    from doctor.binaries.demangle import demangle
-
-    return demangle(name)
 
 
 def _name(loaded: Loaded) -> str:

@@ -7,7 +7,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from doctor.process.child import Account
+from doctor.files import on_path
+from doctor.process.program import Account
+from doctor.snapshot.runtime import LaunchOrigin
 from doctor.snapshot.secrets import REMOVED, without_credentials
 
 _RELEVANT_PREFIXES = (
@@ -24,10 +26,6 @@ _PRIVATE_WORDS = {
 }
 # Holds whatever people pass on a command line, API keys included.
 _PRIVATE_VALUE = r"(?i)api.?key|token|secret|passw|bearer|\b(?:hf_|sk-)\w"
-
-
-class NoContext(Exception):
-    """The process, file or directory that was named cannot be used. The message says why."""
 
 
 class Running(NamedTuple):
@@ -72,8 +70,24 @@ class Context(NamedTuple):
         """What to put before a path to see it through the launch's own mounts."""
         return f"/proc/{self.process.pid}/root" if self.process else ""
 
+    @property
+    def pid(self) -> int | None:
+        return self.process.pid if self.process else None
+
+    def origin(self) -> LaunchOrigin:
+        """Return the record of where this context comes from."""
+        process = self.process._asdict() if self.process else {}
+        process.pop("python", None)
+        return LaunchOrigin(
+            env_file=self.env_file, cwd_given=self.cwd_given, mended=self.mended, **process
+        )
+
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.cwd, path))
+
+    def find_program(self, name: str) -> list[str]:
+        """Return what a shell here would take `name` for: that path, or every match on PATH."""
+        return [self.absolute(name)] if "/" in name else list(on_path(name, self.env, self.cwd))
 
     def relevant_variables(self) -> dict[str, str]:
         """The variables that bear on vLLM. A secret's value never enters a snapshot."""

@@ -10,7 +10,8 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
-from doctor.collect.runtime.context import NoContext, is_relevant
+from doctor.collect.runtime.context import is_relevant
+from doctor.errors import DoctorError
 from doctor.text import decode
 
 MAX_BYTES = 1 << 20
@@ -47,9 +48,9 @@ def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
         # They are handed to programs as UTF-8, whatever the doctor's own locale.
         return {_native(name): _native(value) for name, value in variables.items()}
     except OSError as error:
-        raise NoContext(f"cannot read {path}: {error.strerror}") from None
+        raise DoctorError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
-        raise NoContext(f"cannot read {path}: {error}") from None
+        raise DoctorError(f"cannot read {path}: {error}") from None
 
 
 def parse_variables(data: bytes, outer: Mapping[str, str]) -> dict[str, str]:

@@ -10,26 +10,26 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-import psutil
-
-from doctor.collect.runtime.context import Context, NoContext, Running
-from doctor.files import list_folder, on_path
-from doctor.process.child import Account
+from doctor.collect.runtime.context import Context, Running
+from doctor.errors import DoctorError
+from doctor.files import list_folder
+from doctor.process.program import Account
 
 
 def context_of(pid: int) -> Context:
+    """Return the context that a process was started in. Raises `DoctorError`."""
     try:
         status = _status(pid)
         if status["State"].startswith("Z"):
-            raise NoContext(f"process {pid} has ended")
+            raise DoctorError(f"process {pid} has ended")
         program = _program(pid)
         cwd = os.readlink(f"/proc/{pid}/cwd")
         _require_our_files(pid, program)
         env, arguments = _as_started(pid, program)
     except (FileNotFoundError, ProcessLookupError):
-        raise NoContext(f"there is no process {pid}, or it runs no program") from None
+        raise DoctorError(f"there is no process {pid}, or it runs no program") from None
     except PermissionError:
-        raise NoContext(
+        raise DoctorError(
             f"process {pid} may not be read by this user; run as its user, or with sudo"
         ) from None
     # Nothing can be imported from a directory that was deleted.
@@ -69,7 +69,7 @@ def _require_our_files(pid: int, program: str) -> None:
         if os.path.exists(theirs := f"/proc/{pid}/root{path}") and not (
             os.path.exists(path) and os.path.samefile(path, theirs)
         ):
-            raise NoContext(
+            raise DoctorError(
                 f"process {pid} runs in another container, whose files are not these; run "
                 "vllm-doctor inside it"
             )
@@ -88,7 +88,7 @@ def _as_started(pid: int, program: str) -> tuple[dict[str, str], list[str]]:
         with suppress(OSError):
             if _program(source) == program:
                 continue
-        raise NoContext(
+        raise DoctorError(
             f"process {pid} has overwritten its command line with a title; name the process that "
             "started it, or use --env-file"
         )
@@ -105,16 +105,14 @@ def _interpreter(program: str, arguments: list[str], context: Context) -> str | 
     if not _is_python(program):
         return None
     name = arguments[0]
-    candidates = (
-        [context.absolute(name)] if "/" in name else [*on_path(name, context.env, context.cwd)]
-    )
+    candidates = context.find_program(name)
     if "/" in name and (started_in := context.env.get("PWD")):
         candidates.append(os.path.normpath(os.path.join(started_in, name)))
     if venv := context.env.get("VIRTUAL_ENV"):
         candidates.append(f"{venv}/bin/python")
     found = next((path for path in candidates if os.path.realpath(path) == program), None)
     if found is None and "/" in name and not os.path.lexists(candidates[0]):
-        raise NoContext(
+        raise DoctorError(
             f"the process was started as {name}, which is not there now, so its environment is "
             "not known; examine it with --python and --env-file"
         )
@@ -122,6 +120,8 @@ def _interpreter(program: str, arguments: list[str], context: Context) -> str | 
 
 
 def _family(pid: int) -> tuple[int, ...]:
+    import psutil
+
     try:
         return (pid, *(child.pid for child in psutil.Process(pid).children(recursive=True)))
     except psutil.Error:

@@ -7,8 +7,6 @@ import sys
 
 import pytest
 
-from doctor.collect.environment.target import Choice
-from doctor.snapshot.python import ChosenPython
 from tests.support.fake_venv import FakeVenv
 from tests.support.native import library
 from tests.support.running import check, doctor
@@ -175,10 +173,6 @@ def test_a_leftover_of_an_interrupted_uninstall_and_its_remedy(stack):
     assert (report.status, report.roots) == (0, ["broken-install"])
     subprocess.run(report.commands, shell=True, check=True)
     assert stack.check().findings == []
-
-
-def test_a_choice_has_the_fields_of_a_target():
-    assert Choice._fields == ChosenPython.__struct_fields__
 
 
 def test_usage_errors():

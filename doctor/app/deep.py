@@ -1,8 +1,7 @@
-"""`--deep`: choose what to try, and show the progress."""
+"""`--deep`: choose which steps to try, and on which GPUs."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from doctor.analysis.gpus import is_in_use, visible_gpus
 from doctor.analysis.packages import installed
 from doctor.analysis.stack import require_nvidia
+from doctor.app.options import Progress
 from doctor.collect.deep.trials import Trials
 from doctor.collect.runtime.context import Context
 from doctor.process.child import describe
@@ -17,26 +17,28 @@ from doctor.snapshot.fact import Fact, NotKnown, failed, known
 from doctor.snapshot.machine import Gpu
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.trials import Trial
-from doctor.text import printable
 
 
-def with_trials(snapshot: Snapshot, context: Context, timeout: float) -> Snapshot:
+def with_trials(
+    snapshot: Snapshot, context: Context, timeout: float, progress: Progress
+) -> Snapshot:
+    """Run the steps of `--deep`, and return the snapshot with their results."""
     try:
         python = snapshot.interpreter.require().executable
-        trials = Trials(python, context, timeout, _announce, _record)
+        trials = Trials(python, context, timeout, progress.trial_started, progress.trial_ended)
         trials.imports(snapshot.vllm.value, installed(snapshot).get("vllm"))
         if idle := list(_idle_gpus(snapshot, trials)):
             trials.on_gpus(snapshot.vllm.value, idle)
         fact: Fact[tuple[Trial, ...]] = known(tuple(trials.done))
     except NotKnown as gap:
-        fact = Fact("unknown", reason=gap.reason, failed=gap.failed)
+        fact = gap.as_fact()
     except OSError as error:
         fact = failed(f"--deep could not run: {describe(error)}")
     return replace(snapshot, deep=True, trials=fact)
 
 
 def _idle_gpus(snapshot: Snapshot, trials: Trials) -> Iterator[Gpu]:
-    """Notes why each of the others is passed over."""
+    """Yield the GPUs that may be used, and note in `trials` why each other one is skipped."""
     try:
         require_nvidia(snapshot)
         if not (gpus := visible_gpus(snapshot)):
@@ -52,11 +54,3 @@ def _idle_gpus(snapshot: Snapshot, trials: Trials) -> Iterator[Gpu]:
             trials.skip(Trial("kernel", gpus=(gpu.index,)), f"GPU {gpu.index} {why}")
         else:
             yield gpu
-
-
-def _announce(trial: Trial) -> None:
-    print(f"deep: {printable(trial.name)} ... ", end="", file=sys.stderr, flush=True)
-
-
-def _record(trial: Trial) -> None:
-    print(f"{trial.outcome} ({trial.seconds:.1f} s)", file=sys.stderr, flush=True)

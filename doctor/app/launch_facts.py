@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
-from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,32 +13,42 @@ from doctor.analysis.launch.arguments import named_config
 from doctor.analysis.launch.machine import as_launched
 from doctor.analysis.launch.release import serving_of
 from doctor.analysis.launch.settings import launch_flags, model_name
-from doctor.cli.subject import DEEP_TIMEOUT, TIMEOUT
-from doctor.collect.launch import paths as places
+from doctor.app.options import DEEP_TIMEOUT, TIMEOUT, InspectOptions, Progress
+from doctor.collect.deep.real_parser import ask_parser
+from doctor.collect.launch import paths
+from doctor.collect.launch.config_file import read_config_file
 from doctor.collect.launch.port import try_port
-from doctor.collect.model.find import Wanted, read_model
+from doctor.collect.model.find import ModelRequest, read_model
 from doctor.collect.runtime.context import Context
 from doctor.data.flags import USUAL_PORT
-from doctor.process.group import run_each
+from doctor.process.group import run_probes
 from doctor.snapshot.fact import Fact, NotKnown, absent, failed, known, unknown
 from doctor.snapshot.launch_spec import LaunchSpec, Serving
 from doctor.snapshot.model import Snapshot
 
 
-def with_serving(
-    snapshot: Snapshot, command: LaunchSpec, context: Context, options: Namespace
+def with_launch_facts(
+    snapshot: Snapshot,
+    command: LaunchSpec,
+    context: Context,
+    options: InspectOptions,
+    progress: Progress,
 ) -> Snapshot:
-    """Each step needs the flags as the step before leaves them."""
+    """Return the snapshot with the launch's config file, model and ports.
+
+    They are read in that order, since each can change which flags the next one sees.
+    """
     elsewhere = options.saved is not None
     env = {**(snapshot.env.value or {}), **context._replace(env=command.env).relevant_variables()}
     has_cluster = (
         "RAY_ADDRESS" in command.env
         if elsewhere or command.container
-        else places.has_ray_cluster(context)
+        else paths.has_ray_cluster(context)
     )
     serving = Serving(command, ray_cluster=has_cluster, elsewhere=elsewhere)
     snapshot = replace(snapshot, serving=serving, env=known(env) if elsewhere else snapshot.env)
     if options.deep and not command.container:
+        progress.say("deep: asking vLLM's parser")
         snapshot = _with_the_real_parser(snapshot, context, options.timeout or DEEP_TIMEOUT)
     snapshot = _with(snapshot, config_file=lambda launched: _config_file(launched, context))
     return _with(
@@ -52,18 +60,15 @@ def with_serving(
 
 def _with(snapshot: Snapshot, **probes: Callable[[Snapshot], Fact[Any]]) -> Snapshot:
     launched = as_launched(snapshot)
-    facts = run_each({name: partial(probe, launched) for name, probe in probes.items()})
+    facts = run_probes({name: partial(probe, launched) for name, probe in probes.items()}, {})
     return replace(snapshot, serving=replace(serving_of(snapshot), **facts))
 
 
 def _with_the_real_parser(snapshot: Snapshot, context: Context, timeout: float) -> Snapshot:
-    from doctor.collect.deep.real_parser import ask_parser
-
     serving = serving_of(snapshot)
-    print("deep: asking vLLM's parser", file=sys.stderr, flush=True)
     try:
-        snapshot, complaint = ask_parser(snapshot, serving.command, context, timeout)
-        rejection = known(complaint) if complaint else absent("the parser accepts the launch")
+        snapshot, message = ask_parser(snapshot, serving.command, context, timeout)
+        rejection = known(message) if message else absent("the parser accepts the launch")
     except NotKnown as gap:
         rejection = failed(gap.reason)
     return replace(snapshot, serving=replace(serving, rejection=rejection))
@@ -74,10 +79,8 @@ def _config_file(snapshot: Snapshot, context: Context) -> Fact[Any]:
     named = next((argument.values[0] for argument in named_config(snapshot)), None)
     if named is None:
         return absent("no --config file is named")
-    from doctor.collect.launch.config_file import read_config_file
-
     serving = serving_of(snapshot)
-    path = places.on_host(named, context, serving.command.container)
+    path = paths.on_host(named, context, serving.command.container)
     if serving.elsewhere and not os.path.exists(path):
         return unknown(f"{named} is not on this machine")
     return known(read_config_file(named, path))
@@ -94,16 +97,16 @@ def _model(snapshot: Snapshot, context: Context, timeout: float) -> Fact[Any]:
         return absent("the command names no model")
     if flags.text("--config-format") not in (None, "auto", "hf"):
         return unknown("only a configuration in the format of transformers is read")
-    locate = places.on_host if name.startswith(("/", ".")) else places.on_host_or_nowhere
+    locate = paths.on_host if name.startswith(("/", ".")) else paths.on_host_or_nowhere
     downloads = flags.text("--download-dir")
-    wanted = Wanted(
+    request = ModelRequest(
         name,
         locate(name, context, container),
         flags.text("--revision"),
         flags.text("--hf-token"),
-        downloads and places.on_host_or_nowhere(downloads, context, container),
+        downloads and paths.on_host_or_nowhere(downloads, context, container),
     )
-    return read_model(wanted, places.hub_context(context, container), timeout)
+    return read_model(request, paths.hub_context(context, container), timeout)
 
 
 def _ports(snapshot: Snapshot) -> Fact[Any]:

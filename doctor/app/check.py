@@ -1,0 +1,25 @@
+"""Diagnose an environment and this machine."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from doctor.app.inspection import start_inspection
+from doctor.app.options import IgnoreOptions, InspectOptions, Progress
+from doctor.findings import Diagnosis
+from doctor.snapshot.model import Snapshot
+
+
+def check(
+    options: InspectOptions, ignore: IgnoreOptions, progress: Progress
+) -> tuple[Diagnosis, Snapshot]:
+    """Return the findings, and the facts that they rest on."""
+    with ExitStack() as children:
+        finish = start_inspection(children, options, progress)
+        # The rules are a heavy import, so the probes are started first.
+        from doctor.app.ignoring import ignored_ids
+        from doctor.engine.diagnose import diagnose
+
+        ignored = ignored_ids(ignore, progress)
+        snapshot = finish()
+    return diagnose(snapshot, ignored), snapshot

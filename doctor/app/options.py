@@ -1,0 +1,53 @@
+"""The options that several use cases share, and the callbacks that report their progress.
+
+A field has the name of its flag, so `vllm-doctor COMMAND --help` describes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from msgspec import Struct, convert
+
+from doctor.snapshot.trials import Trial
+
+_T = TypeVar("_T")
+
+TIMEOUT, DEEP_TIMEOUT = 10.0, 120.0
+
+
+class Options(Struct, frozen=True):
+    @classmethod
+    def of(cls: type[_T], source: object) -> _T:
+        """Take the fields from the attributes of `source`, and check their types."""
+        return convert(source, cls, from_attributes=True)
+
+
+class InspectOptions(Options, frozen=True):
+    """Which environment to examine, and how."""
+
+    python: str | None = None
+    saved: str | None = None
+    """The file of a snapshot to read instead (`--from`)."""
+    pid: int | None = None
+    env_file: str | None = None
+    cwd: str | None = None
+    expect_gpus: int | None = None
+    timeout: float | None = None
+    deep: bool = False
+
+
+class IgnoreOptions(Options, frozen=True):
+    """Which findings to leave out of a report."""
+
+    ignore: tuple[str, ...] = ()
+    no_config: bool = False
+
+
+class Progress(NamedTuple):
+    """Callbacks for a line of progress, and for the start and end of each step of `--deep`."""
+
+    say: Callable[[str], object] = lambda _: None
+    trial_started: Callable[[Trial], object] = lambda _: None
+    trial_ended: Callable[[Trial], object] = lambda _: None

@@ -1,0 +1,77 @@
+"""Check a launch before it runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from doctor.analysis.launch.machine import as_launched
+from doctor.analysis.launch.secrets import without_secrets
+from doctor.app.ignoring import ignored_ids
+from doctor.app.inspection import context_of, start_inspection
+from doctor.app.launch_facts import with_launch_facts
+from doctor.app.options import IgnoreOptions, InspectOptions, Progress
+from doctor.collect.environment.target import NoTarget, choose_target
+from doctor.collect.runtime.context import Context
+from doctor.engine.catalog import PREFLIGHT_RULES
+from doctor.engine.correction import Correction, corrected
+from doctor.engine.diagnose import diagnose
+from doctor.errors import DoctorError
+from doctor.files import read_bytes
+from doctor.findings import Diagnosis
+from doctor.launch.docker import BadLine
+from doctor.launch.shell import read_command
+from doctor.snapshot.launch_spec import LaunchSpec
+from doctor.snapshot.model import Snapshot
+from doctor.text import decode
+
+
+class PreflightResult(NamedTuple):
+    report: Diagnosis
+    snapshot: Snapshot
+    correction: Correction | None
+    launch: LaunchSpec
+    context: Context
+    """The directory and variables in which `launch` was checked, and in which to run it."""
+
+
+def preflight(
+    words: Sequence[str], options: InspectOptions, ignore: IgnoreOptions, progress: Progress
+) -> PreflightResult:
+    """Check the launch whose command is `words`, and correct it where a flag would help."""
+    shell = context_of(options)
+    try:
+        launch = read_command(
+            words, shell.env, lambda path: decode(read_bytes(shell.absolute(path)))
+        )
+    except BadLine as error:
+        raise DoctorError(f"cannot read the launch: {error}") from None
+    context = _with_the_program(shell._replace(env={**shell.env, **launch.env}), launch, options)
+    with ExitStack() as children:
+        finish = start_inspection(
+            children, options, progress, context, capabilities=not launch.container
+        )
+        ignored = ignored_ids(ignore, progress)
+        gathered = finish()
+    gathered = with_launch_facts(gathered, launch, context, options, progress)
+    snapshot = as_launched(gathered)
+    report = without_secrets(diagnose(snapshot, ignored, PREFLIGHT_RULES), snapshot)
+    return PreflightResult(report, snapshot, corrected(gathered, ignored), launch, context)
+
+
+def _with_the_program(context: Context, launch: LaunchSpec, options: InspectOptions) -> Context:
+    """Examine the environment that the command would run in, and run it in the one examined."""
+    program = launch.program
+    if program is None or options.saved is not None:
+        return context
+    if options.python is None and (paths := context.find_program(program)):
+        return context._replace(program=paths[0])
+    try:
+        folder = os.path.dirname(choose_target(options.python, context).python)
+    except NoTarget:
+        return context
+    return context._replace(
+        env={**context.env, "PATH": f"{folder}:{context.env.get('PATH', os.defpath)}"}
+    )

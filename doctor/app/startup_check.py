@@ -1,0 +1,18 @@
+"""The check that an image runs before it starts vLLM."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from doctor.collect.gather import gather
+from doctor.engine.diagnose import diagnose
+from doctor.findings import Diagnosis
+from doctor.image.gate import as_launched, for_an_image, is_certain
+from doctor.snapshot.model import Snapshot
+
+
+def startup_check(command: Sequence[str]) -> tuple[Diagnosis, Snapshot, bool]:
+    """Return the findings, their facts, and whether one of them is sure to stop `command`."""
+    snapshot = as_launched(gather(), command)
+    report = diagnose(snapshot)
+    return for_an_image(report), snapshot, is_certain(report, snapshot, command)
