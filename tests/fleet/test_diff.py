@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from doctor.cli.members import MAX_SNAPSHOTS
+from doctor.app.diff import MAX_SNAPSHOTS
 from doctor.fleet.groups import compare
 from doctor.fleet.member import member_of
 from doctor.snapshot import store

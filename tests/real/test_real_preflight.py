@@ -47,8 +47,11 @@ def is_a_fault(answer):
 def test_what_is_read_from_the_source_is_what_the_real_parser_has(release, tmp_path):
     snapshot = store.load(saved_snapshot(release, "8xh100", tmp_path).read_bytes())
     script = (ROOT / "doctor/collect/deep/parser_script.py").read_text()
-    command = [built(release) / "bin/python", "-c", script, "serve"]
-    real = json.loads(run(command, rig="8xh100", env={**QUIET, "HOME": tmp_path}).stdout)
+    script += "import json; print(json.dumps(ask('serve', [])))"
+    command = [built(release) / "bin/python", "-c", script]
+    real = json.loads(
+        run(command, rig="8xh100", env={**QUIET, "HOME": tmp_path}).stdout.splitlines()[-1]
+    )
     parser, support = snapshot.vllm_parser.require(), snapshot.vllm_support.require()
     assert parser.doubt is None
     assert {(f.names, frozenset(f.negations), f.takes) for f in parser.flags} == {
