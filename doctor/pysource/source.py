@@ -1,138 +1,148 @@
 """Look names up in a package's source, without importing it.
 
-Only the statements that are asked for are parsed: vLLM's configuration runs to 25,000 lines.
+A name is found, absent or unknown, as a `Fact` is. A module is parsed when a name is first looked
+up in it.
 """
 
 from __future__ import annotations
 
 import ast
 import builtins
-import re
-from collections.abc import Iterator
+import os
 from functools import cached_property
 from typing import NamedTuple
 
-from doctor.files import read_text
+from doctor.files import list_folder, read_text
+from doctor.pysource.syntax import bindings, last_name, parse
+from doctor.snapshot.fact import Fact, NotKnown, absent, known, unknown
 
-_MOST_HOPS = 12
+_Trail = tuple[tuple["Module", str], ...]
+"""The lookups that led to this one, by which a cycle of imports is told."""
 
 
 class Definition(NamedTuple):
-    """A class, function or assignment, as text."""
+    """The statement that binds a name: a class, a function, an assignment or an import."""
 
     module: Module
     name: str
-    text: str
+    node: ast.stmt
+    value: ast.expr | None = None
+    """The expression that is assigned, if any."""
 
     @property
     def is_class(self) -> bool:
-        return self.text.lstrip().startswith("class ")
+        return isinstance(self.node, ast.ClassDef)
 
-    @property
-    def node(self) -> ast.stmt | None:
-        return next(iter(_parsed(self.text)), None)
+    def bases(self) -> list[str]:
+        """Return the names of a class's direct bases."""
+        return list(map(last_name, self.node.bases)) if isinstance(self.node, ast.ClassDef) else []
 
     def lineage(self) -> list[Definition]:
-        """This class, and then those that it inherits from within the package."""
+        """Return this class, and then those that it inherits from within the package."""
         found = [self]
         for cls in found:
             bases = (cls.module.find(name) for name in cls.bases())
             found += [base for base in bases if base and base.is_class and base not in found]
         return found
 
-    def bases(self) -> list[str]:
-        header = re.match(r"\s*class \w+\(([^)]*)\)", self.text)
-        return re.findall(r"[\w.]+", header[1]) if header else []
-
-    def members(self) -> Iterator[Definition]:
-        for text in _blocks(self.text, "    "):
-            if name := _defined_by(text):
-                yield Definition(self.module, name, text)
+    def members(self) -> list[Definition]:
+        """Return what a class's own body defines."""
+        body = self.node.body if isinstance(self.node, ast.ClassDef) else []
+        return [Definition(self.module, *binding) for binding in bindings(body)]
 
     def member(self, name: str, *, inherited_only: bool = False) -> Definition | None:
-        classes = self.lineage()[inherited_only:]
+        """Return a class's attribute or method, which may be inherited."""
+        classes = self.lineage()[1 if inherited_only else 0 :]
         return next((m for cls in classes for m in cls.members() if m.name == name), None)
 
 
 class Package:
+    """The source of the package in `folder`."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self.unparsed: list[str] = []
+        """The modules that were needed so far and could not be parsed."""
         self._modules: dict[str, Module] = {}
 
     def module(self, dotted: str) -> Module:
-        """It is empty if there is no such module. The package's own name comes first."""
+        """Return a module, which may not exist. Its name starts with the package's own."""
         if dotted not in self._modules:
-            path = "/".join([self.folder, *dotted.split(".")[1:]])
-            inner = read_text(f"{path}/__init__.py")
-            parent = dotted if inner else dotted.rpartition(".")[0]
-            self._modules[dotted] = Module(self, parent, inner or read_text(f"{path}.py"))
+            self._modules[dotted] = Module(self, dotted)
         return self._modules[dotted]
 
 
 class Module:
-    def __init__(self, package: Package, parent: str, text: str) -> None:
-        self.package = package
-        self.text = text
-        self._parent = parent
+    """One module of a `Package`."""
 
-    def find(self, name: str, hops: int = 0) -> Definition | None:
-        """What `name` is at run time, here or where it is imported from."""
-        statement = self._statements.get(name)
-        if hops > _MOST_HOPS or (statement is None and hasattr(builtins, name)):
-            return None
-        if statement is None:
-            stars = _parsed(self._statements.get("*", ""))
-            nodes = (node for node in stars if isinstance(node, ast.ImportFrom))
-            return next(filter(None, (self.imported(node, name, hops) for node in nodes)), None)
-        if not statement.lstrip().startswith("from "):
-            return Definition(self, name, statement)
-        node = next(iter(_parsed(statement)), None)
-        return self.imported(node, name, hops) if isinstance(node, ast.ImportFrom) else None
-
-    def imported(self, node: ast.ImportFrom, name: str, hops: int = 0) -> Definition | None:
-        parts = self._parent.split(".")
-        above = parts[: len(parts) - node.level + 1] if node.level else []
-        source = [*above, *filter(None, (node.module or "").split("."))]
-        originals = {alias.asname or alias.name: alias.name for alias in node.names}
-        original = name if "*" in originals else originals.get(name)
-        if not original or source[:1] != parts[:1]:
-            return None
-        return self.package.module(".".join(source)).find(original, hops + 1)
+    def __init__(self, package: Package, name: str) -> None:
+        self.package, self.name = package, name
+        self._stem = os.path.join(package.folder, *name.split(".")[1:])
+        self._is_package = os.path.isfile(f"{self._stem}/__init__.py")
+        self._file = f"{self._stem}/__init__.py" if self._is_package else f"{self._stem}.py"
+        self.text = read_text(self._file)
 
     @cached_property
-    def _statements(self) -> dict[str, str]:
-        # A docstring's lines can start in any column.
-        code = "".join(p if n % 2 == 0 else '""' for n, p in enumerate(self.text.split('"""')))
-        found: dict[str, str] = {}
-        for block in _blocks(code, ""):
-            # The `else` of `if TYPE_CHECKING` comes later, and so wins, as at run time.
-            nested = block.startswith(("if TYPE_CHECKING", "else:", "try:"))
-            for text in _blocks(block, "    ") if nested else [block]:
-                if re.match(r"from \S+ import \*", text):
-                    found["*"] = f"{found.get('*', '')}{text}\n"
-                elif imported := re.match(r"\s*from \S+ import ((?s:.*))", text):
-                    names = re.findall(r"\w+", re.sub(r"#.*", "", imported[1]))
-                    found |= dict.fromkeys(names, text)
-                elif name := _defined_by(text):
-                    found[name] = text
+    def tree(self) -> Fact[ast.Module]:
+        """Absent if there is no such module. Unknown if it is compiled or does not parse."""
+        if os.path.isfile(self._file) or os.path.isdir(self._stem):
+            try:
+                return known(parse(self.text, self._file))
+            except NotKnown as gap:
+                self.package.unparsed.append(self.name)
+                return gap.as_fact()
+        folder, name = os.path.split(self._stem)
+        if any(
+            f.startswith(f"{name}.") and f.endswith((".so", ".pyc")) for f in list_folder(folder)
+        ):
+            return unknown(f"{self.name} is compiled")
+        return absent(f"there is no module {self.name}")
+
+    def find(self, name: str) -> Definition | None:
+        """Return what `lookup` finds, for a caller to whom absent and unknown are alike."""
+        return self.lookup(name).value
+
+    def lookup(self, name: str, trail: _Trail = ()) -> Fact[Definition]:
+        """Return what `name` is at run time, following imports within the package.
+
+        It is unknown if it comes from another package or from `__getattr__`.
+        """
+        if self.tree.value is None:
+            return Fact(self.tree.state, reason=self.tree.reason, failed=self.tree.failed)
+        missing: Fact[Definition] = absent(f"{self.name} has no {name}")
+        stars = [] if hasattr(builtins, name) else self._definitions.get("*", [])
+        candidates = [] if (self, name) in trail else [*stars, *self._definitions.get(name, [])]
+        for found in reversed(candidates):
+            if not isinstance(found.node, ast.ImportFrom):
+                return known(found)
+            origin = self.imported(found.node, name, (*trail, (self, name)))
+            if origin.state == "unknown" and found.name == "*":
+                missing = origin
+            elif origin.state != "absent":
+                return origin
+        submodule = self.package.module(f"{self.name}.{name}")
+        if os.path.isdir(self._stem) and submodule.tree.state != "absent":
+            return known(Definition(submodule, name, ast.Import([ast.alias(submodule.name)])))
+        if "__getattr__" in self._definitions:
+            return unknown(f"{self.name} may supply {name} through __getattr__")
+        return missing
+
+    def imported(self, node: ast.ImportFrom, name: str, trail: _Trail = ()) -> Fact[Definition]:
+        """Return what the import statement `node`, in this module, binds to `name`."""
+        parts = self.name.split(".")
+        parent = parts if self._is_package else parts[:-1]
+        above = parent[: len(parent) - node.level + 1] if node.level else []
+        source = [*above, *filter(None, (node.module or "").split("."))]
+        originals = {alias.asname or alias.name: alias.name for alias in node.names}
+        if not (original := name if "*" in originals else originals.get(name)):
+            return absent(f"{name} is not imported there")
+        if source[:1] != parts[:1]:
+            return unknown(f"{name} comes from {node.module}, which is not read")
+        return self.package.module(".".join(source)).lookup(original, trail)
+
+    @cached_property
+    def _definitions(self) -> dict[str, list[Definition]]:
+        found: dict[str, list[Definition]] = {}
+        for binding in bindings(self.tree.require().body):
+            found.setdefault(binding[0], []).append(Definition(self, *binding))
         return found
-
-
-def _blocks(text: str, indent: str) -> list[str]:
-    """The statements at one depth. A decorator is a block of its own."""
-    return re.split(rf"\n(?={indent}[^\s)\]}}#])", text)[bool(indent) :]
-
-
-def _defined_by(text: str) -> str | None:
-    found = re.match(r"\s*(?:(?:class|def) (\w+)|(?!(?:else|try):)(\w+) ?(?::|=(?!=)))", text)
-    return (found[1] or found[2]) if found else None
-
-
-def _parsed(text: str) -> list[ast.stmt]:
-    try:
-        if not text.startswith(" "):
-            return ast.parse(text).body
-        (block,) = ast.parse(f"if 1:\n{text}").body
-        return block.body if isinstance(block, ast.If) else []
-    except (SyntaxError, ValueError, RecursionError):
-        return []

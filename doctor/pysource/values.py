@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from typing import Any
 
 from doctor.pysource.source import Definition, Module
+from doctor.pysource.syntax import last_name, nodes
 
 
 def assigned(definition: Definition | None) -> ast.expr | None:
-    node = None if definition is None or definition.is_class else definition.node
-    return node.value if isinstance(node, (ast.Assign, ast.AnnAssign)) else None
-
-
-def last_name(node: ast.expr) -> str:
-    """`Literal`, of `typing.Literal[1]`; `loads`, of `json.loads(text)`."""
-    while isinstance(node, (ast.Subscript, ast.Call)):
-        node = node.value if isinstance(node, ast.Subscript) else node.func
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+    """Return the expression that is assigned to a name, if the name was found."""
+    return definition.value if definition else None
 
 
 def members_of(node: ast.expr | None, module: Module) -> list[Any] | None:
-    """The constants that a collection holds. None unless all of them are known."""
+    """Return the constants that a collection holds, or None unless all of them are known."""
     match node:
         case ast.List(items) | ast.Tuple(items) | ast.Set(items):
             return _joined([_item(item, module) for item in items])
@@ -47,6 +40,7 @@ def members_of(node: ast.expr | None, module: Module) -> list[Any] | None:
 
 
 def number_of(node: ast.expr | None, module: Module) -> float | None:
+    """Return the number that a constant, a `Field(default=...)` or a class attribute holds."""
     match node:
         case ast.Constant(int() | float() as value) if not isinstance(value, bool):
             return value
@@ -58,14 +52,15 @@ def number_of(node: ast.expr | None, module: Module) -> float | None:
     return None
 
 
-def returned(function: Definition | None) -> Iterator[ast.expr]:
-    node = function.node if function else None
+def returned(function: Definition | None) -> list[ast.expr]:
+    """Return the expression of each `return` in a function."""
     return (
-        n.value for n in (ast.walk(node) if node else ()) if isinstance(n, ast.Return) and n.value
+        [node.value for node in nodes(function.node, ast.Return) if node.value] if function else []
     )
 
 
 def subscripts(node: ast.expr) -> list[ast.expr]:
+    """Return `a` and `b` for the slice of `Union[a, b]`."""
     return node.elts if isinstance(node, ast.Tuple) else [node]
 
 

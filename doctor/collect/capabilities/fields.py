@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from doctor.pysource.source import Definition, Module
-from doctor.pysource.values import assigned, last_name, members_of, number_of, subscripts
+from doctor.pysource.syntax import last_name, nodes, strings
+from doctor.pysource.values import assigned, members_of, number_of, subscripts
 from doctor.snapshot.capabilities import Kind
 
 Keywords = dict[str, Any]
@@ -41,18 +43,20 @@ _Hints = dict[str, list[_Hint]]
 
 
 def keywords_by_field(cls: Definition, get_kwargs: Definition) -> dict[str, Keywords]:
+    """Return the keywords that vLLM's function `get_kwargs` would give each field of `cls`."""
+    worker = get_kwargs.module.find("_compute_kwargs") or get_kwargs
     found = {}
     for member in (m for owner in reversed(cls.lineage()) for m in owner.members()):
-        node = None if member.text.lstrip().startswith(("def ", "class ")) else member.node
+        node = member.node
         if isinstance(node, ast.AnnAssign) and last_name(node.annotation) != "ClassVar":
-            keywords = _keywords(member.name, _grouped(node.annotation, member.module), get_kwargs)
+            keywords = _keywords(member.name, _grouped(node.annotation, member.module), worker)
             found[member.name] = {**keywords, "default": number_of(node.value, member.module)}
     return found
 
 
 def json_kind(arguments: Module) -> Kind:
     """Up to 0.9, vLLM's own wrappers of `json.loads` take `name=number` pairs too."""
-    return "json-or-pairs" if "def nullable_kvs(" in arguments.text else "json"
+    return "json-or-pairs" if arguments.find("nullable_kvs") else "json"
 
 
 def _grouped(node: ast.expr, module: Module) -> _Hints:
@@ -70,7 +74,8 @@ def _hints(node: ast.expr, module: Module) -> Iterator[_Hint]:
         yield from _hints(subscripts(node.slice)[0], module)
     elif isinstance(node, ast.Subscript) and name in ("Optional", "Union"):
         yield from (hint for part in subscripts(node.slice) for hint in _hints(part, module))
-        yield from [_Hint("None", node, module)] * (name == "Optional")
+        if name == "Optional":
+            yield _Hint("None", node, module)
     elif name in _BUILT_IN or name == "Literal":
         yield _Hint(name, node, module)
     elif not (found := module.find(name) if isinstance(node, ast.Name) else None):
@@ -84,18 +89,24 @@ def _hints(node: ast.expr, module: Module) -> Iterator[_Hint]:
 def _sort_of(cls: Definition) -> str:
     if "dict" in cls.bases():
         return "dict"
-    before = cls.module.text.partition(f"\nclass {cls.name}")[0].rpartition("\n\n")[2]
-    return "dataclass" if "@config" in before or "dataclass" in before else "class"
+    decorators = map(last_name, getattr(cls.node, "decorator_list", ()))
+    return "dataclass" if any(d == "config" or "dataclass" in d for d in decorators) else "class"
 
 
-def _keywords(field: str, hints: _Hints, get_kwargs: Definition) -> Keywords:
+@cache
+def _mentions(function: ast.AST) -> tuple[set[str], set[str]]:
+    """The strings and the names in a function, which tell the cases that this release has."""
+    return strings(function), set(map(last_name, nodes(function, ast.expr)))
+
+
+def _keywords(field: str, hints: _Hints, worker: Definition) -> Keywords:
     """The order of the cases is vLLM's."""
-    worker = get_kwargs.module.find("_compute_kwargs") or get_kwargs
+    texts, names = _mentions(worker.node)
     keywords: Keywords = {}
     kind: Kind = "other"
     if "dataclass" in hints:
-        kind = "other" if "from_cli" in worker.text else "json"
-    elif hints.keys() == {"bool", "str", "None"} and '"?"' in worker.text:
+        kind = "other" if "from_cli" in texts | names else "json"
+    elif hints.keys() == {"bool", "str", "None"} and "?" in texts:
         return {"type": Converter("text"), "nargs": "?"}
     elif "bool" in hints:
         return {"action": SWITCH}
@@ -104,13 +115,13 @@ def _keywords(field: str, hints: _Hints, get_kwargs: Definition) -> Keywords:
     elif name := min(_COLLECTIONS & hints.keys(), default=None):
         first, *others = map(_collection, hints[name])
         kind, keywords = first if all(o == first for o in others) else ("other", {"nargs": "+"})
-    elif "int" in hints and f'"{field}"' in worker.text:
-        may_be_auto = field == "max_model_len" and "_or_auto" in worker.text
+    elif "int" in hints and field in texts:
+        may_be_auto = field == "max_model_len" and "human_readable_int_or_auto" in names
         kind = "size-or-auto" if may_be_auto else "size"
     elif "int" in hints or "float" in hints:
         kind = "int" if "int" in hints else "float"
     elif "dict" in hints:
-        takes_text = hints.keys() - {"dict", "None"} and "union_dict_and_str" in worker.text
+        takes_text = hints.keys() - {"dict", "None"} and "union_dict_and_str" in names
         kind = "json-or-text" if takes_text else json_kind(worker.module)
     elif "str" in hints:
         kind = "text"

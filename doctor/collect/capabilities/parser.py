@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from collections.abc import Iterator
 
 from doctor.collect.capabilities.fields import SWITCH, Converter
 from doctor.collect.capabilities.parser_source import Declared, Trace
 from doctor.collect.capabilities.support import reasoning_parsers
-from doctor.pysource.source import Package
+from doctor.pysource.source import Definition, Package
+from doctor.pysource.syntax import nodes
 from doctor.snapshot.capabilities import Flag, ServeParser
 from doctor.snapshot.fact import Fact, known, unknown
 
@@ -16,10 +17,10 @@ from doctor.snapshot.fact import Fact, known, unknown
 _LEAST_FLAGS = 10
 _WITHOUT_VALUE = ("store_true", "store_false", "store_const", "count", SWITCH)
 _INVERSES = {"--enable-": "--disable-", "--disable-": "--enable-"}
-_REQUIRES = r"if args\.(\w+) and not args\.(\w+):\s+raise "
 
 
 def read_parser(vllm: Package) -> Fact[ServeParser]:
+    """Return the flags that `vllm serve` would declare, without running it."""
     command = vllm.module("vllm.entrypoints.cli.serve").find("ServeSubcommand")
     start = command.member("subparser_init") if command else None
     trace = Trace(start) if start else None
@@ -31,10 +32,9 @@ def read_parser(vllm: Package) -> Fact[ServeParser]:
             keywords["choices"] = list(reasoning_parsers(vllm))
     inverts = "class EnableDisableAction" in vllm.module("vllm.utils.argparse_utils").text
     flags = {flag.name: flag for flag in (_flag(entry, inverts) for entry in trace.declared)}
-    validation = start.module.find("validate_parsed_serve_args")
-    pairs = re.findall(_REQUIRES, validation.text if validation else "")
-    requires = [(_dashed(first), _dashed(second)) for first, second in pairs]
-    doubt = f"{trace.doubts[0]} in vLLM's parser could not be followed" if trace.doubts else None
+    requires = list(_requirements(start.module.find("validate_parsed_serve_args")))
+    doubts = trace.doubts + vllm.unparsed
+    doubt = f"{doubts[0]} in vLLM's parser could not be followed" if doubts else None
     return known(
         ServeParser(
             tuple(flags.values()),
@@ -44,8 +44,15 @@ def read_parser(vllm: Package) -> Fact[ServeParser]:
     )
 
 
-def _dashed(field: str) -> str:
-    return "--" + field.replace("_", "-")
+def _requirements(validation: Definition | None) -> Iterator[tuple[str, str]]:
+    """Yield the two flags of each `if args.first and not args.second: raise`."""
+    for check in nodes(validation.node, ast.If) if validation else ():
+        match check.test, check.body:
+            case ast.BoolOp(
+                ast.And(),
+                [ast.Attribute(_, first), ast.UnaryOp(ast.Not(), ast.Attribute(_, second))],
+            ), [ast.Raise(), *_]:
+                yield f"--{first}".replace("_", "-"), f"--{second}".replace("_", "-")
 
 
 def _flag(declared: Declared, inverts: bool) -> Flag:

@@ -6,11 +6,13 @@ Nothing is run. What cannot be followed is `None`; if that hides a flag, it is n
 from __future__ import annotations
 
 import ast
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from doctor.collect.capabilities.fields import Converter, Keywords, json_kind, keywords_by_field
-from doctor.pysource.source import Definition, Module
-from doctor.pysource.values import assigned, last_name, members_of, number_of
+from doctor.pysource.source import Definition
+from doctor.pysource.syntax import last_name
+from doctor.pysource.values import assigned, members_of, number_of
 from doctor.snapshot.capabilities import Kind
 
 _PARSER = object()
@@ -30,6 +32,8 @@ _HOOK = "pre_register_and_update"
 
 
 class Declared(NamedTuple):
+    """One call of `add_argument`."""
+
     names: list[str]
     keywords: Keywords
     depth: int
@@ -37,38 +41,34 @@ class Declared(NamedTuple):
 
 
 class Trace:
+    """The flags that the function `start` declares, and what in it could not be followed."""
+
     def __init__(self, start: Definition) -> None:
         self.declared: list[Declared] = []
         self.doubts: list[str] = []
         _Call(self, start, {}, None, 0).run()
 
 
+@dataclass
 class _Call:
-    def __init__(
-        self,
-        trace: Trace,
-        function: Definition,
-        names: dict[str, Any],
-        owner: Definition | None,
-        depth: int,
-    ) -> None:
-        self._trace = trace
-        self._function = function
-        self._module: Module = function.module
-        self._names = names
-        self._owner = owner
-        self._depth = depth
-        self._result: Any = None
+    """One call of a function, with its local `names` and the class that it was called on."""
+
+    trace: Trace
+    function: Definition
+    names: dict[str, Any]
+    owner: Definition | None
+    depth: int
+    result: Any = None
 
     def run(self) -> Any:
-        node = self._function.node
-        if not isinstance(node, ast.FunctionDef) or self._depth > _MOST_DEPTH:
-            return self._doubt(self._function.name)
+        node = self.function.node
+        if not isinstance(node, ast.FunctionDef) or self.depth > _MOST_DEPTH:
+            return self._doubt(self.function.name)
         self._block(node.body)
-        return self._result
+        return self.result
 
     def _doubt(self, what: str) -> Any:
-        self._trace.doubts.append(what)
+        self.trace.doubts.append(what)
 
     def _block(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -83,18 +83,18 @@ class _Call:
                 case ast.Expr(value):
                     self._value(value)
                 case ast.Return(ast.expr() as value):
-                    self._result = self._value(value)
+                    self.result = self._value(value)
                 case ast.If(body=body, orelse=other) | ast.Try(body=body, orelse=other):
                     self._block([*body, *other])
                 case ast.FunctionDef(name):
-                    self._names[name] = Definition(self._module, name, ast.unparse(statement))
+                    self.names[name] = Definition(self.function.module, name, statement)
                 case ast.For():
                     self._loop(statement)
                 case ast.ImportFrom(names=aliases):
                     for name in (alias.asname or alias.name for alias in aliases):
-                        self._names[name] = self._module.imported(statement, name)
+                        self.names[name] = self.function.module.imported(statement, name).value
                 case _ if "add_argument" in ast.unparse(statement):
-                    self._doubt(self._function.name)
+                    self._doubt(self.function.name)
 
     def _loop(self, loop: ast.For) -> None:
         items = self._value(loop.iter)
@@ -107,7 +107,7 @@ class _Call:
     def _assign(self, target: ast.expr, value: Any) -> None:
         match target:
             case ast.Name(name):
-                self._names[name] = value
+                self.names[name] = value
             case ast.Subscript(table, ast.Constant(key)):
                 if isinstance(found := self._value(table), dict):
                     found[key] = value
@@ -123,8 +123,8 @@ class _Call:
                 return value
             case ast.Starred(inner) | ast.FormattedValue(inner):
                 return self._value(inner)
-            case ast.Name(name) if name in self._names:
-                return self._names[name]
+            case ast.Name(name) if name in self.names:
+                return self.names[name]
             case ast.Subscript(table, ast.Constant(key)):
                 return found.get(key) if isinstance(found := self._value(table), dict) else None
             case ast.Dict(keys, values):
@@ -134,7 +134,7 @@ class _Call:
             case ast.JoinedStr(parts):
                 texts = [self._value(part) for part in parts]
                 return "".join(texts) if all(isinstance(text, str) for text in texts) else None
-            case ast.Tuple(items) if members_of(node, self._module) is None:
+            case ast.Tuple(items) if members_of(node, self.function.module) is None:
                 return tuple(map(self._value, items))
             case ast.Call():
                 return self._call(node)
@@ -146,13 +146,13 @@ class _Call:
             return Converter(_CONVERTERS[name], name == "nullable_str")
         if name.endswith(("Action", "Boolean")):
             return name
-        found = self._module.find(node.id) if isinstance(node, ast.Name) else None
-        if found and found.text.startswith(("class ", "def ")):
+        found = self.function.module.find(node.id) if isinstance(node, ast.Name) else None
+        if found and isinstance(found.node, (ast.ClassDef, ast.FunctionDef)):
             return found
         if isinstance(value := assigned(found), ast.Constant):
             return value.value
-        members = members_of(node, self._module)
-        return number_of(node, self._module) if members is None else members
+        members = members_of(node, self.function.module)
+        return number_of(node, self.function.module) if members is None else members
 
     def _merged(self, pairs: list[tuple[Any, ast.expr]]) -> Keywords:
         """A pair without a key is a `**table`."""
@@ -189,7 +189,7 @@ class _Call:
             return None if name == _HOOK else self._doubt(name)
         if isinstance(call.func, ast.Attribute):
             return _method(self._value(call.func.value), name, arguments)
-        return members_of(call, self._module)
+        return members_of(call, self.function.module)
 
     def _callee(self, node: ast.expr) -> tuple[Definition | None, Definition | None]:
         """The function, and the class that it is called on."""
@@ -197,7 +197,7 @@ class _Call:
             found = self._value(node)
             return (found if isinstance(found, Definition) else None), None
         is_super = isinstance(node.value, ast.Call) and last_name(node.value) == "super"
-        owner = self._owner if is_super else self._value(node.value)
+        owner = self.owner if is_super else self._value(node.value)
         if not isinstance(owner, Definition):
             return None, None
         return owner.member(node.attr, inherited_only=is_super), owner
@@ -207,7 +207,7 @@ class _Call:
         names = [a.arg for a in node.args.args] if isinstance(node, ast.FunctionDef) else []
         values = [owner, *arguments] if names[:1] == ["cls"] else arguments
         given = dict(zip(names, values, strict=False))
-        return _Call(self._trace, function, given, owner, self._depth + 1).run()
+        return _Call(self.trace, function, given, owner, self.depth + 1).run()
 
     def _declare(self, call: ast.Call) -> Any:
         names: list[Any] = []
@@ -215,10 +215,10 @@ class _Call:
             value = self._value(argument)
             names += value if isinstance(value, list) else [value]
         if not names or not all(isinstance(name, str) for name in names):
-            return self._doubt(self._function.name)
+            return self._doubt(self.function.name)
         tables_first = sorted(call.keywords, key=lambda keyword: keyword.arg is not None)
         keywords = self._merged([(keyword.arg, keyword.value) for keyword in tables_first])
-        return self._trace.declared.append(Declared(names, keywords, self._depth))
+        return self.trace.declared.append(Declared(names, keywords, self.depth))
 
 
 def _method(target: Any, name: str, arguments: list[Any]) -> Any:

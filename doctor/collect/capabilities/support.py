@@ -11,18 +11,19 @@ from doctor.data.flags import DTYPE_NAMES
 from doctor.data.launch_traits import LAUNCH_TRAITS
 from doctor.files import list_folder, read_text
 from doctor.pysource.source import Definition, Module, Package
-from doctor.pysource.values import assigned, last_name, members_of, number_of, returned
+from doctor.pysource.syntax import entries, last_name, nodes, string_pairs, strings
+from doctor.pysource.values import assigned, members_of, number_of, returned
 from doctor.snapshot.capabilities import Quantization, Support
 from doctor.snapshot.packages import Distribution
 
 _QUANTIZATION = "vllm.model_executor.layers.quantization"
 _SCHEMES = ("wNa16", "w8a8_int8", "w8a16_fp8", "w4a4_nvfp4", "w4a16_nvfp4")
-_REGISTERS = r"(?m)^@\w+Manager\.register_module\(([^)]*)\)"
 
 
 def read_support(
     vllm: Package, transformers: str | None, distributions: Iterable[Distribution]
 ) -> Support:
+    """`transformers` is that package's folder, if it is installed."""
     model = (vllm.module(name) for name in ("vllm.config.model", "vllm.config"))
     return Support(
         architectures=_architectures(vllm.module("vllm.model_executor.models.registry")),
@@ -51,35 +52,33 @@ def _architectures(registry: Module) -> tuple[str, ...]:
     if not all(isinstance(table, ast.Dict) for table in tables):
         return ()
     # What a table takes over with `**` comes from one of the others.
-    keys = (key for table in tables if isinstance(table, ast.Dict) for key in table.keys)
-    return tuple(sorted({str(key.value) for key in keys if isinstance(key, ast.Constant)}))
+    return tuple(sorted({name for table in tables for name in entries(table)}))
 
 
 def _model_types(vllm: Package, transformers: str) -> tuple[str, ...]:
-    files = ("configuration_auto.py", "auto_mappings.py")
-    tables = "".join(read_text(f"{transformers}/models/auto/{file}") for file in files)
-    theirs = re.findall(r'"([\w.-]+)"[,:]\s+"\w+Config"', tables)
+    auto = Package(f"{transformers}/models/auto")
+    tables = (
+        auto.module(f"auto.{name}").tree.value for name in ("configuration_auto", "auto_mappings")
+    )
+    theirs = {
+        name for table in tables for name, cls in string_pairs(table) if cls.endswith("Config")
+    }
+    if not theirs or auto.unparsed:
+        return ()
     own = vllm.module("vllm.transformers_utils.config").text
-    # vLLM registers some, and singles others out by name: any name there is given the benefit.
-    named = re.findall(r"""\b(\w+)(?==["']\w+Config)|"([\w.-]+)\"""", own)
-    return tuple(sorted({*theirs, *("".join(pair) for pair in named)})) if theirs else ()
+    # vLLM registers some, and singles others out by name, so any quoted word there may be one.
+    words = re.findall(r"""\b(\w+)(?==["']\w+Config)|"([\w.-]+)\"""", own)
+    return tuple(sorted(theirs | set(map("".join, words))))
 
 
 def _quantizations(module: Module) -> dict[str, Quantization]:
-    lookup = module.find("get_quantization_config")
-    nodes = list(ast.walk(node)) if lookup and (node := lookup.node) else []
-    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
-    classes = {
-        key.value: last_name(value)
-        for table in nodes
-        if isinstance(table, ast.Dict)
-        for key, value in zip(table.keys, table.values, strict=True)
-        if isinstance(key, ast.Constant)
-    }
+    lookup = found.node if (found := module.find("get_quantization_config")) else None
+    imports = nodes(lookup, ast.ImportFrom)
+    tables = map(entries, nodes(lookup, ast.Dict))
+    classes = {name: last_name(cls) for table in tables for name, cls in table.items()}
 
-    @cache
     def limits(name: str) -> Quantization:
-        return _limits(next(filter(None, (module.imported(i, name) for i in imports)), None))
+        return _limits(next(filter(None, (module.imported(i, name).value for i in imports)), None))
 
     return {name: limits(classes.get(name, "")) for name in _names(module, "QUANTIZATION_METHODS")}
 
@@ -89,15 +88,16 @@ def _schemes(vllm: Package) -> Iterator[tuple[str, Quantization]]:
         module = vllm.module(
             f"{_QUANTIZATION}.compressed_tensors.schemes.compressed_tensors_{name}"
         )
-        if cls := re.search(r"(?m)^class (CompressedTensors\w+)", module.text):
-            yield name, _limits(module.find(cls[1]))
+        classes = (cls.name for cls in nodes(module.tree.value, ast.ClassDef))
+        if scheme := next((cls for cls in classes if cls.startswith("CompressedTensors")), None):
+            yield name, _limits(module.find(scheme))
 
 
 def _limits(cls: Definition | None) -> Quantization:
     if cls is None:
         return Quantization()
     floors = [number_of(n, cls.module) for n in returned(cls.member("get_min_capability"))]
-    lists = list(returned(cls.member("get_supported_act_dtypes")))
+    lists = returned(cls.member("get_supported_act_dtypes"))
     dtypes = lists[0].elts if len(lists) == 1 and isinstance(lists[0], ast.List) else []
     return Quantization(
         int(floors[0]) if len(floors) == 1 and floors[0] else None,
@@ -114,11 +114,19 @@ def _parsers(vllm: Package, home: str, kind: str) -> tuple[str, ...]:
     table = f"_{kind.upper()}_PARSERS_TO_REGISTER"
     found: set[str] = set()
     for folder in (home, f"entrypoints/openai/{kind}_parsers"):
-        if names := _names(vllm.module(f"vllm.{folder.replace('/', '.')}"), table):
+        package = f"vllm.{folder.replace('/', '.')}"
+        if names := _names(vllm.module(package), table):
             return names
         for file in list_folder(f"{vllm.folder}/{folder}"):
-            for given in re.findall(_REGISTERS, read_text(f"{vllm.folder}/{folder}/{file}")):
-                found.update(re.findall(r"""["']([\w.-]+)["']""", given))
+            module = vllm.module(f"{package}.{file.removesuffix('.py')}")
+            if ".register_module(" not in module.text:
+                continue
+            if module.tree.value is None:
+                return ()
+            decorators = (
+                d for cls in nodes(module.tree.value, ast.ClassDef) for d in cls.decorator_list
+            )
+            found.update(*(strings(d) for d in decorators if last_name(d) == "register_module"))
     return tuple(sorted(found))
 
 

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 
 from doctor.collect.environment.inventory import read_record
 from doctor.files import read_bytes, read_text
+from doctor.pysource.source import Package
+from doctor.pysource.syntax import last_name, nodes, strings
 from doctor.snapshot.packages import Distribution
 
 _FILE = "_custom_ops.py"
@@ -19,33 +21,34 @@ _FILE = "_custom_ops.py"
 _NOT_FOR_CUDA = r"(?:^|_)(?:qr|cpu|xpu|rocm|onednn|flash_mla)(?:_|$)"
 
 Call = tuple[str, str, int | None]
+"""An operator's namespace and name, and the number of arguments if that is plain to see."""
 
 
 def operator_calls(
     folder: str, extensions: Sequence[str], wheel: Distribution | None
 ) -> list[Call] | None:
-    """Those that one of `extensions` should serve. None if the source cannot be read."""
-    source = read_text(f"{folder}/{_FILE}")
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
+    """Return the calls that `extensions` should serve, or None if the source cannot be read."""
+    source = Package(folder).module("vllm._custom_ops")
+    if not source.text or source.tree.value is None:
         return None
-    if not source:
-        return None
+    everything = nodes(source.tree.value, ast.Call)
     modules = {os.path.basename(p).partition(".")[0] for p in extensions}
     spaces = {module.removesuffix("_stable_libtorch") for module in modules}
     spaces |= {"_C_cache_ops", "_C_cuda_utils", "_C_custom_ar"} if "_C" in spaces else set()
-    optional = set(re.findall(r"hasattr\(\s*torch\.ops\.\w+,\s*[\"'](\w+)", source))
-    optional |= _only_on_the_cpu(os.path.dirname(folder))
+    optional = _only_on_the_cpu(os.path.dirname(folder))
+    for call in everything:
+        if last_name(call) == "hasattr" and ast.unparse(call).startswith("hasattr(torch.ops."):
+            optional |= strings(call)
     calls = []
-    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        named = re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)(?:\.default)?", ast.unparse(call.func))
-        if named and named[1] in spaces and named[2] not in optional:
-            unpacks = any(isinstance(a, ast.Starred) for a in call.args) or any(
-                keyword.arg is None for keyword in call.keywords
-            )
-            count = None if unpacks else len(call.args) + len(call.keywords)
-            calls += [(named[1], named[2], count)] * (not re.search(_NOT_FOR_CUDA, named[2]))
+    for call in everything:
+        match ast.unparse(call.func).removesuffix(".default").split("."):
+            case ["torch", "ops", space, name] if space in spaces and name not in optional:
+                unpacks = any(isinstance(a, ast.Starred) for a in call.args)
+                unpacks |= any(keyword.arg is None for keyword in call.keywords)
+                if not re.search(_NOT_FOR_CUDA, name):
+                    calls.append(
+                        (space, name, None if unpacks else len([*call.args, *call.keywords]))
+                    )
     if wheel and _built_together(folder, extensions, wheel):
         # What such a wheel leaves out, it leaves out by design. One operator shows that it loaded.
         return [call for call in calls if call[:2] == ("_C", "silu_and_mul")]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import re
+import zipimport
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import machinery
@@ -13,11 +13,15 @@ from doctor.collect.environment.interpreter import python_path
 from doctor.collect.environment.target import owner_of_vllm_command
 from doctor.collect.runtime.context import Context
 from doctor.files import list_folder, read_text
+from doctor.pysource.syntax import literal, parse
+from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.packages import Distribution, in_use
 from doctor.snapshot.python import Interpreter, Landing, Via, VllmImports
 
 
 class ImportSystem:
+    """Tells where the examined interpreter would find a top-level module."""
+
     def __init__(
         self, interpreter: Interpreter, distributions: tuple[Distribution, ...], context: Context
     ) -> None:
@@ -29,11 +33,11 @@ class ImportSystem:
         self._safe_path = bool(context.env.get("PYTHONSAFEPATH")) and (major, minor) >= (3, 11)
 
     def for_command(self, name: str) -> Landing | None:
-        """A console script starts with its own folder on the path."""
+        """Find `name` as a console script would, which has its own folder first on the path."""
         return self._find(name, os.path.dirname(self._interpreter.executable), "script folder")
 
     def for_module_run(self, name: str) -> Landing | None:
-        """`python -m` starts with the working directory on the path."""
+        """Find `name` as `python -m` would, which has the working directory first on the path."""
         return self._find(name, self._context.cwd, "working directory")
 
     def vllm(self) -> VllmImports:
@@ -71,8 +75,6 @@ class ImportSystem:
 
     def _spec(self, name: str, entry: str) -> machinery.ModuleSpec | None:
         if os.path.isfile(entry):
-            import zipimport
-
             with suppress(ImportError, SyntaxError, OSError):
                 return zipimport.zipimporter(entry).find_spec(name)
             return None
@@ -100,10 +102,9 @@ class ImportSystem:
         # setuptools writes a finder whose MAPPING says where each package is.
         for hook in self._interpreter.unrun_hooks:
             for finder in re.findall(r"import (__editable___\w+_finder)", read_text(hook)):
-                source = read_text(f"{os.path.dirname(hook)}/{finder}.py")
-                if mapping := re.search(r"^MAPPING\b[^=\n]*= *(\{.*\})", source, re.M):
-                    with suppress(SyntaxError, ValueError, KeyError, TypeError):
-                        return str(ast.literal_eval(mapping[1])[name])
+                file = f"{os.path.dirname(hook)}/{finder}.py"
+                with suppress(NotKnown, KeyError, TypeError):
+                    return str(literal(parse(read_text(file), file), "MAPPING")[name])
         # Other build backends have hooks of their own, but all record the project's folder.
         distribution = in_use(self._distributions).get(name)
         if distribution and distribution.origin == "editable":

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import Literal
 
 from doctor.binaries.elf import Elf, ElfError
 from doctor.files import list_folder, read_text
+from doctor.pysource.syntax import literal, parse
 from doctor.snapshot.cuda import RuntimeCuda, major_minor
 from doctor.snapshot.fact import Fact, absent, failed, known
 from doctor.snapshot.packages import TorchBuild
@@ -20,19 +20,22 @@ def read_torch_build(landing: Landing | None, interpreter: Interpreter) -> Fact[
     if landing is None or landing.kind != "package":
         return absent("torch cannot be imported")
     folder = landing.path
-    source = read_text(f"{folder}/version.py")
-    values = dict(re.findall(r"""^(\w+)(?::[^=\n]+)? *= *['"]([^'"\n]+)['"]""", source, re.M))
-    if "__version__" not in values:
-        return failed(f"{folder}/version.py is missing or gives no version")
-    cuda = major_minor(values.get("cuda", ""))
+    file = f"{folder}/version.py"
+    tree = parse(read_text(file), file)
+    version, built_for, hip, xpu = (
+        literal(tree, name) for name in ("__version__", "cuda", "hip", "xpu")
+    )
+    if not (version and isinstance(version, str)):
+        return failed(f"{file} is missing or gives no version")
+    cuda = major_minor(str(built_for))
     accelerator: Literal["cuda", "rocm", "xpu", "cpu"] = (
-        "cuda" if cuda else "rocm" if "hip" in values else "xpu" if "xpu" in values else "cpu"
+        "cuda" if cuda else "rocm" if hip else "xpu" if xpu else "cpu"
     )
     modules = [n for n in list_folder(folder) if n.startswith("_C.") and n.endswith(".so")]
     usable = any(f"_C{suffix}" in modules for suffix in interpreter.extension_suffixes)
     return known(
         TorchBuild(
-            version=values["__version__"],
+            version=version,
             accelerator=accelerator,
             cuda=RuntimeCuda(cuda) if cuda else None,
             cxx11_abi=_uses_cxx11_abi(f"{folder}/lib/libc10.so"),

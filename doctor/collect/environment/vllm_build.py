@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 from functools import cache
@@ -10,6 +11,7 @@ from doctor.collect.environment.imports import is_importable
 from doctor.collect.environment.inventory import Inventory, shared_objects_under
 from doctor.data.source_traits import SOURCE_TRAITS
 from doctor.files import list_folder, read_text
+from doctor.pysource.syntax import parse
 from doctor.snapshot.fact import Fact, absent, known
 from doctor.snapshot.packages import VllmBuild
 from doctor.snapshot.python import Interpreter, Landing
@@ -31,11 +33,10 @@ def read_vllm_build(
             modules.setdefault(os.path.join(os.path.dirname(path), name.partition(".")[0]), path)
         elif ".cpython-" in name:
             foreign.append(path)
-    platform = read_text(f"{folder}/platforms/cuda.py")
     return known(
         VllmBuild(
             path=folder,
-            required_extensions=tuple(re.findall(r"^import vllm\.(_\w*C\w*)\b", platform, re.M)),
+            required_extensions=_required_extensions(f"{folder}/platforms/cuda.py"),
             extensions=tuple(sorted(modules.values())),
             foreign_extensions=tuple(sorted(foreign)),
             traits={
@@ -44,6 +45,13 @@ def read_vllm_build(
             },
         )
     )
+
+
+def _required_extensions(file: str) -> tuple[str, ...]:
+    """The compiled modules that `file` imports unconditionally: `_C`, for `import vllm._C`."""
+    body = parse(read_text(file), file, through="\nimport vllm._").body
+    names = [alias.name for node in body if isinstance(node, ast.Import) for alias in node.names]
+    return tuple(n.split(".")[1] for n in names if n.startswith("vllm._") and "C" in n)
 
 
 def _shared_objects(folder: str, inventory: Inventory) -> set[str]:

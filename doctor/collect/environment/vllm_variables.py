@@ -1,18 +1,19 @@
-"""How the installed vLLM reads each `VLLM_*` variable that is set, told from its `envs.py`.
-
-Only the entries of those variables are parsed: the whole file would take 40 ms.
-"""
+"""How the installed vLLM reads each `VLLM_*` variable that is set, told from its `envs.py`."""
 
 from __future__ import annotations
 
 import ast
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any
 
 from doctor.files import read_bytes, read_text
+from doctor.pysource.source import Module, Package
+from doctor.pysource.syntax import entries, last_name, nodes
+from doctor.pysource.values import assigned
 from doctor.snapshot.fact import Fact, known, unknown
 from doctor.snapshot.runtime import VllmVariable
 
@@ -44,68 +45,48 @@ def read_vllm_variables(folder: str, env: Mapping[str, str]) -> Fact[tuple[VllmV
     ]
     if not names:
         return known(())
-    source = read_text(f"{folder}/envs.py")
-    entries = _table(source, "environment_variables")
-    if not entries:
+    vllm = Package(folder)
+    envs = vllm.module("vllm.envs")
+    if not (table := entries(assigned(envs.find("environment_variables")))):
         return unknown("this vLLM's envs.py is not laid out as expected")
-    removed = _table(source, "removed_environment_variables")
-    reads_all = "def enable_envs_cache" in source
+    removed = entries(assigned(envs.find("removed_environment_variables")))
+    reads_all = envs.find("enable_envs_cache") is not None
     start = "".join(read_text(f"{folder}/{file}") for file in _RUN_AT_START)
-    variables, strangers = [], []
+    variables, unlisted = [], []
     for name in names:
-        if refusal := _refusal(name, env[name], removed, folder):
+        if refusal := _refusal(name, env[name], removed, vllm):
             variables.append(VllmVariable(name, True, refusal=refusal))
-        elif name in entries:
+        elif name in table:
             at_start = reads_all or bool(re.search(rf"\benvs\.{name}\b", start))
-            parsing = _parsing(name, entries[name], source)
+            parsing = _parsing(name, table[name], envs)
             variables.append(VllmVariable(name, True, read_at_start=at_start, **parsing))
         elif not env[name].startswith(("tcp://", "udp://")):
-            strangers.append(name)
-    for name in _unmentioned(strangers, folder):
-        from difflib import get_close_matches
-
-        similar = next(iter(get_close_matches(name, entries, n=1, cutoff=0.88)), None)
+            unlisted.append(name)
+    for name in _unmentioned(unlisted, folder):
+        similar = next(iter(get_close_matches(name, table, n=1, cutoff=0.88)), None)
         variables.append(VllmVariable(name, False, similar=similar))
     return known(tuple(variables))
 
 
-def _table(source: str, name: str) -> dict[str, str]:
-    """The source of each entry of a dictionary at the top level."""
-    start = re.search(rf"\n{name}\b[^=\n]*= \{{\n", source)
-    if not start:
-        return {}
-    body = source[start.end() - 1 : source.find("\n}", start.end() - 1)]
-    parts = re.split(r'\n    "(\w+)":', body)
-    return dict(zip(parts[1::2], parts[2::2], strict=True))
-
-
-def _expression(entry: str) -> ast.expr | None:
-    with suppress(SyntaxError, ValueError):
-        table = ast.parse(f"{{0:{entry}\n}}", mode="eval").body
-        return table.values[0] if isinstance(table, ast.Dict) else None
+def _refusal(name: str, value: str, removed: dict[str, ast.expr], vllm: Package) -> str | None:
+    if hint := removed.get(name):
+        return f"It has been removed. {hint.value if isinstance(hint, ast.Constant) else ''!s}"
+    # `validate_environ` in 0.35.0 lets one value of a retired switch pass.
+    platform = vllm.module("vllm.platforms.interface")
+    for check in nodes(platform.tree.value, ast.If) if name in platform.text else ():
+        match check.body[0]:
+            case ast.If(ast.Compare(_, [ast.NotEq()], [ast.Constant(str(only))]), [ast.Raise()]):
+                if ast.unparse(check.test) == f"env == {name!r}" and value != only:
+                    return f"It accepts no value but {only}"
     return None
 
 
-def _refusal(name: str, value: str, removed: dict[str, str], folder: str) -> str | None:
-    if name in removed:
-        hint = _expression(removed[name])
-        return f"It has been removed. {hint.value if isinstance(hint, ast.Constant) else ''!s}"
-    # `validate_environ` in 0.35.0 lets one value of a retired switch pass.
-    only = re.search(
-        rf'if env == "{re.escape(name)}":\s+if value != "(\w*)":\s+raise ',
-        read_text(f"{folder}/platforms/interface.py"),
-    )
-    return f"It accepts no value but {only[1]}" if only and value != only[1] else None
-
-
-def _parsing(name: str, entry: str, source: str) -> dict[str, Any]:
-    """The fields of a `VllmVariable` that say which values pass. None where that is unclear."""
-    code: ast.AST | None = _expression(entry)
-    if isinstance(code, ast.Call) and (kind := _CHOICE_PARSERS.get(_called(code))):
-        return _choices(code, kind)
-    if isinstance(code, ast.Name):
-        code = _function(code.id, source)
-    if code is None or _swallows_errors(code):
+def _parsing(name: str, entry: ast.expr, envs: Module) -> dict[str, Any]:
+    """The fields of a `VllmVariable` that say which values pass. Empty where that is unclear."""
+    if isinstance(entry, ast.Call) and (kind := _CHOICE_PARSERS.get(last_name(entry))):
+        return _choices(entry, kind)
+    code = found.node if isinstance(entry, ast.Name) and (found := envs.find(entry.id)) else entry
+    if _swallows_errors(code):
         return {}
     holders = {
         target.id
@@ -114,24 +95,21 @@ def _parsing(name: str, entry: str, source: str) -> dict[str, Any]:
         for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
         if isinstance(target, ast.Name)
     }
-    for call in ast.walk(code):
-        if isinstance(call, ast.Call) and call.args and _called(call) in _NUMBER_PARSERS:
-            given = call.args[0]
-            if _reads(given, name) or (isinstance(given, ast.Name) and given.id in holders):
-                tests = list(_value_tests(code, name, holders))
-                if all(isinstance(test, (ast.NamedExpr, ast.Name, ast.Call)) for test in tests):
-                    kind = _NUMBER_PARSERS[_called(call)]
-                    return {"parsed_as": kind, "may_be_empty": bool(tests)}
-    return {}
-
-
-def _value_tests(code: ast.AST, name: str, holders: set[str]) -> Iterator[ast.expr]:
-    """Conditions on the text itself, which can keep it from being parsed."""
 
     def is_text(node: ast.expr) -> bool:
         node = node.value if isinstance(node, ast.NamedExpr) else node
         return _reads(node, name) or (isinstance(node, ast.Name) and node.id in holders)
 
+    tests = list(_value_tests(code, is_text))
+    if all(isinstance(test, (ast.NamedExpr, ast.Name, ast.Call)) for test in tests):
+        for call in nodes(code, ast.Call):
+            if (kind := _NUMBER_PARSERS.get(last_name(call))) and any(map(is_text, call.args[:1])):
+                return {"parsed_as": kind, "may_be_empty": bool(tests)}
+    return {}
+
+
+def _value_tests(code: ast.AST, is_text: Callable[[ast.expr], bool]) -> Iterator[ast.expr]:
+    """Conditions on the variable's text itself, which can keep it from being parsed."""
     for node in ast.walk(code):
         if isinstance(node, (ast.If, ast.IfExp)):
             for test in node.test.values if isinstance(node.test, ast.BoolOp) else [node.test]:
@@ -142,12 +120,17 @@ def _value_tests(code: ast.AST, name: str, holders: set[str]) -> Iterator[ast.ex
 
 
 def _reads(node: ast.expr, name: str) -> bool:
-    text = ast.unparse(node)
-    return bool(
-        re.fullmatch(rf"os\.(?:getenv\(|environ\.get\(|environ\[)'{name}'.*[])]", text, re.S)
-        and isinstance(node, (ast.Call, ast.Subscript))
-        and not re.search(r"\)\.(?!strip\(\)$)\w+\([^()]*\)$", text)
-    )
+    """Whether `node` is the text of the variable `name`, at most stripped."""
+    match node:
+        case ast.Call(ast.Attribute(inner, "strip"), []):
+            return _reads(inner, name)
+        case ast.Call(source, [ast.Constant(key), *_]) | ast.Subscript(source, ast.Constant(key)):
+            return key == name and ast.unparse(source) in (
+                "os.getenv",
+                "os.environ.get",
+                "os.environ",
+            )
+    return False
 
 
 def _choices(call: ast.Call, kind: str) -> dict[str, Any]:
@@ -161,19 +144,8 @@ def _choices(call: ast.Call, kind: str) -> dict[str, Any]:
     return {"parsed_as": kind, "choices": choices, "ignores_case": not exact}
 
 
-def _called(call: ast.Call) -> str:
-    return call.func.id if isinstance(call.func, ast.Name) else ""
-
-
-def _function(name: str, source: str) -> ast.AST | None:
-    found = re.search(rf"\ndef {name}\(.*\n(?:[ )].*\n|\n)*", source)
-    with suppress(SyntaxError):
-        return ast.parse(found[0]) if found else None
-    return None
-
-
 def _swallows_errors(code: ast.AST) -> bool:
-    handlers = (node for node in ast.walk(code) if isinstance(node, ast.ExceptHandler))
+    handlers = nodes(code, ast.ExceptHandler)
     return any(not isinstance(handler.body[-1], ast.Raise) for handler in handlers)
 
 

@@ -6,6 +6,7 @@ the installed `torch/__init__.py`. The steps around them are those of `_load_glo
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -15,10 +16,9 @@ from typing import NamedTuple
 from doctor.binaries.loader import Outcome, Process
 from doctor.data.libraries import is_driver_library
 from doctor.files import list_folder, read_text
+from doctor.pysource.syntax import last_name, nodes, parse, string_pairs
 from doctor.snapshot.packages import TorchBuild
 from doctor.snapshot.python import Interpreter
-
-_FOLDER_AND_PATTERN = re.compile(r"""["'](\w+)["']\s*[:,]\s*f?["'](lib[\w-]+\.so[^"']*)["']""")
 
 
 class PreloadPlan(NamedTuple):
@@ -32,30 +32,44 @@ class PreloadPlan(NamedTuple):
 
 
 def read_preload_plan(source: str) -> PreloadPlan:
-    loader = _function(source, "_load_global_deps")
-    on_success, _, on_failure = loader.partition("except OSError")
-    table = _FOLDER_AND_PATTERN.findall(_function(source, "_preload_cuda_deps"))
-    condition = re.search(r"""["']([^"']+)["'] not in _maps""", on_success)
-    named = _FOLDER_AND_PATTERN.findall(on_success)
-    return PreloadPlan(
-        after_success=named or (table if "_preload_cuda_deps(" in on_success else []),
-        only_if_mapped=condition[1] if condition else "",
-        skips_missing="required=False" in on_success,
-        after_failure=_FOLDER_AND_PATTERN.findall(on_failure) or table,
-    )
+    """Read the preloads from the text of `torch/__init__.py`. Raises `NotKnown`."""
+    # Nine tenths of the file come after these two.
+    last = max("\ndef _load_global_deps(", "\ndef _preload_cuda_deps(", key=source.rfind)
+    body = parse(source, "torch/__init__.py", through=last).body
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    table = _libraries(functions.get("_preload_cuda_deps"))
+    for attempt in nodes(functions.get("_load_global_deps"), ast.Try):
+        for failure in attempt.handlers:
+            if failure.type and last_name(failure.type) == "OSError":
+                success = ast.Module(attempt.body, [])
+                calls = [
+                    c for c in nodes(success, ast.Call) if last_name(c) == "_preload_cuda_deps"
+                ]
+                return PreloadPlan(
+                    after_success=_libraries(success) or (table if calls else []),
+                    only_if_mapped=_required_mapping(success),
+                    skips_missing=any(
+                        "required=False" in map(ast.unparse, c.keywords) for c in calls
+                    ),
+                    after_failure=_libraries(failure) or table,
+                )
+    return PreloadPlan([], "", False, table)
 
 
-def _function(source: str, name: str) -> str:
-    """A top-level function's text without its comments. Parsing the whole file takes too long."""
-    start = source.find(f"\ndef {name}(")
-    if start < 0:
-        return ""
-    end = re.compile(r"\n[^\s)#]").search(source, start + 1)
-    return re.sub(r"#.*", "", source[start : end.start() if end else None])
+def _libraries(code: ast.AST | None) -> list[tuple[str, str]]:
+    return [pair for pair in string_pairs(code) if re.match(r"lib[\w-]+\.so", pair[1])]
+
+
+def _required_mapping(code: ast.AST) -> str:
+    for test in nodes(code, ast.Compare):
+        match test:
+            case ast.Compare(ast.Constant(str(text)), [ast.NotIn()], [ast.Name("_maps")]):
+                return text
+    return ""
 
 
 def stops_the_import(outcome: Outcome) -> bool:
-    """A missing driver library is left aside, so that a machine with no GPU is checked in full."""
+    """Whether `import torch` fails. A missing driver does not count, so the check can go on."""
     if outcome.unreadable or outcome.missing_versions:
         return True
     if outcome.missing_libraries:
@@ -64,6 +78,8 @@ def stops_the_import(outcome: Outcome) -> bool:
 
 
 class TorchImport:
+    """Loads into a modelled process what `import torch` would load."""
+
     def __init__(self, process: Process, torch: TorchBuild, interpreter: Interpreter) -> None:
         self._process = process
         self._torch = torch

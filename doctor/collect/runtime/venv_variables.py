@@ -1,13 +1,16 @@
-"""Lay the variables that `fix` mended for a venv over the launch's, without running its hook."""
+"""Apply the variables that `fix` overrides for a venv, without running the hook that does so."""
 
 from __future__ import annotations
 
 import os
-import re
+from contextlib import suppress
 from typing import Any
 
 from doctor.collect.runtime.context import Context
+from doctor.collect.runtime.variables_script import changes
 from doctor.files import list_folder, read_text
+from doctor.pysource.syntax import literal, parse
+from doctor.snapshot.fact import NotKnown
 
 MODULE = "vllm_doctor_variables"
 EnvOverride = dict[str, Any]
@@ -20,33 +23,23 @@ def site_folders(venv: str) -> list[str]:
 
 
 def read_hook(site: str | os.PathLike[str]) -> str | None:
+    """Return the text of the hook in a site folder, or None if none is installed."""
     return read_text(f"{site}/{MODULE}.py") if os.path.isfile(f"{site}/{MODULE}.pth") else None
 
 
 def read_mends(venv: str) -> list[EnvOverride]:
+    """Return the overrides in a venv's hook. One that Python cannot import has none."""
     for site in site_folders(venv):
         if (hook := read_hook(site)) is not None:
-            return _parse_mends(hook)
+            with suppress(NotKnown, TypeError):
+                overrides = literal(parse(hook, MODULE), "MENDS")
+                return [override for override in overrides if isinstance(override, dict)]
+            break
     return []
 
 
-def _parse_mends(hook: str) -> list[EnvOverride]:
-    import ast
-
-    found = re.search(r"^MENDS\b[^=\n]*= *(\[.*?^\])", hook, re.M | re.S)
-    try:
-        mends = ast.literal_eval(found[1]) if found else []
-    except (SyntaxError, ValueError, TypeError, RecursionError):
-        # Python cannot import it either.
-        return []
-    return [mend for mend in mends if isinstance(mend, dict)]
-
-
 def with_mends(context: Context, mends: list[EnvOverride]) -> Context:
-    if not mends:
-        return context
-    from doctor.collect.runtime.variables_script import changes
-
+    """Return the context as the hook would change it."""
     try:
         changed = changes(mends, context.env)
     except (KeyError, TypeError):
