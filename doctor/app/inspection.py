@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from doctor.app.inputs import load_snapshot
 from doctor.app.options import DEEP_TIMEOUT, TIMEOUT, InspectOptions, Progress
-from doctor.collect.gather import start_gathering
+from doctor.collect.gather import ExtraProbes, start_gathering
 from doctor.collect.runtime.context import Context
 from doctor.collect.runtime.sources import launch_context
 from doctor.errors import DoctorError
@@ -20,19 +20,20 @@ from doctor.snapshot.machine import Host
 from doctor.snapshot.model import Snapshot
 
 
-def inspect(options: InspectOptions, progress: Progress, *, capabilities: bool = False) -> Snapshot:
+def inspect(
+    options: InspectOptions, progress: Progress, extra: ExtraProbes | None = None
+) -> Snapshot:
     """Return the snapshot that `options` describe."""
     with ExitStack() as children:
-        return start_inspection(children, options, progress, capabilities=capabilities)()
+        return start_inspection(children, options, progress, extra)()
 
 
 def start_inspection(
     children: ExitStack,
     options: InspectOptions,
     progress: Progress,
+    extra: ExtraProbes | None = None,
     context: Context | None = None,
-    *,
-    capabilities: bool = False,
 ) -> Callable[[], Snapshot]:
     """Start the probes, and return a function that waits for the snapshot.
 
@@ -49,7 +50,7 @@ def start_inspection(
     if sys.platform != "linux":
         return _other_platform
     context, timeout = context or context_of(options), options.timeout or TIMEOUT
-    finish = start_gathering(children, options.python, context, timeout, capabilities=capabilities)
+    finish = start_gathering(children, options.python, context, timeout, extra)
     if not options.deep:
         return lambda: expecting(finish())
     from doctor.app.deep import with_trials

@@ -13,6 +13,7 @@ from doctor.app.ignoring import ignored_ids
 from doctor.app.inspection import context_of, start_inspection
 from doctor.app.launch_facts import with_launch_facts
 from doctor.app.options import IgnoreOptions, InspectOptions, Progress
+from doctor.collect.capabilities.probes import capability_probes
 from doctor.collect.environment.target import NoTarget, choose_target
 from doctor.collect.runtime.context import Context
 from doctor.engine.catalog import PREFLIGHT_RULES
@@ -50,9 +51,8 @@ def preflight(
         raise DoctorError(f"cannot read the launch: {error}") from None
     context = _with_the_program(shell._replace(env={**shell.env, **launch.env}), launch, options)
     with ExitStack() as children:
-        finish = start_inspection(
-            children, options, progress, context, capabilities=not launch.container
-        )
+        extra = None if launch.container else capability_probes
+        finish = start_inspection(children, options, progress, extra, context)
         ignored = ignored_ids(ignore, progress)
         gathered = finish()
     gathered = with_launch_facts(gathered, launch, context, options, progress)

@@ -7,13 +7,14 @@ import os
 
 from doctor.app.inspection import inspect, require_environment
 from doctor.app.options import InspectOptions, Progress
+from doctor.collect.capabilities.probes import capability_probes
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.redact import anonymize
 
 
 def take_snapshot(options: InspectOptions, progress: Progress) -> Snapshot:
     """Return every fact that another command may need, without personal details."""
-    snapshot = inspect(options, progress, capabilities=True)
+    snapshot = inspect(options, progress, capability_probes)
     require_environment(options, snapshot)
     if options.saved is not None:
         return snapshot

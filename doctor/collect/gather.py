@@ -18,9 +18,12 @@ from doctor.collect.machine.nvml_query import query_nvml
 from doctor.collect.runtime.context import Context
 from doctor.collect.runtime.venv_variables import read_mends, with_mends
 from doctor.process.forked import Forked
-from doctor.process.group import ProbeGroup, Probes, run_probes
+from doctor.process.group import Facts, ProbeGroup, Probes, run_probes
 from doctor.snapshot.fact import NotKnown, failed, known
 from doctor.snapshot.model import Snapshot
+
+ExtraProbes = Callable[[Facts, Context], Probes]
+"""Makes further probes from the facts about the packages. Each gets a fork of its own."""
 
 # Reading is slow, not hung, on a cold network file system.
 _READING_ALLOWANCE = 120.0
@@ -42,14 +45,11 @@ def start_gathering(
     python: str | None,
     context: Context,
     timeout: float,
-    *,
-    capabilities: bool = False,
+    extra: ExtraProbes | None = None,
 ) -> Callable[[], Snapshot]:
     """Start what `gather` does, and return a function that waits for the snapshot.
 
-    Closing `children` ends the probes. `capabilities` adds the flags and models that the
-    installed vLLM accepts.
-    """
+    Closing `children` ends the probes."""
     facts: dict[str, Any] = {}
     try:
         chosen = choose_target(python, context)
@@ -80,9 +80,8 @@ def start_gathering(
         packages.finish_stage()
         packages.finish_stage()
         groups = [fork("reading the kernels and files", stages.files), packages]
-        if capabilities:
-            for name, probe in stages.capabilities.items():
-                groups.append(fork("reading vLLM's source", {name: probe}))
+        for name, probe in extra(facts, context).items() if extra else ():
+            groups.append(fork("reading vLLM's source", {name: probe}))
         facts.update(gpu_facts(nvml))
         for group in groups:
             group.finish_stage()

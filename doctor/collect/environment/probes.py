@@ -5,8 +5,6 @@ from __future__ import annotations
 from functools import cache
 from typing import Any, NamedTuple
 
-from doctor.collect.capabilities.parser import read_parser
-from doctor.collect.capabilities.support import read_support
 from doctor.collect.environment.distributions import read_distributions
 from doctor.collect.environment.imports import ImportSystem
 from doctor.collect.environment.inventory import Inventory, read_contents
@@ -22,20 +20,17 @@ from doctor.collect.native.kernels import read_kernels
 from doctor.collect.native.linkage import resolve_linkage
 from doctor.collect.runtime.context import Context
 from doctor.process.group import Facts, Probes
-from doctor.pysource.source import Package
 from doctor.snapshot.fact import Fact, known
 from doctor.snapshot.packages import in_use
 
 
 class Stages(NamedTuple):
-    """The probes by stage. The last three can run side by side, once the first two are done."""
+    """The probes by stage. The last two can run side by side, once the first two are done."""
 
     distributions: Probes
     packages: Probes
     libraries: Probes
     files: Probes
-    capabilities: Probes
-    """The flags and models that the installed vLLM accepts, which `check` has no use for."""
 
 
 def environment_probes(facts: Facts, context: Context, timeout: float) -> Stages:
@@ -58,11 +53,6 @@ def environment_probes(facts: Facts, context: Context, timeout: float) -> Stages
     def toolkits() -> Fact[Any]:
         pip_nvcc = in_use(facts["distributions"].value or ()).get("nvidia-cuda-nvcc")
         return known(find_toolkits(context, facts["interpreter"].value, pip_nvcc, timeout))
-
-    def support() -> Fact[Any]:
-        vllm, packages = Package(need("vllm").path), inventory().distributions.values()
-        transformers = imports().for_command("transformers")
-        return known(read_support(vllm, transformers.path if transformers else None, packages))
 
     return Stages(
         distributions={"distributions": lambda: known(read_distributions(need("interpreter")))},
@@ -92,9 +82,5 @@ def environment_probes(facts: Facts, context: Context, timeout: float) -> Stages
             "vllm_variables": lambda: read_vllm_variables(need("vllm").path, context.env),
             "jit_tools": lambda: known(find_jit_tools(need("interpreter"), context)),
             "caches": lambda: known(examine_caches(inventory().distributions, context, timeout)),
-        },
-        capabilities={
-            "vllm_support": support,
-            "vllm_parser": lambda: read_parser(Package(need("vllm").path)),
         },
     )
