@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import codecs
 import re
+
+_UTF_16, _UTF_32 = ("utf-16", "utf-16-le", "utf-16-be"), ("utf-32", "utf-32-le", "utf-32-be")
+_ENCODINGS = ("utf-8", "utf-8-sig", *_UTF_16, *_UTF_32, "cp1252")
 
 
 def decode(data: bytes) -> str:
-    import json
+    """Return the text of a file that a person saved, in Unicode or in Windows' Western code page.
 
-    # PowerShell's `>` writes UTF-16; editors add byte order marks or save in a legacy code page.
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        fallback = "cp1252" if encoding.startswith("utf-8") else encoding
-        return data.removeprefix(codecs.BOM_UTF8).decode(fallback, errors="replace")
+    A byte order mark is honoured, since PowerShell's `>` writes UTF-16.
+    """
+    import chardet
+
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    # It names no encoding for a file with many control characters.
+    return data.decode(found["encoding"] or "utf-8", errors="replace")
 
 
 def without_colors(text: str) -> str:
@@ -23,7 +25,7 @@ def without_colors(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Names and paths come from the examined machine, and must not drive the terminal."""
+    """Escape control characters, so that text from the examined machine is safe on a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from doctor.snapshot.launch_spec import Container, Mount
 
 # Every other option takes a value.
-_SWITCHES = {
-    *("--detach", "--disable-content-trust", "--env-host", "--http-proxy", "--init"),
-    *("--interactive", "--no-healthcheck", "--no-hosts", "--oom-kill-disable", "--privileged"),
-    *("--publish-all", "--quiet", "--read-only", "--replace", "--rm", "--rmi", "--sig-proxy"),
-    *("--tty", "--use-api-socket"),
-}
+_SWITCH = re.compile(
+    r"--?|--(?:detach|disable-content-trust|env-host|http-proxy|init|interactive|no-healthcheck"
+    r"|no-hosts|oom-kill-disable|privileged|publish-all|quiet|read-only|replace|rmi?|sig-proxy"
+    r"|tty|use-api-socket)"
+)
 _SHORT_SWITCHES = "ditPq"
 _LONG_NAMES = {
     "-e": "--env",
@@ -40,7 +39,7 @@ class BadLine(Exception):
 def read_container(
     words: Sequence[str], env: Mapping[str, str], read_file: Callable[[str], str]
 ) -> tuple[Container, list[str]]:
-    """With the entrypoint, if the line replaces the image's."""
+    """Return the container, and a list that holds the line's `--entrypoint` if it has one."""
     options, at = _options(words, words.index("run") + 1)
 
     def last(name: str) -> str:
@@ -76,7 +75,7 @@ def _options(words: Sequence[str], at: int) -> tuple[Options, int]:
         else:
             rest = word[1:].lstrip(_SHORT_SWITCHES)
             name, given, value = f"-{rest[:1]}", rest[1:], rest[1:].removeprefix("=")
-        if not given and name not in (*_SWITCHES, "-", "--"):
+        if not given and not _SWITCH.fullmatch(name):
             value, at = "".join(words[at : at + 1]), at + 1
         found[_LONG_NAMES.get(name, name)].append(value)
     if at >= len(words):

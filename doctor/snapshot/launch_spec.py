@@ -43,6 +43,10 @@ class LaunchSpec(Record, frozen=True):
     program: str | None = None
     """The word that tells which environment runs it."""
     container: Container | None = None
+    file: str | None = None
+    """The file in which the launch is written, if it was not given as a command."""
+    line: int | None = None
+    """Where in `file` it starts, counted from 1."""
 
     @property
     def arguments(self) -> tuple[str, ...]:

@@ -77,4 +77,4 @@ class Log(Record, frozen=True):
     """What torch said, in a `collect_env` report."""
     shows_variables: bool = False
     passed_over: bool = False
-    """It had more distinct complaints, or more rows, than are kept."""
+    """It had more distinct errors and warnings, or more rows, than are kept."""

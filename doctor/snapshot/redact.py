@@ -13,10 +13,9 @@ from doctor.snapshot.secrets import without_credentials
 
 _HOME_FOLDER = r"(?<![\w.~-])/(?:home|Users)/([^/:\s'\"]+)"
 # Account names that identify nobody, and that also occur in the paths that rules read.
-_COMMON_NAMES = {
-    *("admin", "app", "bin", "conda", "cuda", "lib", "local", "nvidia", "opt", "python"),
-    *("ray", "root", "torch", "ubuntu", "user", "usr", "vllm"),
-}
+_COMMON_NAME = (
+    r"admin|app|bin|conda|cuda|lib|local|nvidia|opt|python|ray|root|torch|ubuntu|user|usr|vllm"
+)
 # From here on, a path's names are those of packages.
 _INSIDE_AN_ENVIRONMENT = r"/(?:site|dist)-packages\b[^:\s]*"
 
@@ -33,7 +32,7 @@ def anonymize(snapshot: Snapshot, *, home: str, user: str) -> Snapshot:
         if home:
             text = re.sub(rf"(?<![\w.~/-]){re.escape(home)}(?![\w.-])", "~", text)
         text = re.sub(_HOME_FOLDER, other_home, text)
-        if user and user not in _COMMON_NAMES and "/" in text:
+        if user and not re.fullmatch(_COMMON_NAME, user) and "/" in text:
             name = rf"(?<=[/_-]){re.escape(user)}(?![^\W_])"
             text = re.sub(f"({_INSIDE_AN_ENVIRONMENT})|{name}", lambda m: m[1] or "user", text)
         # CUDA accepts a UUID's first digits, so this much still selects the same card.

@@ -34,7 +34,7 @@ class Trial(Record, frozen=True):
 
     @property
     def name(self) -> str:
-        gpus = f"GPU{'s' * (len(self.gpus) > 1)} {', '.join(map(str, self.gpus))}"
+        gpus = f"{'GPUs' if len(self.gpus) > 1 else 'GPU'} {', '.join(map(str, self.gpus))}"
         return {
             "import": f"importing {self.subject}",
             "extension": f"loading {self.subject.rpartition('/')[2]}",

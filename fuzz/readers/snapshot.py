@@ -32,8 +32,26 @@ _UNREAD = ("log", "serving", "vllm_parser", "vllm_support")
 _INTEGERS = (0, 0, 1, 1, 2, 3, 4, 8, 9, 12, 13, 80, 1 << 20, 1 << 36, -1, 1 << 63, 10**400)
 _FLOATS = (0.0, 1.5, -1.0, 1e308, "nan", "inf")
 _TEXTS = (
-    *("", " ", "0", "1", "0,1", "-1", "80", "90a", "100f", "1.", "2.7.0", "0.8.5", "12.4", "3.8"),
-    *("470.82.01", "2.6.0+cpu", "1!2", "9" * 5000, "1." + "9" * 5000, "\N{SUPERSCRIPT TWO}"),
+    "",
+    " ",
+    "0",
+    "1",
+    "0,1",
+    "-1",
+    "80",
+    "90a",
+    "100f",
+    "1.",
+    "2.7.0",
+    "0.8.5",
+    "12.4",
+    "3.8",
+    "470.82.01",
+    "2.6.0+cpu",
+    "1!2",
+    "9" * 5000,
+    "1." + "9" * 5000,
+    "\N{SUPERSCRIPT TWO}",
     *(
         "\x1b[2J",
         "\0",
@@ -44,7 +62,11 @@ _TEXTS = (
         "a[b]; extra == 'c'",
         "a; os_name ~= '1'",
     ),
-    *("a; " + "(" * 2000, "GLIBC_2.99", "GLIBCXX_3.4.99", "libcudart.so.13", "libcuda.so.1"),
+    "a; " + "(" * 2000,
+    "GLIBC_2.99",
+    "GLIBCXX_3.4.99",
+    "libcudart.so.13",
+    "libcuda.so.1",
     *(f"{SITE}/vllm/_C.abi3.so", f"{SITE}/torch/lib/libtorch_cuda.so", "/opt/lib/libnccl.so.2"),
 )
 
@@ -136,8 +158,18 @@ def _text(random: Random) -> str:
 
 
 _TRIALS = (
-    *("import", "extension", "operators", "cuda", "kernel", "peer", "all-reduce"),
-    *("passed", "wrong", "raised", "crashed", "hung"),
+    "import",
+    "extension",
+    "operators",
+    "cuda",
+    "kernel",
+    "peer",
+    "all-reduce",
+    "passed",
+    "wrong",
+    "raised",
+    "crashed",
+    "hung",
 )
 _NAMES = ("vllm", "torch", "transformers", "numpy", "flash-attn", "flashinfer-python", "triton")
 

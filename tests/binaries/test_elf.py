@@ -119,6 +119,7 @@ def test_corruption_raises_only_elf_error(tmp_path, style, edits):
         needs=[base],
         flags=[f"-Wl,--hash-style={style},-z,noseparate-code,-z,norelro"],
     )
+    assert Elf(str(path)).defines(b"a", gnu_hash(b"a"), "A")
     data = bytearray(path.read_bytes())
     for offset, patch in edits:
         data[offset : offset + len(patch)] = patch
@@ -127,7 +128,7 @@ def test_corruption_raises_only_elf_error(tmp_path, style, edits):
         elf = Elf(str(path))
         assert all(isinstance(name, bytes) for name, _, _ in elf.imports())
         assert not elf.defines(b"absent", gnu_hash(b"absent"), "A")
-        assert elf.defines(b"a", gnu_hash(b"a"), "A") or edits
+        assert isinstance(elf.defines(b"a", gnu_hash(b"a"), "A"), bool)
         assert all(slot >= 0 for slot in elf.relocated_slots)
 
 

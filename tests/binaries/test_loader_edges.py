@@ -1,4 +1,4 @@
-"""Rarer turns of glibc's loader, each held against the real one."""
+"""Rarer turns of glibc's loader, each checked against the real one."""
 
 import os
 import struct

@@ -48,7 +48,7 @@ def test_the_nearest_table_counts_up_to_the_top_of_a_repository(tmp_path):
     assert not is_ignored(inner)
 
 
-def test_a_broken_file_without_the_table_is_none_of_our_business(tmp_path):
+def test_a_broken_file_without_the_table_is_not_read(tmp_path):
     (tmp_path / "pyproject.toml").write_text('[project\nscripts = ["vllm-doctor check"]')
     assert not is_ignored(tmp_path)
 

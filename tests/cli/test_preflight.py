@@ -214,7 +214,7 @@ def test_a_container_is_judged_without_the_hosts_vllm(preflight, stack):
     ],
 )
 def test_a_container_has_what_its_options_give_it(options, found, added, preflight):
-    host = ["shm-too-small"] * ("ipc" not in options)
+    host = [] if "ipc" in options else ["shm-too-small"]
     checked = preflight(f"docker run {options} -v ./it:/model {IMAGE} /model -tp 2", host=host)
     assert checked.graded == found
     if added:
@@ -232,7 +232,9 @@ def test_a_snapshot_plans_for_another_machine(preflight, stack, tmp_path):
 
 def test_deep_asks_the_real_parser(preflight):
     def flag_findings(*flags, deep):
-        checked = preflight(*SERVE, *flags, options=["--deep"] * deep + ["--expect-gpus", "0"])
+        checked = preflight(
+            *SERVE, *flags, options=["--deep"] if deep else [] + ["--expect-gpus", "0"]
+        )
         return [finding for finding in checked.graded if "flag" in finding]
 
     assert flag_findings("--from-a-plugin", "1", deep=False) == ["error flag-unknown"]

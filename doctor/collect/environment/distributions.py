@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 from typing import Any
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from msgspec import DecodeError, json
 
@@ -56,7 +57,7 @@ def _read(path: str) -> Distribution:
 
 
 def _header(data: bytes) -> str:
-    """With a line break before each field."""
+    """Return the header of the metadata, with a line break before each field."""
     data = data.removeprefix(b"\xef\xbb\xbf")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n")
@@ -87,8 +88,6 @@ def _origin(path: str) -> dict[str, Any]:
         return {"origin": "editable", "source": folder}
     if not (text := read_text(f"{path}/direct_url.json")):
         return {}
-    from urllib.parse import unquote_to_bytes, urlsplit
-
     try:
         record = json.decode(text)
         url = urlsplit(record["url"])

@@ -21,7 +21,7 @@ _ROW = re.compile(
 )
 _SHOWN = rf"Name: ({_NAME})\s+Version: ({_VERSION})"
 # One of these tells a list of packages from any other column of words and numbers.
-_TELLING = {"vllm", "torch", "transformers", "numpy", "triton", "pip"}
+_WELL_KNOWN = {"vllm", "torch", "transformers", "numpy", "triton", "pip"}
 
 
 def read_packages(lines: Sequence[Line], text: str) -> dict[str, Distribution]:
@@ -31,7 +31,7 @@ def read_packages(lines: Sequence[Line], text: str) -> dict[str, Distribution]:
     found = [package for line in wanted for package in _in(line.text.strip())]
     found += [Distribution(normalized(n), version) for n, version in re.findall(_SHOWN, text)]
     packages = {package.name: package for package in found}
-    return packages if _TELLING & packages.keys() else {}
+    return packages if _WELL_KNOWN & packages.keys() else {}
 
 
 def _in(text: str) -> Iterator[Distribution]:

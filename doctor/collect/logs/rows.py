@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 import re
 from collections import deque
@@ -37,7 +38,7 @@ class Row(NamedTuple):
 
 
 def rows_of(pieces: Iterable[Piece]) -> tuple[list[Row], bool]:
-    """And whether there were too many, so that some in the middle were left out."""
+    """Return the rows, and whether there were so many that some in the middle were left out."""
     rows = (row for piece in pieces for row in _rows_in(piece))
     first = list(islice(rows, _FIRST_ROWS))
     last = deque(rows, maxlen=_LAST_ROWS)
@@ -60,8 +61,6 @@ def _rows_in(piece: Piece) -> Iterator[Row]:
 
 def _plain(text: str) -> str:
     if "&quot;" in text:
-        import html
-
         # Python refuses to read a number of thousands of digits.
         text = html.unescape(re.sub(r"&(?=#\d{20})", "&amp;", text))
     text = _ESCAPES.sub("", text) if "\x1b" in text or re.search(r"\[[\d;]{1,17}m", text) else text

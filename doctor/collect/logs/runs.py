@@ -25,13 +25,13 @@ from doctor.text import printable
 _LONGEST_TEXT, _MOST_RUNS, _MOST_UNITS = 2000, 3, 32
 _STAGES = get_args(Stage)
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
-_ONLY_AT_START = (
-    *("create_engine_config", "from_engine_args", "init_device", "load_model", "create_weights"),
-    *("profile_run", "capture_model"),
+_ONLY_AT_START = re.compile(
+    r"create_engine_config|from_engine_args|init_device|load_model|create_weights|profile_run"
+    r"|capture_model"
 )
-_FAILED_TO_START = (
-    *("failed to start", "initialization failed", "inspecting model architecture"),
-    *("failed to be inspected", "method load_model", "method init_device"),
+_FAILED_TO_START = re.compile(
+    r"failed to (?:start|be inspected)|initialization failed|inspecting model architecture"
+    r"|method (?:load_model|init_device)"
 )
 _HANDLES_REQUESTS = re.compile(r"serving\w*\.py")
 _IN_IMPORTING = ("ImportError", "ModuleNotFoundError")
@@ -53,8 +53,8 @@ class _Run:
     def is_over_at(self, message: Message, opening: str | None, stage: Stage) -> bool:
         """Whether the message can only belong to another start."""
         if self._stage == "serving":
-            in_start_up = any(frame.function in _ONLY_AT_START for frame in message.frames)
-            in_start_up |= any(words in message.text[:200] for words in _FAILED_TO_START)
+            in_start_up = any(_ONLY_AT_START.fullmatch(frame.function) for frame in message.frames)
+            in_start_up |= bool(_FAILED_TO_START.search(message.text, 0, 200))
             in_start_up |= message.exception in _IN_IMPORTING and not message.ignored
             return bool(opening) or stage not in ("", "serving") or in_start_up
         if opening == "server" and _STAGES.index(self._stage) > _STAGES.index("starting"):
@@ -65,7 +65,8 @@ class _Run:
 
     def take(self, message: Message, opening: str | None, stage: Stage) -> None:
         self._stage = max(self._stage, stage, key=_STAGES.index)
-        self._openings |= {opening} if opening else set()
+        if opening:
+            self._openings.add(opening)
         if message.exception is None:
             text = message.text
             self._vllm = version_in(text) or self._vllm
@@ -139,7 +140,7 @@ class _Run:
 
 
 def clean(text: str, secrets: Secrets) -> str:
-    """Short, on one line, with no secret and nothing that a terminal would act on."""
+    """Return the text shortened, on one line, without secrets or control characters."""
     if len(text) > 2 * _LONGEST_TEXT:
         # Cut between words, so that no secret loses the part that gives it away.
         start, end = (

@@ -1,7 +1,7 @@
 """Of a log of any length, the parts that can bear on its failure, in bounded memory.
 
 A short log is kept whole. Of a long one these stay: both ends, the last start of an engine, and
-the blocks after it that complain in a way not yet seen. Every line is looked at, but by `str`'s own
+the blocks after it with an error or warning not yet seen. Every line is looked at, but by `str`'s own
 methods and a block at a time, since a regular expression would take ten times as long.
 """
 
@@ -12,14 +12,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 _WHOLE = 1 << 20
-_ENDS, _COMPLAINTS, _MOST_SHAPES = 4, 8, 20_000
+_ENDS, _KEPT_ERRORS, _MOST_SHAPES = 4, 8, 20_000
 _START = ("LLM engine (v", "Initializing a")
 _TRACEBACK = "Traceback (most"
 _DEATHS = ("EngineDeadError", "a fatal error", "background task failed", "hit an exception")
-_TELLING = (
-    *(b"rror", b"fail", b"warn", b"xception", b"kill", b"fault", b"fatal", b"not ", b"abort"),
-    *(b"torch", b"nvidia"),
-)
+_ERROR_WORDS = (b"rror", b"fail", b"xception", b"kill", b"fault", b"fatal", b"not ", b"abort")
+_KEYWORDS = (*_ERROR_WORDS, b"warn", b"torch", b"nvidia")
 _DIGITS = b"0123456789"
 
 
@@ -33,7 +31,7 @@ class Excerpt(NamedTuple):
     pieces: list[Piece]
     lines: int
     passed_over: bool
-    """Some blocks with a new complaint had to be left out."""
+    """Some blocks with a new error or warning had to be left out."""
 
 
 _Kept = dict[int, Piece]
@@ -46,7 +44,7 @@ class _Run:
     def __init__(self, opening: _Kept) -> None:
         self.opening = opening
         self.early: list[_Kept] = []
-        self.late: deque[_Kept] = deque(maxlen=_COMPLAINTS)
+        self.late: deque[_Kept] = deque(maxlen=_KEPT_ERRORS)
         self.death: _Kept = {}
         self.passed_over = False
         self._shapes: set[int] = set()
@@ -59,10 +57,10 @@ class _Run:
             return False
         if not self.death and any(death in text for death in _DEATHS):
             self.death = with_context
-        elif len(self.early) < _COMPLAINTS:
+        elif len(self.early) < _KEPT_ERRORS:
             self.early.append(with_context)
         else:
-            self.passed_over |= len(self.late) == _COMPLAINTS
+            self.passed_over |= len(self.late) == _KEPT_ERRORS
             self.late.append(with_context)
         return True
 
@@ -82,7 +80,7 @@ class _Run:
             self._shapes.clear()
         self._shapes.update(map(hash, new))
         words = b"\n".join(new).lower()
-        return any(word in words for word in _TELLING)
+        return any(word in words for word in _KEYWORDS)
 
 
 def skim(blocks: Iterable[str]) -> Excerpt:
@@ -90,7 +88,7 @@ def skim(blocks: Iterable[str]) -> Excerpt:
     tail: deque[tuple[int, Piece]] = deque(maxlen=_ENDS)
     run, earlier = _Run({}), _Run({})
     line, size, text = 1, 0, ""
-    # What comes after a start or a complaint may hold the rest of it.
+    # What comes after a start or an error may hold the rest of it.
     unfinished: _Kept | None = None
     for position, text in enumerate(filter(None, blocks)):
         piece = Piece(line, text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import gzip
 import json
 import os
 import re
@@ -27,7 +28,10 @@ class NotText(Exception):
 
 
 def blocks(file: BufferedReader) -> Iterator[str]:
-    """Each ends with a line, unless the line is longer than a block."""
+    """Yield a log's text in blocks of whole lines, unless a line is longer than a block.
+
+    Raises `NotText` for a binary file, an archive other than gzip, or a file over the limit.
+    """
     _refuse_if_endless(file)
     chunks = _unpacked(file) if file.peek(2).startswith(_GZIP) else _chunks(file)
     rest = ""
@@ -67,8 +71,6 @@ def _chunks(file: BufferedIOBase) -> Iterator[bytes]:
 
 
 def _unpacked(file: BufferedReader) -> Iterator[bytes]:
-    import gzip
-
     archive = gzip.GzipFile(fileobj=file)
     try:
         yield from iter(lambda: archive.read1(BLOCK), b"")
@@ -86,6 +88,7 @@ def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
         first = first.lstrip(b"\0")
     if kind := next((name for magic, name in _ARCHIVES.items() if first.startswith(magic)), None):
         raise NotText(f"it is a {kind} archive; unpack it first")
+    # Unlike `text.decode`, this goes by the first four bytes, so damage further on stays local.
     encoding = json.detect_encoding(first)
     sample = first[:4096].decode(encoding, "replace").replace("\0", "")
     # Without a byte-order mark, any bytes pass for UTF-16, but a log is mostly ASCII.

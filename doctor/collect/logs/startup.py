@@ -8,32 +8,24 @@ Model loading took 14.2474 GiB and 558.9 seconds
 from __future__ import annotations
 
 import re
+from typing import cast
 
 from doctor.snapshot.log import Stage
 
-_STAGES: dict[Stage, tuple[str, ...]] = {
-    "connecting": ("vLLM is using nccl", "distributed_init_method=", "Found nccl from"),
-    "loading": (
-        *("Starting to load model", "checkpoint shards", "Using model weights format"),
-        "Loading weights took",
-    ),
-    "profiling": (
-        *("Model loading took", "Loading model weights took", "Dynamo bytecode transform"),
-        *("length used for profiling", "Encoder cache will be initialized"),
-    ),
-    "allocated": (
-        *("# GPU blocks", "# cuda blocks", "GPU KV cache size", "Maximum concurrency for"),
-        "Available KV cache memory",
-    ),
-    "capturing": ("Capturing the model for", "Capturing cudagraphs", "Capturing CUDA graph"),
-    "warmed": ("Graph capturing finished", "init engine (profile"),
-    "serving": (
-        *("Application startup complete", "Uvicorn running on", "Starting vLLM API server"),
-        *("Avg prompt throughput", "Received request", "Processed prompts", '"POST /v1/'),
-    ),
-}
-_STAGE_OF = {words: stage for stage, all_words in _STAGES.items() for words in all_words}
-_ANY_STAGE = re.compile("|".join(map(re.escape, _STAGE_OF)))
+_ANY_STAGE = re.compile(
+    r"(?P<connecting>vLLM is using nccl|distributed_init_method=|Found nccl from)"
+    r"|(?P<loading>Starting to load model|checkpoint shards|Using model weights format"
+    r"|Loading weights took)"
+    r"|(?P<profiling>Model loading took|Loading model weights took|Dynamo bytecode transform"
+    r"|length used for profiling|Encoder cache will be initialized)"
+    r"|(?P<allocated># GPU blocks|# cuda blocks|GPU KV cache size|Maximum concurrency for"
+    r"|Available KV cache memory)"
+    r"|(?P<capturing>Capturing (?:the model for|cudagraphs|CUDA graph))"
+    r"|(?P<warmed>Graph capturing finished|init engine \(profile)"
+    r"|(?P<serving>Application startup complete|Uvicorn running on|Starting vLLM API server"
+    r'|Avg prompt throughput|Received request|Processed prompts|"POST /v1/)'
+)
+"""Each group is named after the `Stage` that its words show."""
 CAME_UP = re.compile("Application startup complete|Uvicorn running on|Processed prompts: 100%")
 AT_WORK = re.compile(
     r'"POST /\S* HTTP/[\d.]+" 200|prompt throughput: (?!0\.0 )|Processed prompts: 100%'
@@ -42,14 +34,12 @@ AT_WORK = re.compile(
 _VERSION = re.compile(
     r"(?:API server version:?|LLM engine \(v|\u2588 +version) ?(\d{1,3}\.\d[\w.+-]{0,60})"
 )
-_SETTINGS = (
-    *("model", "dtype", "quantization", "kv_cache_dtype", "max_model_len", "max_seq_len", "port"),
-    *("tensor_parallel_size", "pipeline_parallel_size", "gpu_memory_utilization", "enforce_eager"),
-    *("max_num_seqs", "max_num_batched_tokens"),
+_NAMES = (
+    r"model|dtype|quantization|kv_cache_dtype|max_model_len|max_seq_len|port|tensor_parallel_size"
+    r"|pipeline_parallel_size|gpu_memory_utilization|enforce_eager|max_num_seqs"
+    r"|max_num_batched_tokens"
 )
-_SETTING = (
-    rf"(?<![\w-])(?:--)?({'|'.join(_SETTINGS).replace('_', '[_-]')})'?(?:=|: | )'?([\w./+-]+)"
-)
+_SETTING = rf"(?<![\w-])(?:--)?({_NAMES.replace('_', '[_-]')})'?(?:=|: | )'?([\w./+-]+)"
 _COMMAND = re.compile(
     r"(?:[^:]{0,99}:?\S{0,99}[$#] )?(?:\w+=\S* ){0,9}(?:vllm serve|python3? -m vllm\.)"
 )
@@ -57,7 +47,7 @@ _LISTS = ("args: Namespace(", "non-default args", ") with config: ", "engine wit
 
 
 def opening_of(text: str) -> str | None:
-    """Which of the lines that begin a start this is."""
+    """Return `platform`, `engine` or `server` if vLLM logs this line as it begins a start."""
     if text.startswith(("Automatically detected platform", "No platform detected")):
         return "platform"
     if "LLM engine" in text:
@@ -68,7 +58,7 @@ def opening_of(text: str) -> str | None:
 
 def stage_of(text: str) -> Stage:
     found = _ANY_STAGE.search(text, 0, 160)
-    return _STAGE_OF[found[0]] if found else ""
+    return cast(Stage, found.lastgroup) if found else ""
 
 
 def version_in(text: str) -> str | None:
@@ -84,7 +74,7 @@ def weights_in(text: str) -> float | None:
 
 
 def settings_in(text: str) -> dict[str, str]:
-    """Only those that remedies use. The rest may be secret, and is never kept."""
+    """Return the engine arguments that remedies use. The rest may be secret, and is not kept."""
     if not (any(words in text[:160] for words in _LISTS) or _COMMAND.match(text)):
         return {}
     pairs = [(name.replace("-", "_"), value) for name, value in re.findall(_SETTING, text)]

@@ -35,7 +35,7 @@ def query_nvml(context: Context) -> NvmlAnswer:
     """Load the NVML that the launch would load, as its user, and ask it."""
     import pynvml
 
-    if not context.is_the_shells:
+    if not context.is_own_shell:
         _enter(context)
     try:
         pynvml.nvmlInit()

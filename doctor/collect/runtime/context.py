@@ -12,18 +12,15 @@ from doctor.process.program import Account
 from doctor.snapshot.runtime import LaunchOrigin
 from doctor.snapshot.secrets import REMOVED, without_credentials
 
-_RELEVANT_PREFIXES = (
-    *("CUDA_", "FLASHINFER_", "NCCL_", "NVIDIA_", "PYTORCH_", "TORCH_", "TRITON_", "VLLM_"),
+_RELEVANT_PREFIX = re.compile(r"(?:CUDA|FLASHINFER|NCCL|NVIDIA|PYTORCH|TORCH|TRITON|VLLM)_")
+_RELEVANT_NAME = re.compile(
+    r"CC|CXX|CONDA_PREFIX|LD_LIBRARY_PATH|LD_PRELOAD|PATH|VIRTUAL_ENV"
+    r"|PYTHON(?:HOME|NOUSERSITE|PATH|SAFEPATH|USERBASE)"
 )
-_RELEVANT_NAMES = {
-    *("CC", "CXX", "CONDA_PREFIX", "LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "VIRTUAL_ENV"),
-    *("PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPATH", "PYTHONSAFEPATH", "PYTHONUSERBASE"),
-}
-_PRIVATE_WORDS = {
-    *("ADDR", "ADDRESS", "APIKEY", "AUTH", "COMM", "CREDENTIAL", "CREDENTIALS", "ENDPOINT"),
-    *("HEADER", "HEADERS", "HOST", "HOSTNAME", "IP", "KEY", "KEYS", "PASS", "PASSWD"),
-    *("PASSWORD", "SECRET", "SECRETS", "SERVER", "TOKEN", "URL", "USER", "USERNAME"),
-}
+_PRIVATE_NAME = re.compile(
+    r"(?:^|_)(?:ADDR(?:ESS)?|APIKEY|AUTH|COMM|CREDENTIALS?|ENDPOINT|HEADERS?|HOST(?:NAME)?|IP|KEYS?"
+    r"|PASS(?:WD|WORD)?|SECRETS?|SERVER|TOKEN|URL|USER(?:NAME)?)(?:_|$)"
+)
 # Holds whatever people pass on a command line, API keys included.
 _PRIVATE_VALUE = r"(?i)api.?key|token|secret|passw|bearer|\b(?:hf_|sk-)\w"
 
@@ -62,7 +59,8 @@ class Context(NamedTuple):
         return cls(cwd, dict(os.environ))
 
     @property
-    def is_the_shells(self) -> bool:
+    def is_own_shell(self) -> bool:
+        """Whether the variables are those of the shell that the doctor was started from."""
         return self.process is None and self.env_file is None
 
     @property
@@ -98,7 +96,7 @@ class Context(NamedTuple):
         }
 
     def without_private(self, text: str) -> str:
-        """For what a program printed: no secret of this launch, host name or address."""
+        """Remove this launch's secrets, the host's name and addresses from a program's output."""
         secrets = [v for name, v in self.env.items() if len(v) >= 8 and _is_private(name, v)]
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, REMOVED)
@@ -108,12 +106,12 @@ class Context(NamedTuple):
 
 
 def is_relevant(name: str) -> bool:
-    return name in _RELEVANT_NAMES or name.startswith(_RELEVANT_PREFIXES)
+    return bool(_RELEVANT_NAME.fullmatch(name) or _RELEVANT_PREFIX.match(name))
 
 
 def _is_private(name: str, value: str) -> bool:
-    if name in _RELEVANT_NAMES:
+    if _RELEVANT_NAME.fullmatch(name):
         return False
-    if not _PRIVATE_WORDS.isdisjoint(name.split("_")):
+    if _PRIVATE_NAME.search(name):
         return True
     return not value.startswith("/") and bool(re.search(_PRIVATE_VALUE, value))

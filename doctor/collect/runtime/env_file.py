@@ -12,13 +12,13 @@ from collections.abc import Iterator, Mapping
 
 from doctor.collect.runtime.context import is_relevant
 from doctor.errors import DoctorError
+from doctor.launch.quoting import QUOTED
 from doctor.text import decode
 
 MAX_BYTES = 1 << 20
 
 _NAME = r"[A-Za-z_][\w.-]*"
-_PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\([^()\n]*\)|[^\s'"\\;]""", re.S)
-_WORD = re.compile(rf"[ \t]*(?!#)((?:{_PIECE.pattern})+)", re.S)
+_WORD = re.compile(rf"""[ \t]*(?!#)((?:{QUOTED}|\$\([^()\n]*\)|[^\s'"\\;])+)""")
 _END = re.compile(r"[ \t;]*(?:#.*)?(?:\n|\Z)")
 _LIST = re.compile(r"[ \t]*(?:(?:export|declare -x)[ \t]+|Environment=)")
 _ASSIGNMENT = re.compile(rf"[ \t]*({_NAME})[ \t]*=[ \t]*")
@@ -54,8 +54,10 @@ def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
 
 
 def parse_variables(data: bytes, outer: Mapping[str, str]) -> dict[str, str]:
-    """Raises `ValueError`, which never shows a value: it may be a secret."""
-    text = decode(data)
+    """Return the variables. Raises `ValueError`, which never shows a value: it may be a secret."""
+    # `env -0` writes the bytes that programs get, which nobody has saved in an encoding.
+    is_raw = b"\0" in data and re.match(rb"[ -~]+=", data)
+    text = data.decode(errors="surrogateescape") if is_raw else decode(data)
     if "\0" in text:
         return _nul_separated(text)
     variables: dict[str, str] = {}
@@ -110,7 +112,8 @@ def _assignments(text: str) -> Iterator[tuple[str, Value]]:
                 (head, literal), *rest = _pieces(word[1])
                 name, equals, first = head.partition("=")
                 understood &= bool(re.fullmatch(_NAME, name))
-                yield from [(name, [(first, literal), *rest])] * bool(equals)
+                if equals:
+                    yield name, [(first, literal), *rest]
         elif found := _ASSIGNMENT.match(text, position):
             position = found.end()
             if text.startswith(("'", '"'), position) and (word := _WORD.match(text, position)):
@@ -127,11 +130,8 @@ def _assignments(text: str) -> Iterator[tuple[str, Value]]:
 
 
 def _pieces(word: str) -> Value:
-    pieces: Value = []
-    for run in re.finditer(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)|([^'"\\]+)""", word, re.S):
-        group = run.lastindex or 0
-        pieces.append((run[group], group in (1, 3)))
-    return pieces
+    runs = re.finditer(rf"""{QUOTED}|(?P<bare>[^'"\\]+)""", word)
+    return [(run[run.lastindex or 0], run.lastgroup in ("single", "escaped")) for run in runs]
 
 
 def _expanded(text: str, known: Mapping[str, str]) -> str:

@@ -100,7 +100,7 @@ def test_unreadable_metadata(stack, damage):
     if damage == "folder":
         metadata.mkdir()
     elif damage != "missing":
-        metadata.write_bytes(b"\xff\x00\xfe" * 99 * (damage == "binary"))
+        metadata.write_bytes(b"\xff\x00\xfe" * 99 if damage == "binary" else b"")
     report = stack.check(rig="4xa10")
     assert report.roots == ["broken-install", "pcie-custom-allreduce"]
     assert "The metadata of transformers cannot be read" in report.words

@@ -18,7 +18,7 @@ PACKAGES = st.dictionaries(
 @given(PACKAGES, st.booleans(), st.sampled_from(["\n", "\r\n"]))
 def test_the_search_finds_what_csv_finds(packages, lone_module, newline):
     paths = [folder + name for folder, names in packages.items() for name in names]
-    paths += ["lone.py"] * lone_module
+    paths += ["lone.py"] if lone_module else []
     text = io.StringIO()
     csv.writer(text, lineterminator=newline).writerows((path, "sha256=x", 7) for path in paths)
     data = text.getvalue().encode()
