@@ -11,7 +11,7 @@ _MAX_BYTES = 64 << 20
 
 
 def read_bytes(path: str, at_most: int = _MAX_BYTES) -> bytes:
-    """Raises `OSError` for anything but a regular file of reasonable size."""
+    """Read a file. Raises `OSError` for anything but a regular file of reasonable size."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         status = os.fstat(descriptor)
@@ -34,6 +34,7 @@ def read_text(path: str, at_most: int = _MAX_BYTES) -> str:
 
 
 def list_folder(path: str) -> list[str]:
+    """Return the sorted names in a folder, or none if it cannot be listed."""
     try:
         return sorted(os.listdir(path))
     except OSError:

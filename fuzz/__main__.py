@@ -37,7 +37,11 @@ def main() -> int:
 def _fuzz(reader: str, folder: Path, options: argparse.Namespace) -> bool:
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     command = [
-        *(sys.executable, "-m", "fuzz.engine", reader, str(folder / "corpus")),
+        sys.executable,
+        "-m",
+        "fuzz.engine",
+        reader,
+        str(folder / "corpus"),
         f"-max_total_time={options.seconds}",
         f"-timeout={options.timeout}",
         f"-rss_limit_mb={options.memory}",

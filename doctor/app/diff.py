@@ -23,6 +23,8 @@ _WORTH_A_PROCESS, _MAX_PROCESSES = 25, 16
 
 
 class DiffOptions(Options, frozen=True):
+    """The snapshots to compare, and which differences count."""
+
     snapshots: tuple[str, ...]
     reference: str | None = None
     allow: tuple[str, ...] = ()

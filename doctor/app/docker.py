@@ -36,6 +36,8 @@ from doctor.snapshot.secrets import without_credentials
 
 
 class DockerOptions(StackOptions, frozen=True):
+    """What goes into the image, and how it is run."""
+
     output: str = "vllm-image"
     overwrite: bool = False
     """Replace files that differ (`--force`)."""
@@ -51,6 +53,8 @@ class DockerOptions(StackOptions, frozen=True):
 
 
 class DockerResult(NamedTuple):
+    """What the user needs to build and run the image."""
+
     about: str
     build: Argv | None
     """The command that builds the image, or None if it has been built."""

@@ -29,6 +29,8 @@ from doctor.repair.venvs.users import refuse_if_in_use
 
 
 class FixOptions(StackOptions, frozen=True):
+    """Which stack to build, and how much may be done without asking."""
+
     dry_run: bool = False
     yes: bool = False
     yes_if_new: bool = False
@@ -48,6 +50,8 @@ class Dialog(NamedTuple):
 
 
 class FixResult(NamedTuple):
+    """What `fix` planned, and what came of it."""
+
     plan: Plan
     repair: RepairResult | None
     """None if nothing was changed."""
@@ -55,6 +59,8 @@ class FixResult(NamedTuple):
 
 
 class RolledBack(NamedTuple):
+    """The venv whose last change was undone."""
+
     venv: Path
     set_aside: Path | None
     """Where the venv that `fix` had built now lies."""

@@ -25,5 +25,6 @@ def reading(path: str, unreadable: type[Exception]) -> Iterator[BufferedReader]:
 
 
 def load_snapshot(path: str) -> Snapshot:
+    """Read a saved snapshot. Raises `DoctorError`."""
     with reading(path, store.SnapshotError) as file:
         return store.load(file.read(store.MAX_BYTES + 1))

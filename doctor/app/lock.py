@@ -29,6 +29,8 @@ _OURS = re.compile(rf'\A(?:{TITLE}|# Written by vllm-doctor)|^name = "{PROJECT_N
 
 
 class LockOptions(StackOptions, frozen=True):
+    """What to lock, and where to write it."""
+
     lock_format: str = "requirements"
     output: str | None = None
     wheelhouse: str | None = None

@@ -18,6 +18,8 @@ TIMEOUT, DEEP_TIMEOUT = 10.0, 120.0
 
 
 class Options(Struct, frozen=True):
+    """The base of every use case's options."""
+
     @classmethod
     def of(cls: type[_T], source: object) -> _T:
         """Take the fields from the attributes of `source`, and check their types."""

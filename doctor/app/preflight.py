@@ -30,6 +30,8 @@ from doctor.text import decode
 
 
 class PreflightResult(NamedTuple):
+    """The findings about a launch, the facts that they rest on, and any corrected command."""
+
     report: Diagnosis
     snapshot: Snapshot
     correction: Correction | None

@@ -74,6 +74,8 @@ class ForeignElf(ElfError):
 
 
 class VersionNeed(Struct, frozen=True):
+    """A symbol version that an object requires of one of its libraries."""
+
     library: str
     version: str
     weak: bool

@@ -24,6 +24,8 @@ _MAX_PADDING = 4096
 
 
 class FatBinary(NamedTuple):
+    """The architectures that one source file was compiled for."""
+
     machine_code: frozenset[str]
     """Architectures as nvcc names them after `sm_`: `80`, `90a`, `100f`."""
     ptx: frozenset[tuple[str, tuple[int, int]]]
@@ -31,7 +33,7 @@ class FatBinary(NamedTuple):
 
 
 def read_fat_binaries(path: str) -> list[FatBinary]:
-    """Raises `OSError` or `ElfError`. A file without GPU code has none."""
+    """Return the fat binaries in a shared object, if any. Raises `OSError` or `ElfError`."""
     span = Elf(path).section_span(".nv_fatbin")
     if span is None:
         return []

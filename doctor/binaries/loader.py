@@ -115,7 +115,7 @@ class Process:
         for loaded in outcome.added:
             try:
                 settled = self._check_versions(loaded, outcome)
-                trusted = _among_its_own(loaded, build)
+                trusted = _links_within_build(loaded, build)
                 imports = loaded.elf.imports(unversioned_cxx=not trusted, leaving_out=settled)
                 self._bind(loaded, imports, scope, outcome)
             except ElfError as error:
@@ -255,8 +255,8 @@ def _identities(paths: Iterable[str]) -> Iterator[tuple[tuple[int, int], str]]:
             yield (status.st_dev, status.st_ino), os.path.basename(path)
 
 
-def _among_its_own(loaded: Loaded, build: Mapping[tuple[int, int], str]) -> bool:
-    """Whether `loaded` is part of `build` and no outsider stands in for one of its siblings."""
+def _links_within_build(loaded: Loaded, build: Mapping[tuple[int, int], str]) -> bool:
+    """Whether `loaded` is part of `build` and no other file replaces one of that build's."""
     if loaded.elf.identity not in build:
         return False
     siblings = set(build.values())

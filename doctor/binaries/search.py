@@ -35,6 +35,8 @@ class Requester(NamedTuple):
 
 
 class Search:
+    """The places where one process's loader looks for a library, given its variables."""
+
     def __init__(
         self, system: SystemLoader, env: Mapping[str, str], cwd: str, program_origin: str
     ) -> None:
@@ -48,20 +50,22 @@ class Search:
         self.preloads = (*filter(None, named), *system.preloads)
 
     def candidates(self, name: str, chain: Sequence[Requester]) -> Iterator[tuple[str, str]]:
-        """Each path that is offered, with its rule, also those that the cache lists in vain."""
-        for paths, rule in self._offers(name, chain):
+        """Yield every possible path with its rule, even cache entries that the loader skips."""
+        for paths, rule in self._paths_by_rule(name, chain):
             yield from ((path, rule) for path in paths)
 
     def attempts(self, name: str, chain: Sequence[Requester]) -> Iterator[tuple[list[str], str]]:
-        """Each list of paths that the loader tries, with the rule that offers it.
+        """Each list of paths that the loader tries, with the rule that it comes from.
 
         `chain` is the object that needs `name`, the one that needed it, and so on to the program.
         """
-        for paths, rule in self._offers(name, chain):
+        for paths, rule in self._paths_by_rule(name, chain):
             # The cache gives one answer, even if that file is gone (`_dl_load_cache_lookup`).
             yield (paths[:1] if rule == _CACHE else paths), rule
 
-    def _offers(self, name: str, chain: Sequence[Requester]) -> Iterator[tuple[list[str], str]]:
+    def _paths_by_rule(
+        self, name: str, chain: Sequence[Requester]
+    ) -> Iterator[tuple[list[str], str]]:
         requester = chain[0]
         if "/" in name:
             yield [self._expand(name, requester.origin)], "its path"

@@ -9,6 +9,8 @@ EXIT_STATUS = "Exit status: 0 no error found, 1 an error found, 2 the doctor cou
 
 
 class Subcommand(NamedTuple):
+    """One command, as `--help` describes it."""
+
     summary: str
     flags: str
     """The function that declares them, as `module.function` in this package."""

@@ -16,6 +16,7 @@ _CERTAIN_ERROR = 78
 
 
 def run(command: Sequence[str]) -> int:
+    """Check the container before `command` starts, and return the status for `entrypoint.sh`."""
     report, snapshot, stops = startup_check(command)
     display = screen(sys.stderr)
     page = Page(display.width)

@@ -58,6 +58,7 @@ def add_targets(parser: argparse.ArgumentParser) -> None:
 def add_stack(
     parser: argparse.ArgumentParser, *, rollback: bool, python: str = "the one in use"
 ) -> None:
+    """Add the flags that name a stack. `python` is the help's default for `--python-version`."""
     stack = parser.add_mutually_exclusive_group()
     stack.add_argument("--target", choices=NAMES, help="a class of machine; see `targets`")
     stack.add_argument(
@@ -77,6 +78,7 @@ def add_stack(
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say where packages come from."""
     parser.add_argument(
         "--find-links", action="append", default=[], metavar="DIR", help="a folder of wheels"
     )

@@ -12,6 +12,8 @@ Kind = Literal[
 
 
 class Flag(Record, frozen=True):
+    """An argument of `vllm serve`, and the values that it takes."""
+
     names: tuple[str, ...]
     """A positional argument has one, without dashes."""
     negations: tuple[str, ...] = ()
@@ -34,6 +36,8 @@ class Flag(Record, frozen=True):
 
 
 class ServeParser(Record, frozen=True):
+    """The arguments that the installed `vllm serve` accepts."""
+
     flags: tuple[Flag, ...]
     requires: tuple[tuple[str, str], ...] = ()
     """The first flag of each pair is refused without the second."""
@@ -44,13 +48,15 @@ class ServeParser(Record, frozen=True):
 
 
 class Quantization(Record, frozen=True):
+    """What a quantization method needs of the GPU and of the model's dtype."""
+
     least_capability: int | None = None
     """As vLLM writes it: 75 for 7.5."""
     dtypes: tuple[str, ...] = ()
 
 
 class Support(Record, frozen=True):
-    """A list is empty if it could not be read."""
+    """The models and methods that the installed vLLM knows. A list is empty if it is unreadable."""
 
     architectures: tuple[str, ...] = ()
     model_types: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ ToolkitCuda = NewType("ToolkitCuda", tuple[int, int])
 
 
 def major_minor(text: str) -> tuple[int, int] | None:
+    """Return `(12, 4)` for text that starts with `12.4`, or else None."""
     found = re.match(r"(\d{1,6})\.(\d{1,6})", text)
     return (int(found[1]), int(found[2])) if found else None
 

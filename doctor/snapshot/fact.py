@@ -27,6 +27,8 @@ class NotKnown(Exception):
 
 
 class Fact(Record, Generic[T], frozen=True):
+    """A value that is known, a thing that is known to be absent, or unknown with a reason."""
+
     state: Literal["known", "absent", "unknown"]
     value: T | None = None
     reason: str = ""

@@ -13,6 +13,8 @@ Arch = Annotated[str, Meta(pattern=r"^\d{1,10}[af]?$")]
 
 
 class Ptx(Record, frozen=True):
+    """Intermediate code, which the driver compiles for `arch` or a later GPU."""
+
     arch: Arch
     version: tuple[int, int]
     """Of the PTX language, which the driver has to know."""
@@ -27,6 +29,8 @@ class KernelSet(Record, frozen=True):
 
 
 class KernelFile(Record, frozen=True):
+    """The GPU code in one shared object."""
+
     package: str
     path: str
     sets: tuple[KernelSet, ...] = ()

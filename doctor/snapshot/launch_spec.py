@@ -32,6 +32,8 @@ class Container(Record, frozen=True):
 
 
 class LaunchSpec(Record, frozen=True):
+    """A command that starts vLLM's server, directly or in a container."""
+
     words: tuple[str, ...]
     """From the program on."""
     start: int
@@ -54,6 +56,8 @@ class LaunchSpec(Record, frozen=True):
 
 
 class ConfigFile(Record, frozen=True):
+    """The YAML file that `--config` names."""
+
     path: str
     entries: dict[str, Any] = {}
     problem: str | None = None
@@ -68,11 +72,15 @@ class Tensors(Record, frozen=True):
 
 
 class ModelError(Record, frozen=True):
+    """Why vLLM could not load the model."""
+
     kind: Literal["no-model", "no-config", "bad-config", "gated", "refused", "offline", "damaged"]
     details: tuple[str, ...]
 
 
 class Model(Record, frozen=True):
+    """The model that a launch names, as far as its configuration and headers tell."""
+
     name: str
     source: Literal["folder", "cache", "hub"]
     config: dict[str, Any] = {}
@@ -86,6 +94,8 @@ class Model(Record, frozen=True):
 
 
 class Port(Record, frozen=True):
+    """A port that a launch would listen on."""
+
     address: str
     number: int
     problem: Literal["taken", "privileged", "foreign"] | None = None
@@ -94,6 +104,8 @@ class Port(Record, frozen=True):
 
 
 class Serving(Record, frozen=True):
+    """A launch, with the facts that `preflight` gathers about it."""
+
     command: LaunchSpec
     config_file: Fact[ConfigFile] = absent("no --config file is named")
     model: Fact[Model] = absent("the command names no model")

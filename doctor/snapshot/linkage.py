@@ -15,6 +15,8 @@ class MissingLibrary(Record, frozen=True):
 
 
 class MissingVersion(Record, frozen=True):
+    """A symbol version, such as `GLIBC_2.34`, that a loaded library lacks."""
+
     version: str
     needed_by: str
     library: str
@@ -33,6 +35,8 @@ class MissingSymbol(Record, frozen=True):
 
 
 class Unreadable(Record, frozen=True):
+    """A shared object that is missing or damaged, or that the loader refuses."""
+
     path: str
     reason: str
     package: str | None = None
@@ -72,6 +76,8 @@ class Library(Record, frozen=True):
 
 
 class Linkage(Record, frozen=True):
+    """What the dynamic loader would load, and what it would miss."""
+
     binaries: tuple[Binary, ...]
     libraries: tuple[Library, ...] = ()
     torch_loads: bool = True

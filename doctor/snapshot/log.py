@@ -16,6 +16,8 @@ Level = Literal["", "info", "warning", "error"]
 
 
 class Frame(Record, frozen=True):
+    """One frame of a traceback."""
+
     path: str
     number: int = 0
     function: str = ""
@@ -61,12 +63,16 @@ class Run(Record, frozen=True):
 
 
 class Symbol(Record, frozen=True):
+    """A C++ symbol that a log names."""
+
     demangled: str
     torch: tuple[str, ...] = ()
     """The releases whose default wheel defines it, where only some do."""
 
 
 class Log(Record, frozen=True):
+    """What was read from pasted text."""
+
     lines: int
     runs: tuple[Run, ...]
     """Oldest first. Of many, only the last few."""

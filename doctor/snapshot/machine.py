@@ -27,6 +27,8 @@ class DriverLibrary(Record, frozen=True):
 
 
 class NvmlFault(Record, frozen=True):
+    """An error of NVML's, or its hang or crash."""
+
     message: str
     code: int = 0
     """The `nvmlReturn_t`; 0 if NVML hung or crashed."""

@@ -12,6 +12,8 @@ from doctor.snapshot.linkage import Unreadable
 
 
 class Distribution(Record, frozen=True):
+    """An installed package, as its metadata describes it."""
+
     name: str
     """Normalized: lower case, with dashes."""
     version: str
@@ -42,11 +44,12 @@ class Distribution(Record, frozen=True):
 
 @lru_cache(maxsize=4096)
 def normalized(name: str) -> str:
+    """Return a distribution's name as indexes compare it: in lower case, with dashes."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def in_use(distributions: tuple[Distribution, ...]) -> dict[str, Distribution]:
-    """By name, the copy that comes first on the import path."""
+    """Return, by name, the copy of each distribution that comes first on the import path."""
     return {d.name: d for d in reversed(distributions) if not d.is_leftover}
 
 
@@ -71,6 +74,8 @@ class MissingFiles(Record, frozen=True):
 
 
 class TorchBuild(Record, frozen=True):
+    """The torch that would be imported, and what it was built for."""
+
     version: str
     accelerator: Literal["cuda", "rocm", "xpu", "cpu"]
     cuda: RuntimeCuda | None = None

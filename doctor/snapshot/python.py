@@ -10,6 +10,8 @@ Via = Literal["working directory", "script folder", "PYTHONPATH", "import path",
 
 
 class ChosenPython(Record, frozen=True):
+    """The interpreter that is examined, and why it was chosen."""
+
     python: str
     chosen_because: str
     environment: str | None = None
@@ -21,6 +23,8 @@ class ChosenPython(Record, frozen=True):
 
 
 class Interpreter(Record, frozen=True):
+    """What the examined interpreter says of itself."""
+
     executable: str
     version: str
     kind: Literal["venv", "conda", "system"]
@@ -51,6 +55,8 @@ class Landing(Record, frozen=True):
 
 
 class VllmImports(Record, frozen=True):
+    """Where `import vllm` ends up, for each way of starting it."""
+
     command: Landing | None
     """For the `vllm` command."""
     subprocess: Landing | None

@@ -44,6 +44,7 @@ def anonymize(snapshot: Snapshot, *, home: str, user: str) -> Snapshot:
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of a record, tuple or dictionary with `change` applied to each string value."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, tuple):

@@ -49,6 +49,8 @@ class JitTools(Record, frozen=True):
 
 
 class Cache(Record, frozen=True):
+    """A folder in which vLLM or one of its compilers keeps what it builds."""
+
     owner: str
     path: str
     variable: str

@@ -62,11 +62,12 @@ class Secrets:
 
 
 def without_secrets(message: str) -> str:
-    """For a message that quotes what the user typed."""
+    """Remove keys, tokens and passwords from a message that quotes what the user typed."""
     return Secrets(()).removed_from(message)
 
 
 def is_secret_flag(flag: str) -> bool:
+    """Whether a flag or variable of this name takes a secret, as `--api-key` does."""
     return bool(re.search(f"(?i){_NAME}$", flag))
 
 
@@ -87,7 +88,7 @@ def without_credentials(text: str) -> str:
 
 
 def without_logins(text: str) -> str:
-    """Keep a query that names no token, so that the URLs still lead to the same place."""
+    """Drop the user and password from every URL, but a query only if it names a token."""
 
     def without_token(found: re.Match[str]) -> str:
         query, mark, fragment = found[2].partition("#")

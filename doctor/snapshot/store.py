@@ -34,7 +34,7 @@ def dump(snapshot: Snapshot) -> str:
 
 
 def load(data: bytes) -> Snapshot:
-    """Fields from a later release are ignored, and a damaged fact costs only that fact."""
+    """Read a snapshot, ignoring fields from a later release. A damaged fact costs only itself."""
     document = _document(data)
     fields = {
         name: value

@@ -6,6 +6,8 @@ from doctor.snapshot.fact import Record
 
 
 class Trial(Record, frozen=True):
+    """One step of `--deep`, and how it went."""
+
     kind: str
     """`import`, `extension`, `operators`, `cuda`, `kernel`, `peer` or `all-reduce`."""
     subject: str = ""

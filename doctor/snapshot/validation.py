@@ -17,7 +17,7 @@ _LONG_NUMBER = re.compile(rf"(?<!\d)\d{{{_MOST_DIGITS + 1}}}")
 
 
 def require_within_limits(fact: Any) -> None:
-    """Raises `ValueError`."""
+    """Raise `ValueError` if a text, number or list in `fact` is implausibly large."""
     values = [fact]
     for value in values:
         if isinstance(value, str):

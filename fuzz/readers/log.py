@@ -33,7 +33,9 @@ _TEXTS: list[str] = [
     *(test_reports.report(layout, gpus=2) for layout in ("old", "new")),
     test_reports.report("new", driver="470.82.01", works=False) + "CUDA_VISIBLE_DEVICES=0,3\n",
     test_reports.SMI + test_reports.TOPOLOGY,
-    *(test_forms.LOG, HEALTHY, start(max_model_len=8192, tensor_parallel_size=2)),
+    test_forms.LOG,
+    HEALTHY,
+    start(max_model_len=8192, tensor_parallel_size=2),
 ]
 _CUES = sorted({cue for signature in SIGNATURES for cue in signature.cues})
 _NUMBERS = ("0", "0.0", "-1", "1.", "1.2.3", "1,0", "1e999", "nan", "", "9" * 30, "9" * 400)

@@ -3,20 +3,26 @@
 import pytest
 
 from doctor.snapshot import store
-from tests.support.running import Checked, doctor
+from tests.support.running import Checked
 from tests.support.snapshots import dist, machine
 
 TABLE = '[tool.vllm-doctor]\nignore = ["requirement-conflict"]\n'
 SAVED = store.dump(machine(dist("vllm", "0.8.5", "torch==2.6.0", "click")))
 
 
-def run(folder, *flags):
-    (folder / "s.json").write_text(SAVED)
-    return doctor("--from", "s.json", "--format", "json", *flags, cwd=folder, rig=None)
+@pytest.fixture
+def run(cli, monkeypatch):
+    def run(folder, *flags):
+        (folder / "s.json").write_text(SAVED)
+        monkeypatch.chdir(folder)
+        return cli("--from", "s.json", "--format", "json", *flags)
+
+    return run
 
 
-def is_ignored(folder, *flags):
-    return "requirement-conflict" not in [f["id"] for f in Checked(run(folder, *flags)).findings]
+@pytest.fixture
+def is_ignored(run):
+    return lambda *how: "requirement-conflict" not in [f["id"] for f in Checked(run(*how)).findings]
 
 
 @pytest.mark.parametrize(
@@ -31,7 +37,7 @@ def is_ignored(folder, *flags):
         b'tool = { vllm-doctor = { ignore = ["requirement-conflict"] } }',
     ],
 )
-def test_an_id_is_ignored_and_the_file_is_named(tmp_path, data):
+def test_an_id_is_ignored_and_the_file_is_named(run, is_ignored, tmp_path, data):
     assert not is_ignored(tmp_path)
     (tmp_path / "pyproject.toml").write_bytes(data)
     assert is_ignored(tmp_path)
@@ -39,7 +45,7 @@ def test_an_id_is_ignored_and_the_file_is_named(tmp_path, data):
     assert not is_ignored(tmp_path, "--no-config")
 
 
-def test_the_nearest_table_counts_up_to_the_top_of_a_repository(tmp_path):
+def test_the_nearest_table_counts_up_to_the_top_of_a_repository(is_ignored, tmp_path):
     (inner := tmp_path / "repository/service").mkdir(parents=True)
     (tmp_path / "pyproject.toml").write_text(TABLE)
     (inner / "pyproject.toml").write_text("[project]\nname = 'x'")
@@ -48,7 +54,7 @@ def test_the_nearest_table_counts_up_to_the_top_of_a_repository(tmp_path):
     assert not is_ignored(inner)
 
 
-def test_a_broken_file_without_the_table_is_not_read(tmp_path):
+def test_a_broken_file_without_the_table_is_not_read(is_ignored, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[project\nscripts = ["vllm-doctor check"]')
     assert not is_ignored(tmp_path)
 
@@ -65,7 +71,7 @@ def test_a_broken_file_without_the_table_is_not_read(tmp_path):
     ],
     ids=range(6),
 )
-def test_a_bad_table_is_refused(tmp_path, text, words):
+def test_a_bad_table_is_refused(run, tmp_path, text, words):
     (tmp_path / "pyproject.toml").write_text(text)
     result = run(tmp_path)
     assert (result.returncode, result.stdout) == (2, "")

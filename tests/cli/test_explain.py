@@ -28,6 +28,15 @@ def explain(text, *arguments):
     return doctor("explain", *arguments, stdin=text, rig=None)
 
 
+@pytest.fixture
+def explained(cli, tmp_path):
+    def run(text, *arguments):
+        (tmp_path / "log").write_text(text, encoding="utf-8")
+        return cli("explain", "log", *arguments)
+
+    return run
+
+
 def checked(text, *arguments):
     return Checked(explain(text, "--format", "json", *arguments))
 
@@ -60,27 +69,27 @@ def test_exit_status_and_ignoring():
         (None, "No such file"),
     ],
 )
-def test_what_is_no_text_is_refused(tmp_path, content, reason):
+def test_what_is_no_text_is_refused(cli, tmp_path, content, reason):
     if content is not None:
         (tmp_path / "input").write_bytes(content)
-    result = explain(None, tmp_path / "input")
+    result = cli("explain", "input")
     assert (result.returncode, result.stdout) == (2, "")
     assert reason in result.stderr
 
 
 @pytest.mark.parametrize("text", WITH_A_SECRET)
 @pytest.mark.parametrize("form", ["text", "json", "markdown"])
-def test_no_output_has_a_secret(text, form):
-    result = explain(text, "--format", form, "--verbose")
+def test_no_output_has_a_secret(explained, text, form):
+    result = explained(text, "--format", form, "--verbose")
     assert result.returncode == 1
     assert "0042" not in result.stdout
     assert "aB3" not in result.stdout
 
 
 @pytest.mark.parametrize("form", ["text", "json", "markdown"])
-def test_control_characters_are_made_harmless(form):
+def test_control_characters_are_made_harmless(explained, form):
     text = raised("ValueError: a\x1b]0;title\x07b\x1bc\x08\x9b2J\u202ed ```")
-    output = explain(text, "--format", form).stdout
+    output = explained(text, "--format", form).stdout
     assert "ValueError: ab" in output
     assert output.replace("\n", "").isprintable()
     assert "\\u001b" not in output

@@ -18,8 +18,8 @@ def test_the_version():
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
-def test_the_examples_in_the_help_are_accepted(command):
-    text = doctor(*command.split(), "--help", rig=None).stdout
+def test_the_examples_in_the_help_are_accepted(cli, command):
+    text = cli(*command.split(), "--help").stdout
     examples = text.partition("\nexamples:\n")[2].splitlines()
     assert examples
     for example in examples:
@@ -29,13 +29,12 @@ def test_the_examples_in_the_help_are_accepted(command):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_each_command_has_a_page_that_names_its_flags(command):
+def test_each_command_has_a_page_that_names_its_flags(cli, monkeypatch, command):
     def flags(text):
         return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text))
 
-    usage = doctor(command, "--help", rig=None, env={"COLUMNS": "500"}).stdout.partition(
-        "examples:"
-    )[0]
+    monkeypatch.setenv("COLUMNS", "500")
+    usage = cli(command, "--help").stdout.partition("examples:")[0]
     pages = (ROOT / f"docs/commands/{name}.md" for name in (command, "README"))
     assert flags(usage) - flags("".join(page.read_text() for page in pages)) == set()
 
@@ -52,9 +51,9 @@ def test_each_command_has_a_page_that_names_its_flags(command):
         ("diff --reference gol", ["golden.json"]),
     ],
 )
-def test_bash_completes(tmp_path, line, offered):
+def test_bash_completes(cli, tmp_path, line, offered):
     (tmp_path / "golden.json").touch()
-    script = doctor("completion", "bash", rig=None).stdout
+    script = cli("completion", "bash").stdout
     function = re.search(r"^complete .*-F (\S+) vllm-doctor$", script, re.M)[1]
     script += f"""
         COMP_WORDS=(vllm-doctor {line}); COMP_CWORD={len(line.split())}

@@ -233,7 +233,7 @@ def test_a_snapshot_plans_for_another_machine(preflight, stack, tmp_path):
 def test_deep_asks_the_real_parser(preflight):
     def flag_findings(*flags, deep):
         checked = preflight(
-            *SERVE, *flags, options=["--deep"] if deep else [] + ["--expect-gpus", "0"]
+            *SERVE, *flags, options=["--expect-gpus", "0", *(["--deep"] if deep else [])]
         )
         return [finding for finding in checked.graded if "flag" in finding]
 

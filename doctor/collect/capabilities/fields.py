@@ -55,7 +55,7 @@ def keywords_by_field(cls: Definition, get_kwargs: Definition) -> dict[str, Keyw
 
 
 def json_kind(arguments: Module) -> Kind:
-    """Up to 0.9, vLLM's own wrappers of `json.loads` take `name=number` pairs too."""
+    """Return how a flag reads JSON. Up to 0.9, vLLM's wrappers take `name=number` pairs too."""
     return "json-or-pairs" if arguments.find("nullable_kvs") else "json"
 
 

@@ -23,7 +23,7 @@ _SCHEMES = ("wNa16", "w8a8_int8", "w8a16_fp8", "w4a4_nvfp4", "w4a16_nvfp4")
 def read_support(
     vllm: Package, transformers: str | None, distributions: Iterable[Distribution]
 ) -> Support:
-    """`transformers` is that package's folder, if it is installed."""
+    """Read the lists from vLLM's source. `transformers` is that package's folder, if installed."""
     model = (vllm.module(name) for name in ("vllm.config.model", "vllm.config"))
     return Support(
         architectures=_architectures(vllm.module("vllm.model_executor.models.registry")),
@@ -106,6 +106,7 @@ def _limits(cls: Definition | None) -> Quantization:
 
 
 def reasoning_parsers(vllm: Package) -> tuple[str, ...]:
+    """Return the names that `--reasoning-parser` accepts."""
     return _parsers(vllm, "reasoning", "reasoning")
 
 

@@ -72,6 +72,7 @@ def try_kernel(device: str) -> "Verdict":
 
 
 def try_peer(first: str, second: str) -> "Verdict":
+    """Copy numbers both ways between two devices, and compare what arrives."""
     torch = _torch()
     devices = [torch.device(first), torch.device(second)]
     if devices[0].type == "cuda" and not torch.cuda.can_device_access_peer(*devices):

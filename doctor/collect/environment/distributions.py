@@ -24,6 +24,7 @@ _REQUIREMENT = re.compile(rf"\nrequires-dist{_VALUE}", re.I)
 
 
 def read_distributions(interpreter: Interpreter) -> tuple[Distribution, ...]:
+    """Return every distribution on the import path, in the order of that path."""
     found = []
     # Fedora's venvs list one folder twice, as lib and lib64.
     for folder in {os.path.realpath(path): path for path in interpreter.import_path}.values():

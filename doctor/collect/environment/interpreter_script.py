@@ -11,12 +11,14 @@ import sys
 
 
 def refuse_startup_files(event: str, arguments: "tuple[object, ...]") -> None:
+    """An audit hook that keeps `site` from reading any `.pth` or `.start` file."""
     # `site` skips a file that it cannot open.
     if event == "open" and str(arguments[0]).endswith((".pth", ".start")):
         raise OSError("not while being examined")
 
 
 def describe() -> "dict[str, object]":
+    """Return this interpreter's version, paths and requirement markers."""
     standard_library = list(sys.path)
     sys.addaudithook(refuse_startup_files)
     for hook in ("execsitecustomize", "execusercustomize", "enablerlcompleter"):

@@ -16,6 +16,8 @@ _MANY_SHARED_OBJECTS = 16
 
 
 class Contents(Struct, frozen=True):
+    """The files of one distribution that the probes look at."""
+
     shared_objects: dict[str, int | None]
     """With their recorded sizes."""
     top_level_modules: list[str]
@@ -24,6 +26,8 @@ class Contents(Struct, frozen=True):
 
 
 class Inventory:
+    """The distributions in use, by name, and which of them owns each shared object."""
+
     def __init__(
         self, distributions: tuple[Distribution, ...], contents: dict[str, Contents]
     ) -> None:
@@ -43,6 +47,7 @@ class Inventory:
 
 
 def read_contents(distributions: tuple[Distribution, ...]) -> dict[str, Contents]:
+    """Return the contents of each distribution in use, by its name."""
     return {name: _contents(found) for name, found in in_use(distributions).items()}
 
 
@@ -65,6 +70,7 @@ def _contents(distribution: Distribution) -> Contents:
 
 
 def read_record(distribution: Distribution) -> bytes:
+    """Return a distribution's `RECORD` file, or nothing if it cannot be read."""
     try:
         return read_bytes(f"{distribution.metadata_path}/RECORD")
     except OSError:

@@ -21,6 +21,7 @@ Sizes = Mapping[str, int | None]
 
 
 def find_missing_files(inventory: Inventory) -> tuple[MissingFiles, ...]:
+    """Return the distributions that have files missing, cut short or overwritten."""
     found = []
     for name, distribution in sorted(inventory.distributions.items()):
         entry_points = _missing(inventory.contents(name).top_level_modules)

@@ -30,6 +30,7 @@ _CHUNK = 1 << 20
 
 
 def find_numpy_users(inventory: Inventory) -> tuple[NumpyUser, ...]:
+    """Return the packages that use NumPy's C interface, and whether NumPy 2 suits them."""
     found = []
     for package, part in _USERS.items():
         path = next((p for p in inventory.contents(package).shared_objects if part in p), None)

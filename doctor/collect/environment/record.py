@@ -17,14 +17,14 @@ _MODULE_WITH_CODE = re.compile(rb"([^,\n]+\.py),[^,\n]*,[1-9]")
 
 
 def shared_objects(record: bytes) -> Iterator[tuple[str, int | None]]:
-    """Each one's path and size."""
+    """Yield the path and size of each shared object in a RECORD."""
     for found in _SHARED_OBJECT_END.finditer(record):
         path = record[record.rfind(b"\n", 0, found.start()) + 1 : record.find(b",", found.start())]
         yield os.fsdecode(path.strip(b'"')), int(found[1]) if found[1] else None
 
 
 def top_level_modules(record: bytes) -> Iterator[str]:
-    """A package's lines stand together, so all of them are passed in one step."""
+    """Yield each top-level module and `__init__.py`, skipping a package's other lines at once."""
     start = 0
     while start < len(record) and (first := _FIRST_COMPONENT.match(record, start)):
         top, last, candidate = first[0], start, start
@@ -43,7 +43,7 @@ def top_level_modules(record: bytes) -> Iterator[str]:
 
 
 def modules_under(record: bytes, package: str) -> dict[str, list[str]]:
-    """The names of its Python files, by folder."""
+    """Return the names of a package's Python files, by folder."""
     modules: dict[str, list[str]] = {}
     # Each piece but the last ends with such a file's path.
     for piece in os.fsdecode(record).split(".py,")[:-1]:

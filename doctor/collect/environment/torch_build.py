@@ -17,6 +17,7 @@ _TAKES_A_STRING = b"_ZN3c106detail14torchCheckFailEPKcS2_jRK"
 
 
 def read_torch_build(landing: Landing | None, interpreter: Interpreter) -> Fact[TorchBuild]:
+    """Describe the torch at `landing` from its `version.py` and its libraries."""
     if landing is None or landing.kind != "package":
         return absent("torch cannot be imported")
     folder = landing.path

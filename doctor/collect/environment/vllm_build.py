@@ -20,6 +20,7 @@ from doctor.snapshot.python import Interpreter, Landing
 def read_vllm_build(
     landing: Landing | None, interpreter: Interpreter, inventory: Inventory
 ) -> Fact[VllmBuild]:
+    """Describe the vLLM at `landing`: its compiled modules and its source's traits."""
     if landing is None or landing.kind != "package":
         return absent("vLLM cannot be imported")
     folder = landing.path

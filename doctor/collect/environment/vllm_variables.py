@@ -38,6 +38,7 @@ _RUN_AT_START = ("logger.py", "env_override.py", "engine/arg_utils.py")
 
 
 def read_vllm_variables(folder: str, env: Mapping[str, str]) -> Fact[tuple[VllmVariable, ...]]:
+    """Return how the vLLM in `folder` reads each `VLLM_*` variable of `env`."""
     names = [
         name
         for name in sorted(env)

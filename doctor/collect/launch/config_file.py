@@ -14,7 +14,7 @@ MOST_BYTES, _MOST_VALUES, _DEEPEST = 256 << 10, 20_000, 64
 
 
 def read_config_file(named: str, path: str) -> ConfigFile:
-    """Source: `load_config_file` in vLLM's `FlexibleArgumentParser`."""
+    """Read the file at `path` as `load_config_file` in vLLM's `FlexibleArgumentParser` does."""
     import yaml
 
     if not named.endswith((".yaml", ".yml")):

@@ -16,6 +16,7 @@ _NOWHERE = "/nonexistent"
 
 
 def on_host(path: str, context: Context, container: Container | None) -> str:
+    """Return where a launch's path is on this machine. Raises `NotKnown` if no mount holds it."""
     if container is None:
         return context.absolute(path)
     inside = normpath(join(container.workdir or "/", path))
@@ -27,6 +28,7 @@ def on_host(path: str, context: Context, container: Container | None) -> str:
 
 
 def on_host_or_nowhere(path: str, context: Context, container: Container | None) -> str:
+    """Do as `on_host` does, but return a path that does not exist instead of raising."""
     try:
         return on_host(path, context, container)
     except NotKnown:
@@ -34,7 +36,7 @@ def on_host_or_nowhere(path: str, context: Context, container: Container | None)
 
 
 def hub_context(context: Context, container: Container | None) -> Context:
-    """With the cache and the token that vLLM would find."""
+    """Return the context in which the hub's client finds the cache and token that vLLM would."""
     if container is None:
         return context
     env = {name: value for name, value in context.env.items() if name.upper().endswith(_NETWORK)}

@@ -13,6 +13,7 @@ _LAST, _TRIES = 65535, 100
 
 
 def try_port(address: str, number: int) -> Port:
+    """Bind a port for a moment. If that fails, say why, and find one that is free."""
     error = _bind(address, number)
     if error == errno.EADDRNOTAVAIL:
         return Port(address, number, "foreign")

@@ -25,7 +25,7 @@ _REQUEST = re.compile(r"(?:Received|Added) request |Request \S+ details|Generate
 
 
 def unwrapped(rows: list[Row]) -> list[Row]:
-    """The same list, unless the rows look as if a terminal had wrapped them."""
+    """Join the rows that a terminal wrapped. If none were, return the same list."""
     width = max((len(row.text) for row in rows), default=0)
     if width not in _WIDTHS:
         return rows
@@ -73,6 +73,7 @@ def _opens_a_line(text: str) -> bool:
 
 
 def lines_of(rows: list[Row]) -> Iterator[Line]:
+    """Strip each row's prefixes, and split the rows in which several lines have run together."""
     first, alone = Line(0, ""), sum(bool(row.text) for row in rows) == 1
     for row in rows:
         # A progress bar returns to the start of its line, behind the collector's prefix.

@@ -25,7 +25,7 @@ _PLATFORMS = {"macOS": "darwin", "Windows": "win32", "Microsoft Windows": "win32
 
 
 def field(text: str, label: str, value: str = r"\d[\w.+]{0,60}") -> str | None:
-    """None also for `N/A` and `Could not collect`."""
+    """Return the value after `label:`, or None. `N/A` and `Could not collect` give None too."""
     found = re.search(rf"{label} *: *({value})", text) if label in text else None
     return found[1] if found else None
 
@@ -37,12 +37,13 @@ def is_report(text: str) -> bool:
 
 
 def cuda_works(text: str) -> bool | None:
+    """Return what the report says to `Is CUDA available`, if it says anything."""
     said = field(text, "Is CUDA available", "True|False")
     return said == "True" if said else None
 
 
 def read_torch(text: str, listed: str | None) -> TorchBuild | None:
-    """`listed` is its version in a list of packages."""
+    """Return the report's torch. `listed` is its version in a list of packages, if any."""
     version = field(text, "PyTorch version") or listed
     if version is None:
         return None
@@ -83,7 +84,7 @@ def read_host(text: str) -> Host | None:
 
 
 def read_toolkit(text: str) -> Toolkit | None:
-    """What the report calls the runtime is the output of `nvcc --version`."""
+    """Return the report's toolkit. What it calls the runtime version comes from `nvcc`."""
     version = major_minor(field(text, "CUDA runtime version") or "")
     if version is None:
         return None

@@ -36,6 +36,8 @@ _DECORATION = re.compile(r"[\s^~.+|`=*-]*$|\s*\[Previous line repeated")
 
 
 class Message(Struct):
+    """One message of a log, which may span lines, or one exception with its traceback."""
+
     first: Line
     text: str
     level: Level
@@ -163,6 +165,7 @@ class _Assembler:
 
 
 def messages_of(lines: Iterable[Line]) -> Iterator[Message]:
+    """Join lines into messages, keeping each process's lines apart."""
     assembler = _Assembler()
     for line in lines:
         assembler.take(line)

@@ -71,6 +71,7 @@ def read_gpus(text: str) -> tuple[Gpu, ...]:
 
 
 def read_links(text: str) -> tuple[PeerLink, ...]:
+    """Return the links between GPUs in the matrix of `nvidia-smi topo -m`."""
     rows = {int(index): cells.split() for index, cells in re.findall(_LINKS, text)}
     return tuple(
         PeerLink(first, second, nvlink=cells[second].startswith("NV"))

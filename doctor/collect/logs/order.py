@@ -15,7 +15,7 @@ _Times = list[tuple[int, str, str]]
 
 
 def oldest_first(rows: list[Row]) -> list[Row]:
-    """Only the end is turned where times tell that it alone runs backward."""
+    """Return the rows in the order of time. Only the end is reversed if it alone runs backward."""
     leaning = _tracebacks_lean(rows)
     times = _times(rows)
     steps = [(a[1:] < b[1:]) - (a[1:] > b[1:]) for a, b in pairwise(times)]

@@ -25,6 +25,7 @@ _WELL_KNOWN = {"vllm", "torch", "transformers", "numpy", "triton", "pip"}
 
 
 def read_packages(lines: Sequence[Line], text: str) -> dict[str, Distribution]:
+    """Return the packages that a paste lists, by name. `text` is the `lines` joined."""
     # collect_env asks the conda on PATH, which may describe another environment.
     has_pip = any(line.source.endswith(("pip3", "pip")) for line in lines)
     wanted = (line for line in lines if not (has_pip and line.source.endswith("conda")))

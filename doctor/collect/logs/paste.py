@@ -30,6 +30,7 @@ _SITE = re.compile(r"(/.*?)/lib(?:64)?/python(3\.\d{1,2})/(?:site|dist)-packages
 
 
 def read_paste(blocks: Iterable[str]) -> Snapshot:
+    """Return the facts that the text gives. All others are unknown. Raises `NotText`."""
     excerpt = skim(blocks)
     rows, too_many = rows_of(excerpt.pieces)
     if not any(row.text.strip() for row in rows):

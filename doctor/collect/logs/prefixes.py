@@ -51,6 +51,8 @@ _MOST_LAYERS = 12
 
 
 class Line(NamedTuple):
+    """A line of a log without its prefixes, and what those prefixes said."""
+
     number: int
     text: str
     level: Level = ""
@@ -67,7 +69,7 @@ def has_prefix(text: str) -> bool:
 
 
 def unprefixed(outer: Line, text: str) -> Line:
-    """`outer` is the line that `text` was found in."""
+    """Strip the prefixes from `text`. It inherits the number and origin of the line `outer`."""
     number, _, level, unit, source, place = outer
     position = 0
     for _ in range(_MOST_LAYERS):

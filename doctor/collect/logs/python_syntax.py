@@ -17,6 +17,7 @@ ANY_EXCEPTION = re.compile(r"(?P<name>(?:\w{1,60}\.){0,9}(?:_?[A-Z]\w*[a-z]\w*|\
 
 
 def frame_in(text: str) -> re.Match[str] | None:
+    """Match a traceback's `File ...` line, with the groups `path`, `number` and `name`."""
     if '", line ' in text:
         return FRAME.match(text, max(text.find('File "'), 0))
     return NOTEBOOK_FRAME.match(text) if text.startswith("File ") else None

@@ -33,6 +33,8 @@ _TYPED = str.maketrans("\xa0\u202f\u2018\u2019\u201c\u201d", "  ''\"\"", "\0\ufe
 
 
 class Row(NamedTuple):
+    """A row as it was shown, with its prefixes and its line number in the paste."""
+
     number: int
     text: str
 

@@ -152,6 +152,7 @@ def clean(text: str, secrets: Secrets) -> str:
 
 
 def runs_of(messages: Iterable[Message], secrets: Secrets) -> tuple[Run, ...]:
+    """Split messages into the starts of vLLM, separately for each container or service."""
     by_unit: dict[str, list[_Run]] = {}
     for message in messages:
         unit = message.first.unit

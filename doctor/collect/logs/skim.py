@@ -1,7 +1,7 @@
 """Of a log of any length, the parts that can bear on its failure, in bounded memory.
 
 A short log is kept whole. Of a long one these stay: both ends, the last start of an engine, and
-the blocks after it with an error or warning not yet seen. Every line is looked at, but by `str`'s own
+the blocks after it with a new error or warning. Every line is looked at, but by `str`'s own
 methods and a block at a time, since a regular expression would take ten times as long.
 """
 
@@ -22,12 +22,16 @@ _DIGITS = b"0123456789"
 
 
 class Piece(NamedTuple):
+    """Consecutive lines of a log."""
+
     line: int
     """The number of its first line."""
     text: str
 
 
 class Excerpt(NamedTuple):
+    """The pieces of a log that were kept, and how many lines the whole of it has."""
+
     pieces: list[Piece]
     lines: int
     passed_over: bool
@@ -84,6 +88,7 @@ class _Run:
 
 
 def skim(blocks: Iterable[str]) -> Excerpt:
+    """Read a whole log, and keep only the parts that can bear on its failure."""
     head: _Kept = {}
     tail: deque[tuple[int, Piece]] = deque(maxlen=_ENDS)
     run, earlier = _Run({}), _Run({})

@@ -24,7 +24,7 @@ _ARCHIVES = {b"PK\3\4": "zip", b"\xfd7zXZ": "xz", b"BZh9": "bzip2", b"\x28\xb5\x
 
 
 class NotText(Exception):
-    """The message says what the input is instead."""
+    """The input is not a log. The message says what it is instead."""
 
 
 def blocks(file: BufferedReader) -> Iterator[str]:

@@ -57,16 +57,19 @@ def opening_of(text: str) -> str | None:
 
 
 def stage_of(text: str) -> Stage:
+    """Return the stage of a start that this line shows, or the empty one."""
     found = _ANY_STAGE.search(text, 0, 160)
     return cast(Stage, found.lastgroup) if found else ""
 
 
 def version_in(text: str) -> str | None:
+    """Return vLLM's version, if this line states it."""
     found = _VERSION.search(text, 0, 200)
     return found[1] if found else None
 
 
 def weights_in(text: str) -> float | None:
+    """Return the GiB of weights on each GPU, if this line states them."""
     found = "took" in text and re.search(
         r"(?:Model loading|weights) took (\d{1,4}\.\d+) Gi?B", text
     )

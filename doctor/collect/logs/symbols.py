@@ -23,10 +23,12 @@ _MOST = 20
 
 
 def digest(symbol: str) -> str:
+    """Return the short hash by which the table lists a symbol."""
     return f"{zlib.crc32(symbol.encode()):08x}"
 
 
 def read_symbols(texts: Iterable[str]) -> dict[str, Symbol]:
+    """Look up the first few mangled C++ names in these texts."""
     names = (name for text in texts if "_Z" in text for name in re.findall(r"\b_Z\w{1,999}", text))
     first = list(dict.fromkeys(names))[:_MOST]
     return {name: Symbol(demangle(name), _releases_with(name)) for name in first}

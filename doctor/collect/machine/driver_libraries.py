@@ -29,6 +29,7 @@ _LEAST_STUB_CALLS = 50
 def find_driver_libraries(
     python: str, torch: TorchBuild | None, context: Context
 ) -> Fact[tuple[DriverLibrary, ...]]:
+    """Return each libcuda and NVML that `python` could load, the winning copy first."""
     try:
         program = Elf(python)
     except ElfError as error:

@@ -16,7 +16,7 @@ from doctor.snapshot.machine import Host, NvSwitches
 
 
 def read_host(env: Mapping[str, str], root: str = "", pid: int | None = None) -> Host:
-    """With `pid`, the shared memory and the memory limit are that process's."""
+    """Describe this machine. With `pid`, the shared memory and memory limit are that process's."""
     # psutil and distro would answer this too, for a tenth of the whole check's time.
     system, release = os.uname(), {}
     shm = glibc = None
@@ -61,6 +61,7 @@ def find_uv(context: Context) -> Fact[str]:
 
 
 def find_nvswitches(in_container: bool, root: str = "") -> NvSwitches:
+    """Count the NVSwitches, and tell whether their fabric manager is running."""
     count = len(list_folder(f"{root}/proc/driver/nvidia-nvswitch/devices"))
     # With hidepid, even the first process is out of sight.
     if not count or in_container or not read_text(f"{root}/proc/1/comm"):

@@ -17,7 +17,7 @@ _SPARE_ROOM = 2 << 30
 
 
 def find_jit_tools(interpreter: Interpreter, context: Context) -> JitTools:
-    """Where `_build` in `triton/runtime/build.py` looks, in 3.2 and later."""
+    """Look for a compiler and headers where `_build` in Triton 3.2's `runtime/build.py` does."""
     env = context.env
 
     def program(*names: str) -> str | None:
@@ -40,6 +40,7 @@ def find_jit_tools(interpreter: Interpreter, context: Context) -> JitTools:
 
 
 def examine_caches(packages: Collection[str], context: Context, timeout: float) -> Caches:
+    """Tell whether the launch's user can write to the caches of vLLM and its compilers."""
     wanted = list(_caches(packages, context))
     if context.account is None:
         return _examine(wanted, context.root)

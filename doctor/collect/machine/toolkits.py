@@ -24,6 +24,7 @@ def find_toolkits(
     pip_nvcc: Distribution | None,
     timeout: float,
 ) -> tuple[Toolkit, ...]:
+    """Return every toolkit. `pip_nvcc` is the `nvidia-cuda-nvcc` wheel, if it is installed."""
     selected_root, selected_by = _selected(context)
     sources: dict[str, list[str]] = {}
     for root, source in _candidates(context, interpreter):

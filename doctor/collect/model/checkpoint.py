@@ -25,7 +25,7 @@ _SHARD = r"(.*-)(\d{1,5})(-of-(\d{1,5})\.\w+)"
 
 
 class Damaged(Exception):
-    pass
+    """A weights file or its index is missing or cut short. The message names it."""
 
 
 class _Entry(Struct):
@@ -38,7 +38,7 @@ class _Index(Struct):
 
 
 def weight_files(names: Collection[str], index: bytes | None) -> list[str]:
-    """Those that vLLM would load, whether or not they are among `names`."""
+    """Return the files that vLLM would load, even those that are missing from `names`."""
     if index:
         try:
             return sorted(set(json.decode(index, type=_Index).weight_map.values()))
@@ -57,7 +57,7 @@ def weight_files(names: Collection[str], index: bytes | None) -> list[str]:
 
 
 def read_header(path: str) -> Header:
-    """Empty for a file in another format."""
+    """Return a file's tensors, or none if it is not safetensors. Raises `Damaged`."""
     name = os.path.basename(path)
     if not os.path.isfile(path):
         raise Damaged(f"{name} is missing")
@@ -82,6 +82,7 @@ def read_header(path: str) -> Header:
 
 
 def summarized(headers: Iterable[Header]) -> tuple[Tensors, ...]:
+    """Add up the tensors' sizes by name and type, taking the experts of a layer together."""
     sizes: Counter[tuple[str, str]] = Counter()
     number = re.compile(r"(?<=experts)\.\d+")
     for header in headers:

@@ -27,12 +27,14 @@ _MOST_CONFIG_BYTES, _DEEPEST = 16 << 20, 64
 
 
 def read_folder(model: Model, folder: str) -> Model:
+    """Return `model` with the configuration and the tensors in `folder`."""
     names = os.listdir(folder)
     model = with_config(model, names, lambda name: _read(folder, name))
     return model if model.trouble else with_weights(model, folder)
 
 
 def with_config(model: Model, names: Collection[str], read: Callable[[str], bytes]) -> Model:
+    """Return `model` with its configuration. `read` fetches one of the files `names`."""
     if CONFIG not in names:
         if "params.json" in names or any(name.endswith(".gguf") for name in names):
             raise NotKnown(f"{model.name} is in Mistral's or GGUF's format, which is not read")
@@ -54,6 +56,7 @@ def with_config(model: Model, names: Collection[str], read: Callable[[str], byte
 
 
 def with_weights(model: Model, folder: str) -> Model:
+    """Return `model` with the tensors of the weights in `folder`, or with what is damaged."""
     names = list_folder(folder)
     faults, headers = [], []
     try:

@@ -37,6 +37,7 @@ _SIDE_BY_SIDE = 16
 def read_by_id(
     name: str, revision: str | None, token: str | None, download_dir: str | None, timeout: float
 ) -> Model:
+    """Read a model from the cache, or else from the hub. Raises `NotKnown` if neither answers."""
     try:
         cached = _from_cache(name, revision, download_dir)
     except errors.HFValidationError:

@@ -17,11 +17,13 @@ from doctor.snapshot.packages import TorchBuild, VllmBuild
 def read_kernels(
     torch: TorchBuild, vllm: VllmBuild | None, inventory: Inventory
 ) -> tuple[KernelFile, ...]:
+    """Return the GPU code in the shared objects that vLLM would use."""
     files = (read_kernel_file(*found) for found in _candidates(torch, vllm, inventory))
     return tuple(file for file in files if file.sets or file.unreadable)
 
 
 def read_kernel_file(package: str, path: str) -> KernelFile:
+    """Group a shared object's fat binaries by the architectures that they have code for."""
     try:
         alike = Counter(read_fat_binaries(path))
     except ElfError as error:

@@ -32,6 +32,8 @@ from doctor.snapshot.python import Interpreter
 
 
 class Recorder:
+    """Builds a `Linkage` from the outcome of each `dlopen` in a modelled process."""
+
     def __init__(self, process: Process, inventory: Inventory, interpreter: Interpreter) -> None:
         self._process = process
         self._inventory = inventory

@@ -27,6 +27,7 @@ def resolve_linkage(
     inventory: Inventory,
     context: Context,
 ) -> Fact[Linkage]:
+    """Predict what the loader would make of torch, then of each extension that is built on it."""
     if torch.foreign_module:
         return unknown("torch was built for another Python")
     try:

@@ -37,6 +37,8 @@ class Running(NamedTuple):
 
 
 class Context(NamedTuple):
+    """The working directory, variables and user that vLLM would be started with."""
+
     cwd: str
     env: Mapping[str, str]
     account: Account | None = None
@@ -106,6 +108,7 @@ class Context(NamedTuple):
 
 
 def is_relevant(name: str) -> bool:
+    """Whether a variable of this name affects vLLM, and so belongs in a snapshot."""
     return bool(_RELEVANT_NAME.fullmatch(name) or _RELEVANT_PREFIX.match(name))
 
 

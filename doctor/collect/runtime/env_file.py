@@ -38,7 +38,7 @@ Value = list[tuple[str, bool]]
 
 
 def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
-    """`outer` supplies the variables that the file refers to without setting them."""
+    """Return the file's variables. `outer` supplies those that it uses without setting them."""
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(MAX_BYTES + 1)

@@ -137,7 +137,7 @@ def _holds_gpu(pid: int) -> bool:
 
 
 def attention_backend(arguments: Sequence[str]) -> str | None:
-    """All else on a command line is left out, since it can hold a key."""
+    """Return the backend that a command line names. All else is left out: it can hold a key."""
     flag = r"--attention[-_](?:backend|config\.backend)[= ](\w{1,40})(?: |$)"
     found = re.search(flag, " ".join(arguments))
     return found[1] if found else None

@@ -18,6 +18,7 @@ EnvOverride = dict[str, Any]
 
 
 def site_folders(venv: str) -> list[str]:
+    """Return a venv's `site-packages` folders, one for each Python that it has had."""
     names = (name for name in list_folder(f"{venv}/lib") if name.startswith("python"))
     return [site for name in names if os.path.isdir(site := f"{venv}/lib/{name}/site-packages")]
 
