@@ -35,6 +35,9 @@ class TrialProcess(Session):
     def __init__(self, python: str, context: Context, timeout: float) -> None:
         env = {**context.env, **QUIET}
         super().__init__(python, _SCRIPT, timeout, env, context.cwd, context.account)
+        if self._start_error:
+            self.close()
+            raise self._start_error
 
     def attempt(self, kind: str, arguments: Sequence[object]) -> Result:
         """Run one step of the given `Trial.kind`."""

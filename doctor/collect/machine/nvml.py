@@ -13,6 +13,7 @@ from doctor.data.nvml import DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND
 from doctor.files import read_text
 from doctor.process.child import Crashed, NoAnswer, TimedOut
 from doctor.process.forked import Forked
+from doctor.snapshot.cuda import DriverCuda, from_number
 from doctor.snapshot.fact import Fact, absent, failed, known, unknown
 from doctor.snapshot.machine import Driver, Gpu, NvmlFault
 
@@ -34,7 +35,7 @@ def gpu_facts(child: Forked[NvmlAnswer]) -> dict[str, Fact[Any]]:
         return dict.fromkeys(("driver", "gpus", "peer_links", "nvml_faults"), failed(str(error)))
     named = tuple(map(_with_process_names, answer.gpus))
     gpus = known(named) if named else _why_no_gpus(answer)
-    driver = answer.driver or _kernel_module()
+    driver = _driver(answer)
     return {
         "driver": known(driver) if driver else gpus,
         "gpus": gpus,
@@ -51,8 +52,10 @@ def _with_process_names(gpu: Gpu) -> Gpu:
     return replace(gpu, processes=tuple(named))
 
 
-def _kernel_module() -> Driver | None:
-    """The kernel module tells its version even when NVML does not."""
+def _driver(answer: NvmlAnswer) -> Driver | None:
+    if answer.driver:
+        return Driver(answer.driver, DriverCuda(from_number(answer.cuda)) if answer.cuda else None)
+    # The kernel module tells its version even when NVML does not.
     module = re.search(r"\s(\d{3}\.\d+(?:\.\d+)?)\s", read_text(_KERNEL_MODULE))
     return Driver(module[1], source=_KERNEL_MODULE) if module else None
 
@@ -62,9 +65,7 @@ def _why_no_gpus(answer: NvmlAnswer) -> Fact[Any]:
         # vLLM runs there without it (`cuda_platform_plugin` in vllm/platforms/__init__.py).
         return unknown("this Jetson has no working NVML")
     if not (faults := answer.faults):
-        return absent(
-            f"driver {answer.driver and answer.driver.version} is loaded but finds no GPU"
-        )
+        return absent(f"driver {answer.driver} is loaded but finds no GPU")
     if faults[0].code in _NO_DRIVER:
         return absent(_NO_DRIVER[faults[0].code])
     return failed(faults[0].message)

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from doctor.collect.runtime.context import Context
 from doctor.data.libraries import LIBNVML
 from doctor.data.nvml import GPU_IS_LOST, NOT_FOUND, RESET_REQUIRED
-from doctor.snapshot.cuda import DriverCuda, from_number
-from doctor.snapshot.machine import Driver, Gpu, GpuProcess, NvmlFault, PeerLink
+from doctor.snapshot.machine import Gpu, GpuProcess, NvmlFault, PeerLink
 
 # nvml.h's nvmlGpuP2PCapsIndex_t. nvidia-ml-py 13.620 defines the first as a tuple by mistake.
 _P2P_READ, _P2P_NVLINK = 0, 2
@@ -26,7 +25,8 @@ class NvmlAnswer(NamedTuple):
     """What NVML told. If it has faults, it lists no GPUs."""
 
     faults: tuple[NvmlFault, ...] = ()
-    driver: Driver | None = None
+    driver: str | None = None
+    cuda: int | None = None
     gpus: tuple[Gpu, ...] = ()
     links: tuple[PeerLink, ...] = ()
 
@@ -39,12 +39,11 @@ def query_nvml(context: Context) -> NvmlAnswer:
         _enter(context)
     try:
         pynvml.nvmlInit()
-        version = pynvml.nvmlSystemGetDriverVersion()
+        driver = pynvml.nvmlSystemGetDriverVersion()
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         return NvmlAnswer((NvmlFault(f"NVML does not start: {error}", error.value),))
     cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion)
-    driver = Driver(version, DriverCuda(from_number(cuda)) if cuda else None) if version else None
 
     handles, gpus, faults = [], [], []
     for index in range(count):
@@ -54,7 +53,7 @@ def query_nvml(context: Context) -> NvmlAnswer:
         except pynvml.NVMLError as error:
             faults.append(NvmlFault(f"NVML cannot reach GPU {index}: {error}", error.value, index))
     if faults:
-        return NvmlAnswer(tuple(faults), driver)
+        return NvmlAnswer(tuple(faults), driver, cuda)
 
     def connected(first: int, second: int, capability: int) -> bool | None:
         status = _ask(pynvml.nvmlDeviceGetP2PStatus, handles[first], handles[second], capability)
@@ -64,7 +63,7 @@ def query_nvml(context: Context) -> NvmlAnswer:
         PeerLink(a, b, connected(a, b, _P2P_NVLINK), connected(a, b, _P2P_READ))
         for a, b in combinations(range(count), 2)
     )
-    return NvmlAnswer((), driver, tuple(gpus), links)
+    return NvmlAnswer((), driver, cuda, tuple(gpus), links)
 
 
 def _enter(context: Context) -> None:

@@ -56,7 +56,7 @@ environment_variables: dict[str, object] = {
     "VLLM_IF_ANY": lambda: int(v) if (v := os.getenv("VLLM_IF_ANY", "").strip()) else None,
     "VLLM_AUTO": lambda: 0 if os.getenv("VLLM_AUTO") == "auto" else int(os.getenv("VLLM_AUTO")),
     "VLLM_COMPARED": lambda: int(os.getenv("VLLM_COMPARED") == "1"),
-    "VLLM_PORT": port,
+    'VLLM_PORT': port,
     "VLLM_LENIENT": lenient,
     "VLLM_MODE": env_with_choices("VLLM_MODE", "fork", ["fork", "auto"]),
     "VLLM_ANY_CASE": env_with_choices("VLLM_ANY_CASE", None, ["auto"], case_sensitive=False),
