@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 _UTF_16, _UTF_32 = ("utf-16", "utf-16-le", "utf-16-be"), ("utf-32", "utf-32-le", "utf-32-be")
-_ENCODINGS = ("utf-8", "utf-8-sig", *_UTF_16, *_UTF_32, "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", *_UTF_16, *_UTF_32, "cp1252")
 
 
 def decode(data: bytes) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from doctor.app.inputs import load_snapshot
 from doctor.app.options import DEEP_TIMEOUT, TIMEOUT, InspectOptions, Progress
 from doctor.collect.gather import ExtraProbes, start_gathering
 from doctor.collect.runtime.context import Context
@@ -45,6 +44,8 @@ def start_inspection(
         return snapshot if count is None else replace(snapshot, expected_gpus=count)
 
     if options.saved is not None:
+        from doctor.app.inputs import load_snapshot
+
         saved = load_snapshot(options.saved)
         return lambda: expecting(saved)
     if sys.platform != "linux":

@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any
 
 from doctor import __version__
-from doctor.collect.environment.interpreter import read_interpreter
-from doctor.collect.environment.probes import environment_probes
+from doctor.collect.environment.interpreter import read_interpreter, start_interpreter
 from doctor.collect.environment.target import NoTarget, choose_target
 from doctor.collect.machine.host import find_nvswitches, find_uv, read_host
 from doctor.collect.machine.nvml import gpu_facts
@@ -19,7 +18,7 @@ from doctor.collect.runtime.context import Context
 from doctor.collect.runtime.venv_variables import read_mends, with_mends
 from doctor.process.forked import Forked
 from doctor.process.group import Facts, ProbeGroup, Probes, run_probes
-from doctor.snapshot.fact import NotKnown, failed, known
+from doctor.snapshot.fact import failed, known
 from doctor.snapshot.model import Snapshot
 
 ExtraProbes = Callable[[Facts, Context], Probes]
@@ -53,16 +52,21 @@ def start_gathering(
     facts: dict[str, Any] = {}
     try:
         chosen = choose_target(python, context)
-        facts["target"] = known(chosen)
         if chosen.kind == "venv" and chosen.environment:
             context = with_mends(context, read_mends(chosen.environment))
+        session = children.enter_context(start_interpreter(chosen.python, context, timeout))
+        facts["target"] = known(chosen)
     except NoTarget as error:
-        facts["target"] = failed(str(error))
+        facts["target"] = facts["interpreter"] = failed(str(error))
     nvml = Forked("NVML", [partial(query_nvml, context)], timeout, urgent=False)
     children.enter_context(nvml)
+    # These are a heavy import, so the interpreter and NVML are started first.
+    from doctor.collect.environment.probes import environment_probes
+
     try:
-        facts["interpreter"] = read_interpreter(facts["target"].require().python, context, timeout)
-    except (NoTarget, NotKnown) as error:
+        if facts["target"].value:
+            facts["interpreter"] = read_interpreter(session, context)
+    except NoTarget as error:
         facts["target"] = facts["interpreter"] = failed(str(error))
 
     def fork(name: str, *probes: Probes, urgent: bool = False) -> ProbeGroup:

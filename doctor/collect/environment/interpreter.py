@@ -22,17 +22,22 @@ _KEPT_PYTHON_VARIABLES = {"PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPLATLIBDIR", 
 _TOO_OLD = "is older than Python 3.8: too old to examine, and too old for vLLM"
 
 
-def read_interpreter(python: str, context: Context, timeout: float) -> Fact[Interpreter]:
-    """Ask `python` about itself, without running any of its packages or `.pth` files.
-
-    The fact is absent if it does not start. Raises `NoTarget` if it is too old, or not Python.
-    """
+def start_interpreter(python: str, context: Context, timeout: float) -> Session:
+    """Start `python` in such a way that none of its packages or `.pth` files runs."""
     env = {
         name: value
         for name, value in context.env.items()
         if not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES
     }
-    session = Session(python, _SCRIPT, timeout, env, context.cwd, context.account, site=False)
+    return Session(python, _SCRIPT, timeout, env, context.cwd, context.account, site=False)
+
+
+def read_interpreter(session: Session, context: Context) -> Fact[Interpreter]:
+    """Ask a started interpreter about itself. The fact is absent if it did not start.
+
+    Raises `NoTarget` if it is too old, or not Python.
+    """
+    python = session.name
     try:
         with session:
             return known(_interpreter(session.call("describe"), context))
