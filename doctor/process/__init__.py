@@ -1,1 +1,1 @@
-"""Run child processes against a deadline."""
+"""Run child processes against a deadline: programs, forks, and the examined interpreter."""

@@ -16,7 +16,7 @@ from doctor.snapshot.fact import NotKnown, known
 from doctor.snapshot.launch_spec import LaunchSpec
 from doctor.snapshot.model import Snapshot
 
-SCRIPT = os.path.join(os.path.dirname(__file__), "parser_script.py")
+_SCRIPT = os.path.join(os.path.dirname(__file__), "parser_script.py")
 _LISTS = ("architectures", "reasoning_parsers", "tool_parsers", "cache_dtypes")
 
 
@@ -26,7 +26,7 @@ def ask_parser(
     """Return the snapshot with the real parser's facts, and why it rejects the launch, if so."""
     python = snapshot.interpreter.require().executable
     try:
-        with Session(python, SCRIPT, timeout, {**context.env, **QUIET}, context.cwd) as session:
+        with Session(python, _SCRIPT, timeout, {**context.env, **QUIET}, context.cwd) as session:
             answer = session.call("ask", command.entry, command.arguments)
     except NoAnswer as error:
         why = context.without_private(str(error))
