@@ -32,6 +32,8 @@ class Container(Record, frozen=True):
 
 
 class LaunchSpec(Record, frozen=True):
+    """A command that starts vLLM's server, directly or in a container."""
+
     words: tuple[str, ...]
     """From the program on."""
     start: int
@@ -43,6 +45,10 @@ class LaunchSpec(Record, frozen=True):
     program: str | None = None
     """The word that tells which environment runs it."""
     container: Container | None = None
+    file: str | None = None
+    """The file in which the launch is written, if it was not given as a command."""
+    line: int | None = None
+    """Where in `file` it starts, counted from 1."""
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -50,6 +56,8 @@ class LaunchSpec(Record, frozen=True):
 
 
 class ConfigFile(Record, frozen=True):
+    """The YAML file that `--config` names."""
+
     path: str
     entries: dict[str, Any] = {}
     problem: str | None = None
@@ -64,11 +72,15 @@ class Tensors(Record, frozen=True):
 
 
 class ModelError(Record, frozen=True):
+    """Why vLLM could not load the model."""
+
     kind: Literal["no-model", "no-config", "bad-config", "gated", "refused", "offline", "damaged"]
     details: tuple[str, ...]
 
 
 class Model(Record, frozen=True):
+    """The model that a launch names, as far as its configuration and headers tell."""
+
     name: str
     source: Literal["folder", "cache", "hub"]
     config: dict[str, Any] = {}
@@ -82,6 +94,8 @@ class Model(Record, frozen=True):
 
 
 class Port(Record, frozen=True):
+    """A port that a launch would listen on."""
+
     address: str
     number: int
     problem: Literal["taken", "privileged", "foreign"] | None = None
@@ -90,6 +104,8 @@ class Port(Record, frozen=True):
 
 
 class Serving(Record, frozen=True):
+    """A launch, with the facts that `preflight` gathers about it."""
+
     command: LaunchSpec
     config_file: Fact[ConfigFile] = absent("no --config file is named")
     model: Fact[Model] = absent("the command names no model")

@@ -11,9 +11,9 @@ from elftools.elf.hash import ELFHashTable, GNUHashTable
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from doctor.binaries.demangle import demangle
 from doctor.binaries.elf import Elf, ElfError, needed_by
 from doctor.binaries.hashes import gnu_hash, sysv_hash
+from doctor.collect.native.demangle import demangle
 from tests.support.fake_venv import NEW_ABI_SYMBOL, OLD_ABI_SYMBOL
 from tests.support.native import library
 
@@ -119,6 +119,7 @@ def test_corruption_raises_only_elf_error(tmp_path, style, edits):
         needs=[base],
         flags=[f"-Wl,--hash-style={style},-z,noseparate-code,-z,norelro"],
     )
+    assert Elf(str(path)).defines(b"a", gnu_hash(b"a"), "A")
     data = bytearray(path.read_bytes())
     for offset, patch in edits:
         data[offset : offset + len(patch)] = patch
@@ -127,7 +128,7 @@ def test_corruption_raises_only_elf_error(tmp_path, style, edits):
         elf = Elf(str(path))
         assert all(isinstance(name, bytes) for name, _, _ in elf.imports())
         assert not elf.defines(b"absent", gnu_hash(b"absent"), "A")
-        assert elf.defines(b"a", gnu_hash(b"a"), "A") or edits
+        assert isinstance(elf.defines(b"a", gnu_hash(b"a"), "A"), bool)
         assert all(slot >= 0 for slot in elf.relocated_slots)
 
 

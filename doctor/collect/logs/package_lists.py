@@ -21,17 +21,18 @@ _ROW = re.compile(
 )
 _SHOWN = rf"Name: ({_NAME})\s+Version: ({_VERSION})"
 # One of these tells a list of packages from any other column of words and numbers.
-_TELLING = {"vllm", "torch", "transformers", "numpy", "triton", "pip"}
+_WELL_KNOWN = {"vllm", "torch", "transformers", "numpy", "triton", "pip"}
 
 
 def read_packages(lines: Sequence[Line], text: str) -> dict[str, Distribution]:
+    """Return the packages that a paste lists, by name. `text` is the `lines` joined."""
     # collect_env asks the conda on PATH, which may describe another environment.
     has_pip = any(line.source.endswith(("pip3", "pip")) for line in lines)
     wanted = (line for line in lines if not (has_pip and line.source.endswith("conda")))
     found = [package for line in wanted for package in _in(line.text.strip())]
     found += [Distribution(normalized(n), version) for n, version in re.findall(_SHOWN, text)]
     packages = {package.name: package for package in found}
-    return packages if _TELLING & packages.keys() else {}
+    return packages if _WELL_KNOWN & packages.keys() else {}
 
 
 def _in(text: str) -> Iterator[Distribution]:

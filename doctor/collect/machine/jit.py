@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from doctor.collect.runtime.context import Context
 from doctor.files import list_folder, on_path
@@ -17,7 +17,7 @@ _SPARE_ROOM = 2 << 30
 
 
 def find_jit_tools(interpreter: Interpreter, context: Context) -> JitTools:
-    """Where `_build` in `triton/runtime/build.py` looks, in 3.2 and later."""
+    """Look for a compiler and headers where `_build` in Triton 3.2's `runtime/build.py` does."""
     env = context.env
 
     def program(*names: str) -> str | None:
@@ -40,6 +40,7 @@ def find_jit_tools(interpreter: Interpreter, context: Context) -> JitTools:
 
 
 def examine_caches(packages: Collection[str], context: Context, timeout: float) -> Caches:
+    """Tell whether the launch's user can write to the caches of vLLM and its compilers."""
     wanted = list(_caches(packages, context))
     if context.account is None:
         return _examine(wanted, context.root)
@@ -51,7 +52,7 @@ def examine_caches(packages: Collection[str], context: Context, timeout: float) 
         context.account.assume()
         return _examine(wanted, ".")
 
-    with closing(Forked("looking at the caches", [as_the_launch], timeout)) as child:
+    with Forked("looking at the caches", [as_the_launch], timeout) as child:
         return child.result()
 
 
@@ -73,7 +74,7 @@ def _caches(packages: Collection[str], context: Context) -> Iterator[Cache]:
 
 def _home(context: Context) -> str:
     """As `os.path.expanduser` finds it, which leaves `~` alone for a user without an entry."""
-    import pwd
+    import pwd  # Windows lacks it.
 
     if "HOME" in context.env:
         return context.env["HOME"].rstrip("/")

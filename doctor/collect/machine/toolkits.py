@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from doctor.collect.runtime.context import Context
 from doctor.files import list_folder, on_path, read_text
-from doctor.process.child import NoAnswer, Program
+from doctor.process.child import NoAnswer
+from doctor.process.program import Program
 from doctor.snapshot.cuda import ToolkitCuda, from_number, major_minor
 from doctor.snapshot.machine import Toolkit
 from doctor.snapshot.packages import Distribution
@@ -23,6 +24,7 @@ def find_toolkits(
     pip_nvcc: Distribution | None,
     timeout: float,
 ) -> tuple[Toolkit, ...]:
+    """Return every toolkit. `pip_nvcc` is the `nvidia-cuda-nvcc` wheel, if it is installed."""
     selected_root, selected_by = _selected(context)
     sources: dict[str, list[str]] = {}
     for root, source in _candidates(context, interpreter):

@@ -7,27 +7,22 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from doctor.process.child import Account
+from doctor.files import on_path
+from doctor.process.program import Account
+from doctor.snapshot.runtime import LaunchOrigin
 from doctor.snapshot.secrets import REMOVED, without_credentials
 
-_RELEVANT_PREFIXES = (
-    *("CUDA_", "FLASHINFER_", "NCCL_", "NVIDIA_", "PYTORCH_", "TORCH_", "TRITON_", "VLLM_"),
+_RELEVANT_PREFIX = re.compile(r"(?:CUDA|FLASHINFER|NCCL|NVIDIA|PYTORCH|TORCH|TRITON|VLLM)_")
+_RELEVANT_NAME = re.compile(
+    r"CC|CXX|CONDA_PREFIX|LD_LIBRARY_PATH|LD_PRELOAD|PATH|VIRTUAL_ENV"
+    r"|PYTHON(?:HOME|NOUSERSITE|PATH|SAFEPATH|USERBASE)"
 )
-_RELEVANT_NAMES = {
-    *("CC", "CXX", "CONDA_PREFIX", "LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "VIRTUAL_ENV"),
-    *("PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPATH", "PYTHONSAFEPATH", "PYTHONUSERBASE"),
-}
-_PRIVATE_WORDS = {
-    *("ADDR", "ADDRESS", "APIKEY", "AUTH", "COMM", "CREDENTIAL", "CREDENTIALS", "ENDPOINT"),
-    *("HEADER", "HEADERS", "HOST", "HOSTNAME", "IP", "KEY", "KEYS", "PASS", "PASSWD"),
-    *("PASSWORD", "SECRET", "SECRETS", "SERVER", "TOKEN", "URL", "USER", "USERNAME"),
-}
+_PRIVATE_NAME = re.compile(
+    r"(?:^|_)(?:ADDR(?:ESS)?|APIKEY|AUTH|COMM|CREDENTIALS?|ENDPOINT|HEADERS?|HOST(?:NAME)?|IP|KEYS?"
+    r"|PASS(?:WD|WORD)?|SECRETS?|SERVER|TOKEN|URL|USER(?:NAME)?)(?:_|$)"
+)
 # Holds whatever people pass on a command line, API keys included.
 _PRIVATE_VALUE = r"(?i)api.?key|token|secret|passw|bearer|\b(?:hf_|sk-)\w"
-
-
-class NoContext(Exception):
-    """The process, file or directory that was named cannot be used. The message says why."""
 
 
 class Running(NamedTuple):
@@ -42,6 +37,8 @@ class Running(NamedTuple):
 
 
 class Context(NamedTuple):
+    """The working directory, variables and user that vLLM would be started with."""
+
     cwd: str
     env: Mapping[str, str]
     account: Account | None = None
@@ -64,7 +61,8 @@ class Context(NamedTuple):
         return cls(cwd, dict(os.environ))
 
     @property
-    def is_the_shells(self) -> bool:
+    def is_own_shell(self) -> bool:
+        """Whether the variables are those of the shell that the doctor was started from."""
         return self.process is None and self.env_file is None
 
     @property
@@ -72,8 +70,24 @@ class Context(NamedTuple):
         """What to put before a path to see it through the launch's own mounts."""
         return f"/proc/{self.process.pid}/root" if self.process else ""
 
+    @property
+    def pid(self) -> int | None:
+        return self.process.pid if self.process else None
+
+    def origin(self) -> LaunchOrigin:
+        """Return the record of where this context comes from."""
+        process = self.process._asdict() if self.process else {}
+        process.pop("python", None)
+        return LaunchOrigin(
+            env_file=self.env_file, cwd_given=self.cwd_given, mended=self.mended, **process
+        )
+
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.cwd, path))
+
+    def find_program(self, name: str) -> list[str]:
+        """Return what a shell here would take `name` for: that path, or every match on PATH."""
+        return [self.absolute(name)] if "/" in name else list(on_path(name, self.env, self.cwd))
 
     def relevant_variables(self) -> dict[str, str]:
         """The variables that bear on vLLM. A secret's value never enters a snapshot."""
@@ -84,7 +98,7 @@ class Context(NamedTuple):
         }
 
     def without_private(self, text: str) -> str:
-        """For what a program printed: no secret of this launch, host name or address."""
+        """Remove this launch's secrets, the host's name and addresses from a program's output."""
         secrets = [v for name, v in self.env.items() if len(v) >= 8 and _is_private(name, v)]
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, REMOVED)
@@ -94,12 +108,13 @@ class Context(NamedTuple):
 
 
 def is_relevant(name: str) -> bool:
-    return name in _RELEVANT_NAMES or name.startswith(_RELEVANT_PREFIXES)
+    """Whether a variable of this name affects vLLM, and so belongs in a snapshot."""
+    return bool(_RELEVANT_NAME.fullmatch(name) or _RELEVANT_PREFIX.match(name))
 
 
 def _is_private(name: str, value: str) -> bool:
-    if name in _RELEVANT_NAMES:
+    if _RELEVANT_NAME.fullmatch(name):
         return False
-    if not _PRIVATE_WORDS.isdisjoint(name.split("_")):
+    if _PRIVATE_NAME.search(name):
         return True
     return not value.startswith("/") and bool(re.search(_PRIVATE_VALUE, value))

@@ -10,14 +10,15 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
-from doctor.collect.runtime.context import NoContext, is_relevant
+from doctor.collect.runtime.context import is_relevant
+from doctor.errors import DoctorError
+from doctor.launch.quoting import QUOTED
 from doctor.text import decode
 
 MAX_BYTES = 1 << 20
 
 _NAME = r"[A-Za-z_][\w.-]*"
-_PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\([^()\n]*\)|[^\s'"\\;]""", re.S)
-_WORD = re.compile(rf"[ \t]*(?!#)((?:{_PIECE.pattern})+)", re.S)
+_WORD = re.compile(rf"""[ \t]*(?!#)((?:{QUOTED}|\$\([^()\n]*\)|[^\s'"\\;])+)""")
 _END = re.compile(r"[ \t;]*(?:#.*)?(?:\n|\Z)")
 _LIST = re.compile(r"[ \t]*(?:(?:export|declare -x)[ \t]+|Environment=)")
 _ASSIGNMENT = re.compile(rf"[ \t]*({_NAME})[ \t]*=[ \t]*")
@@ -37,7 +38,7 @@ Value = list[tuple[str, bool]]
 
 
 def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
-    """`outer` supplies the variables that the file refers to without setting them."""
+    """Return the file's variables. `outer` supplies those that it uses without setting them."""
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(MAX_BYTES + 1)
@@ -47,14 +48,16 @@ def read_env_file(path: str, outer: Mapping[str, str]) -> dict[str, str]:
         # They are handed to programs as UTF-8, whatever the doctor's own locale.
         return {_native(name): _native(value) for name, value in variables.items()}
     except OSError as error:
-        raise NoContext(f"cannot read {path}: {error.strerror}") from None
+        raise DoctorError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
-        raise NoContext(f"cannot read {path}: {error}") from None
+        raise DoctorError(f"cannot read {path}: {error}") from None
 
 
 def parse_variables(data: bytes, outer: Mapping[str, str]) -> dict[str, str]:
-    """Raises `ValueError`, which never shows a value: it may be a secret."""
-    text = decode(data)
+    """Return the variables. Raises `ValueError`, which never shows a value: it may be a secret."""
+    # `env -0` writes the bytes that programs get, which nobody has saved in an encoding.
+    is_raw = b"\0" in data and re.match(rb"[ -~]+=", data)
+    text = data.decode(errors="surrogateescape") if is_raw else decode(data)
     if "\0" in text:
         return _nul_separated(text)
     variables: dict[str, str] = {}
@@ -109,7 +112,8 @@ def _assignments(text: str) -> Iterator[tuple[str, Value]]:
                 (head, literal), *rest = _pieces(word[1])
                 name, equals, first = head.partition("=")
                 understood &= bool(re.fullmatch(_NAME, name))
-                yield from [(name, [(first, literal), *rest])] * bool(equals)
+                if equals:
+                    yield name, [(first, literal), *rest]
         elif found := _ASSIGNMENT.match(text, position):
             position = found.end()
             if text.startswith(("'", '"'), position) and (word := _WORD.match(text, position)):
@@ -126,11 +130,8 @@ def _assignments(text: str) -> Iterator[tuple[str, Value]]:
 
 
 def _pieces(word: str) -> Value:
-    pieces: Value = []
-    for run in re.finditer(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)|([^'"\\]+)""", word, re.S):
-        group = run.lastindex or 0
-        pieces.append((run[group], group in (1, 3)))
-    return pieces
+    runs = re.finditer(rf"""{QUOTED}|(?P<bare>[^'"\\]+)""", word)
+    return [(run[run.lastindex or 0], run.lastgroup in ("single", "escaped")) for run in runs]
 
 
 def _expanded(text: str, known: Mapping[str, str]) -> str:
