@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import pickle
@@ -66,6 +67,8 @@ class Forked(Child, Generic[T]):
             import resource  # Windows lacks it.
 
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            # It ends soon, and collecting among syntax trees would double its time.
+            gc.disable()
             if not urgent:
                 # With few cores, the longest work should get one to itself.
                 os.nice(5)
