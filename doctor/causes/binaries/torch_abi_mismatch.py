@@ -104,14 +104,9 @@ def check_pasted_report(snapshot: Snapshot) -> list[Finding]:
     pin = pinned_torch(snapshot)
     if not pin or public_version(torch.version).split(".")[:2] == pin.split(".")[:2]:
         return []
-    return [
-        Finding(
-            Severity.WARNING,
-            f"vLLM {vllm.version} was built for torch {pin}, but {torch.version} is installed",
-            ("Its extensions will not load, unless it was compiled from source with this torch",),
-            restore_torch(snapshot),
-        )
-    ]
+    title = f"vLLM {vllm.version} was built for torch {pin}, but {torch.version} is installed"
+    lines = ("Its extensions will not load, unless it was compiled from source with this torch",)
+    return [cause.label(Finding(Severity.WARNING, title, lines, restore_torch(snapshot)))]
 
 
 def _aborts_on_loading(snapshot: Snapshot) -> list[str]:

@@ -139,17 +139,12 @@ def _too_little_is_free(ctx: MatchContext) -> Match | None:
     free, total = (float(found[1]), float(found[2])) if found else (0, 1)
     fitting = int(100 * free / total - 1) / 100
     title = f"Only {free:g} of the GPU's {total:g} GiB are free" if found else "The GPU is in use"
-    return Match(
-        f"{title}, less than the GPU memory utilization asks for",
-        Remedy(
-            "Stop what else holds the memory, choose a free GPU, or lower "
-            f"{GPU_MEMORY_UTILIZATION}",
-            [
-                Run(("nvidia-smi",)),
-                *([SetFlag(GPU_MEMORY_UTILIZATION, f"{fitting:g}")] if fitting >= 0.1 else []),
-            ],
-        ),
+    advice = (
+        f"Stop what else holds the memory, choose a free GPU, or lower {GPU_MEMORY_UTILIZATION}"
     )
+    lower = [SetFlag(GPU_MEMORY_UTILIZATION, f"{fitting:g}")] if fitting >= 0.1 else []
+    remedy = Remedy(advice, [Run(("nvidia-smi",)), *lower])
+    return Match(f"{title}, less than the GPU memory utilization asks for", remedy)
 
 
 @cause.symptom(

@@ -48,7 +48,6 @@ from doctor.analysis.logs.context import MatchContext
 from doctor.causes.host import port_in_use
 from doctor.data import launch_traits as traits
 from doctor.data.flags import EQUIVALENT_VALUES, USUAL_PORT
-from doctor.data.launch_traits import SIZES_IN_JSON, TERABYTE_SIZES
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
 from doctor.remedies.actions import Remedy, RemoveArgument, SetFlag
 from doctor.remedies.flags import as_positional, remove_flag, without_a_value
@@ -347,15 +346,11 @@ def _batches(snapshot: Snapshot) -> Iterator[Finding]:
         # The default depends on the GPU, and some models raise it.
         launch_gpus(snapshot)
     if not limits.chunked and limits.tokens < length:
-        least, why = (
-            length,
-            f"Without chunked prefill, a whole context of {length:,} must fit one batch",
-        )
+        least = length
+        why = f"Without chunked prefill, a whole context of {length:,} must fit one batch"
     elif limits.tokens < limits.sequences and not adapts:
-        least, why = (
-            limits.sequences,
-            f"It must be at least {SEQUENCES}, which is {limits.sequences}",
-        )
+        least = limits.sequences
+        why = f"It must be at least {SEQUENCES}, which is {least}"
     else:
         return
     yield Finding(
@@ -476,7 +471,9 @@ def _is_number(snapshot: Snapshot, flag: Flag, value: str) -> bool:
     if flag.kind == "size-or-auto" and value.strip().lower() == "auto":
         return True
     if flag.kind.startswith("size"):
-        lacks_suffix = value.strip()[-1:] in "tT" and has_trait(snapshot, TERABYTE_SIZES) is False
+        lacks_suffix = (
+            value.strip()[-1:] in "tT" and has_trait(snapshot, traits.TERABYTE_SIZES) is False
+        )
         return size_of(value) is not None and not lacks_suffix
     with suppress(ValueError):
         (int if flag.kind == "int" else float)(value)
@@ -491,7 +488,7 @@ def _json(snapshot: Snapshot, argument: Argument, flag: Flag, value: str) -> Fin
         flag.kind == "json-or-pairs" and are_pairs
     ):
         return None
-    takes_sizes = has_trait(snapshot, SIZES_IN_JSON) is not False
+    takes_sizes = has_trait(snapshot, traits.SIZES_IN_JSON) is not False
     try:
         json.loads(re.sub(r"(?<=\d)[kKmMgGtT]\b", "", value) if takes_sizes else value)
     except (ValueError, RecursionError) as error:

@@ -102,7 +102,7 @@ def is_unreadable(snapshot: Snapshot) -> bool:
 
 def _not_built_in(snapshot: Snapshot, name: str, unreadable: bool, doubt: str | None) -> Finding:
     other = other_releases(snapshot, "architectures", name)
-    lines = [other.sentence if other else f"No release up to {covered()[1]} has it built in"]
+    lines = [] if other else [f"No release up to {covered()[1]} has it built in"]
     lines.append(
         describe_unknown_type(snapshot)
         if unreadable
@@ -120,6 +120,6 @@ def _not_built_in(snapshot: Snapshot, name: str, unreadable: bool, doubt: str | 
         Severity.error_if(unreadable and not doubt),
         f"{this_vllm(snapshot)} does not implement {name}"
         + (f": {other.sentence.replace(name, 'it')}" if other else ""),
-        (*lines[bool(other) :], *filter(None, [doubt])),
+        tuple(filter(None, [*lines, doubt])),
         remedy,
     )

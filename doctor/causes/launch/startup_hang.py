@@ -70,11 +70,6 @@ def find_unfinished_wait(log: RunText) -> list[Finding]:
         if any("queue" in entry.text or "assigned as" in entry.text for entry in later):
             return []
     repeated = not last.says(_STILL_WAITING[0]) and last.entry.count >= _MANY_REPEATS
-    return [
-        Finding(
-            Severity.WARNING if repeated else Severity.INFO,
-            "The log ends while vLLM waits for its workers. If nothing followed, the start hangs",
-            (last.quote,),
-            _WAITING,
-        )
-    ]
+    title = "The log ends while vLLM waits for its workers. If nothing followed, the start hangs"
+    severity = Severity.WARNING if repeated else Severity.INFO
+    return [cause.label(Finding(severity, title, (last.quote,), _WAITING))]

@@ -19,12 +19,9 @@ def only_wrappers(log: RunText, wrappers: dict[int, Wrapper]) -> Finding:
     """Describe a run whose only errors, given by the index of their entries, pass another on."""
     quotes = tuple(MatchContext(log, index).quote for index in sorted(wrappers)[:4])
     telling = (wrappers[index] for index in sorted(wrappers) if wrappers[index] is not CUT_OFF)
-    return Finding(
-        Severity.ERROR,
-        "The text shows that vLLM failed, and the error itself is not in it",
-        quotes,
-        Remedy(
-            f"Paste {next(telling, CUT_OFF).look_for}. "
-            "To keep all of the log, end the launch command with 2>&1 | tee vllm.log"
-        ),
+    title = "The text shows that vLLM failed, and the error itself is not in it"
+    remedy = Remedy(
+        f"Paste {next(telling, CUT_OFF).look_for}. "
+        "To keep all of the log, end the launch command with 2>&1 | tee vllm.log"
     )
+    return cause.label(Finding(Severity.ERROR, title, quotes, remedy))

@@ -74,23 +74,16 @@ def unknown_failure(ctx: MatchContext, log: RunText) -> Finding:
     """Describe the error that stopped a run, and that no signature knows."""
     chain = [o for o in log if ctx.entry.chain and o.entry.chain == ctx.entry.chain]
     outer = [f"It led to {o.quote[0].lower()}{o.quote[1:]}" for o in chain if o.index > ctx.index]
-    name = ctx.entry.exception or "error"
-    return Finding(
-        Severity.ERROR,
-        f"No cause is known for the {name} on line {ctx.entry.line}",
-        (ctx.quote, *ctx.place, *outer[-1:]),
-        Remedy(
-            "Start from this error, which is the innermost. On that machine, "
-            "vllm-doctor check looks for faults that a log does not show"
-        ),
+    title = f"No cause is known for the {ctx.entry.exception or 'error'} on line {ctx.entry.line}"
+    remedy = Remedy(
+        "Start from this error, which is the innermost. On that machine, "
+        "vllm-doctor check looks for faults that a log does not show"
     )
+    return cause.label(Finding(Severity.ERROR, title, (ctx.quote, *ctx.place, *outer[-1:]), remedy))
 
 
 def logged_error(ctx: MatchContext) -> Finding:
     """Describe a line that was logged as an error, with no sign that anything stopped."""
-    return Finding(
-        Severity.WARNING,
-        f"No cause is known for the error that line {ctx.entry.line} reports",
-        (ctx.quote, *ctx.place),
-        Remedy("If vLLM stopped, paste the log up to its end"),
-    )
+    title = f"No cause is known for the error that line {ctx.entry.line} reports"
+    remedy = Remedy("If vLLM stopped, paste the log up to its end")
+    return cause.label(Finding(Severity.WARNING, title, (ctx.quote, *ctx.place), remedy))

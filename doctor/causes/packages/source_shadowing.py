@@ -127,17 +127,14 @@ def find_second_copy(log: RunText, failures: list[MatchContext]) -> Finding | No
         imported = [f.path for f in ctx.entry.frames[1:] if f.function == "<module>"]
         paths = [*imported, *re.findall(r"/\S+\.so\b", ctx.entry.text)]
         if installed and (checkout := next(filter(None, map(checkout_of, paths)), None)):
-            return Finding(
-                Severity.ERROR,
-                f"The checkout in {checkout} hides the installed vLLM",
-                (
-                    f"One process runs {installed.rpartition('-packages/vllm/')[0]}-packages/vllm",
-                    f"The one that failed imports {checkout}/vllm",
-                    "vLLM starts helpers with python -m, which tries the working directory first",
-                    ctx.quote,
-                ),
-                _ELSEWHERE,
+            lines = (
+                f"One process runs {installed.rpartition('-packages/vllm/')[0]}-packages/vllm",
+                f"The one that failed imports {checkout}/vllm",
+                "vLLM starts helpers with python -m, which tries the working directory first",
+                ctx.quote,
             )
+            title = f"The checkout in {checkout} hides the installed vLLM"
+            return cause.label(Finding(Severity.ERROR, title, lines, _ELSEWHERE))
     return None
 
 

@@ -91,7 +91,7 @@ def check_pasted_report(snapshot: Snapshot) -> list[Finding]:
     remedy = Remedy(
         "To use the GPUs, replace it with a CUDA build of the same version", [RunDoctor("check")]
     )
-    return [Finding(Severity.WARNING, title, (), remedy)]
+    return [cause.label(Finding(Severity.WARNING, title, (), remedy))]
 
 
 def is_for_nvidia(snapshot: Snapshot, log: Log) -> bool:

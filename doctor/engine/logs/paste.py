@@ -24,10 +24,8 @@ def adjust_for_paste(snapshot: Snapshot, log: Log, findings: list[Finding]) -> l
     )
     serves = any(run.stage == "serving" for run in own)
     kept = []
-    by_version = [
-        *map(torch_abi_mismatch.cause.label, torch_abi_mismatch.check_pasted_report(snapshot)),
-        *map(torch_cpu_build.cause.label, torch_cpu_build.check_pasted_report(snapshot)),
-    ]
+    by_version = torch_abi_mismatch.check_pasted_report(snapshot)
+    by_version += torch_cpu_build.check_pasted_report(snapshot)
     for finding in (*by_version, *findings):
         if Tag.DISPROVED_BY_CUDA in finding.tags and (log.cuda_works or serves):
             continue

@@ -38,24 +38,22 @@ def rank_run(log: RunText) -> list[Finding]:
     findings = [_as_the_cause(hit) for hit in causes]
     if shadow := source_shadowing.find_second_copy(log, [hit.ctx for hit in causes] + unknown):
         followers = (replace(f, follows=(source_shadowing.cause, *f.follows)) for f in findings)
-        findings = [source_shadowing.cause.label(shadow), *followers]
+        findings = [shadow, *followers]
     if findings and unknown and causes and _comes_before(unknown[0], causes[0].ctx):
         earlier = f"An earlier error has no known cause. {unknown[0].quote}"
         findings[0] = replace(findings[0], evidence=(*findings[0].evidence, earlier))
     elif not findings and unknown:
-        findings = [
-            unrecognized_error.cause.label(unrecognized_error.unknown_failure(unknown[0], log))
-        ]
+        findings = [unrecognized_error.unknown_failure(unknown[0], log)]
     elif not findings and stops:
-        findings = [log_incomplete.cause.label(log_incomplete.only_wrappers(log, stops))]
+        findings = [log_incomplete.only_wrappers(log, stops)]
     failed = bool(findings)
     findings += _side_findings(hits)
     if not failed:
-        findings += map(startup_hang.cause.label, startup_hang.find_unfinished_wait(log))
+        findings += startup_hang.find_unfinished_wait(log)
         failing = (s for s in log if s.entry.level == "error" and s.index not in explained)
         if logged := next(filter(_is_failure, (*failures, *failing)), None):
-            findings.append(unrecognized_error.cause.label(unrecognized_error.logged_error(logged)))
-    # This also drops the asides that have become causes.
+            findings.append(unrecognized_error.logged_error(logged))
+    # This also drops the side findings that have become causes.
     return one_of_each(findings)
 
 
