@@ -6,4 +6,4 @@ command -v cc >/dev/null || { echo "The tests need a C compiler (cc)." >&2; exit
 uv=$(VLLM_DOCTOR_HOME=$PWD/.tools ./install.sh --print-uv)
 .venv/bin/python -c '' 2>/dev/null || "$uv" venv --quiet --clear --no-project --python '>=3.10' .venv
 "$uv" pip install --quiet --python .venv --compile-bytecode --editable . --group test
-exec .venv/bin/python -m pytest --numprocesses auto "$@"
+exec .venv/bin/python -m pytest --numprocesses auto --dist worksteal "$@"

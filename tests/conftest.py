@@ -9,7 +9,7 @@ from doctor.pysource.source import Package
 from tests.support import models, native
 from tests.support.fake_venv import FakeVenv
 from tests.support.index import Index
-from tests.support.repair_harness import RepairHarness
+from tests.support.repair_harness import RepairHarness, write_template
 from tests.support.running import ABOUT_THIS_HOST, Checked, doctor
 from tests.support.tiny_source import write_source
 from tests.support.wheels import Workbench
@@ -91,9 +91,14 @@ def index(published):
     index.close()
 
 
+@pytest.fixture(scope="session")
+def harness_template(tmp_path_factory):
+    return write_template(tmp_path_factory.mktemp("template"))
+
+
 @pytest.fixture
-def harness(tmp_path, index, bench):
-    return RepairHarness(tmp_path, index, bench)
+def harness(tmp_path, index, bench, harness_template):
+    return RepairHarness(tmp_path, index, bench, harness_template)
 
 
 @pytest.fixture(scope="session")

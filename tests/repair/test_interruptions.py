@@ -12,7 +12,7 @@ from itertools import count
 import pytest
 
 from tests.support.repair_harness import fingerprint
-from tests.support.running import DOCTOR, ROOT, still_running
+from tests.support.running import DOCTOR, ROOT, THOROUGH, still_running
 from tests.support.wheels import ANY_PYTHON, wheel
 
 # Every step that changes the disk renames a file, removes a folder or starts a program.
@@ -24,8 +24,10 @@ from doctor.repair.venvs import swap
 left, atomic, events = int(sys.argv.pop(1)), sys.argv.pop(1) == "True", sys.argv.pop(1).split()
 ours, exchange = os.getpid(), swap.exchange
 
-def step(event, _):
+def step(event, arguments):
     global left
+    if event == "os.rename" and "/building/" in str(arguments[:1]):
+        event = "write"
     if event in events and os.getpid() == ours and (left := left - 1) < 0:
         os.kill(ours, 9)
 
@@ -33,7 +35,8 @@ swap.exchange = lambda *paths: step("os.rename", ()) or (atomic and exchange(*pa
 sys.addaudithook(step)
 run()
 """
-EVERY_STEP = "os.rename shutil.rmtree subprocess.Popen"
+SWAP = "os.rename"
+EVERY_STEP = f"{SWAP} write shutil.rmtree subprocess.Popen"
 
 
 def killed_at(harness, step, *arguments, atomic=True, events=EVERY_STEP):
@@ -56,15 +59,17 @@ def restorer(harness):
     return restore
 
 
+# Each kill costs a whole `fix`. The steps of the swap are never passed over.
 @pytest.mark.parametrize(
-    ("atomic", "events", "first", "stride"),
-    [(True, EVERY_STEP, 0, 2), (True, EVERY_STEP, 1, 2), (False, "os.rename", 0, 1)],
+    ("atomic", "events", "stride"),
+    [(True, EVERY_STEP, 1 if THOROUGH else 7), (True, SWAP, 1), (False, SWAP, 1)],
+    ids=["any step", "an atomic exchange", "two renames"],
 )
-def test_sigkill_at_every_step(harness, atomic, events, first, stride):
+def test_sigkill_during_a_rebuild(harness, atomic, events, stride):
     harness.wrong_torch()
     harness.doctor("lock", "--vllm", "0.8.5", "--python", harness.venv, "-o", "lock.txt")
     old, restore, states = fingerprint(harness.venv), restorer(harness), set()
-    for step in count(first, stride):
+    for step in count(0, stride):
         if not killed_at(
             harness, step, "--lock", "lock.txt", "--yes", atomic=atomic, events=events
         ):
@@ -81,7 +86,9 @@ def test_sigkill_at_every_step(harness, atomic, events, first, stride):
         assert fingerprint(harness.store / "previous-1") == old
         assert [path.name for path in harness.store.iterdir() if path.is_dir()] == ["previous-1"]
         restore()
-    assert states == {"old", "new", *["between two renames"] * (not atomic)}
+    assert "old" in states
+    if stride == 1:
+        assert states == ({"old", "new"} if atomic else {"old", "new", "between two renames"})
 
 
 @pytest.mark.parametrize("atomic", [True, False])
@@ -91,9 +98,9 @@ def test_sigkill_at_every_step_of_a_rollback(harness, atomic):
     harness.fix("--yes")
     new, restore = fingerprint(harness.venv), restorer(harness)
     for step in count():
-        if not killed_at(harness, step, "--rollback", atomic=atomic, events="os.rename"):
+        if not killed_at(harness, step, "--rollback", atomic=atomic, events=SWAP):
             break
-        assert fingerprint(harness.venv) in (old, new, *[{}] * (not atomic))
+        assert fingerprint(harness.venv) in ((old, new) if atomic else (old, new, {}))
         harness.fix("--rollback")
         assert fingerprint(harness.venv) == old
         assert fingerprint(harness.store / "undone-1") == new

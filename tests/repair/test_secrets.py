@@ -5,7 +5,7 @@ import json
 import pytest
 
 from doctor.snapshot.secrets import without_logins
-from tests.support import models, running
+from tests.support import models
 from tests.support.contexts import PYTHON, publish_nightly
 from tests.support.logs import raised, start
 from tests.support.tiny_source import write_source
@@ -40,7 +40,7 @@ FLAGS = (
 
 def silent(harness, *arguments, **how):
     """Runs the command, whatever its status."""
-    result = harness.run(running.DOCTOR, *arguments, **how)
+    result = harness.run_doctor(*arguments, **how)
     said = result.stdout + result.stderr
     assert said
     assert "internal error" not in said

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,8 +19,24 @@ VERSIONS = (
 )
 
 
+def write_template(folder):
+    """Write the files that every harness starts with, and return `folder`."""
+    # The miniature wheels are for the Python that runs the tests, whatever their version.
+    table = json.loads((running.ROOT / "doctor/data/releases.json").read_text())
+    for release in table["releases"]:
+        release["pythons"] = sorted({*release["pythons"], "{}.{}".format(*sys.version_info)})
+    (folder / "releases.json").write_text(json.dumps(table))
+    # uv starts an interpreter to learn about it, unless its cache has the answer.
+    for python in (sys.executable, os.path.realpath(sys._base_executable)):
+        command = [find_uv_bin(), "python", "find", python, "--cache-dir", folder / "cache"]
+        running.run(command).check_returncode()
+    return folder
+
+
 class RepairHarness:
-    def __init__(self, folder, index, bench):
+    """A home folder for the doctor and uv, in which both see only `index`."""
+
+    def __init__(self, folder, index, bench, template):
         self.folder, self.index, self.bench = folder, index, bench
         self.venv = folder / "venv"
         self.env = {
@@ -34,11 +51,7 @@ class RepairHarness:
             "VLLM_DOCTOR_TORCH_INDEX": f"{index.root}/torch",
             "VLLM_DOCTOR_RELEASES": folder / "releases.json",
         }
-        # The miniature wheels are for the Python that runs the tests, whatever their version.
-        table = json.loads((running.ROOT / "doctor/data/releases.json").read_text())
-        for release in table["releases"]:
-            release["pythons"] = sorted({*release["pythons"], "{}.{}".format(*sys.version_info)})
-        (folder / "releases.json").write_text(json.dumps(table))
+        shutil.copytree(template, folder, dirs_exist_ok=True)
 
     @property
     def store(self):
@@ -48,9 +61,14 @@ class RepairHarness:
     def site(self):
         return next(self.venv.glob("lib/python*/site-packages"))
 
-    def run(self, *command, env=None, **how):
-        how = {"cwd": self.folder, "stdin": "", **how}
-        return running.run(command, env={**self.env, **(env or {})}, **how)
+    def _options(self, env=None, **how):
+        return {"cwd": self.folder, "stdin": "", "env": {**self.env, **(env or {})}, **how}
+
+    def run(self, *command, **how):
+        return running.run(command, **self._options(**how))
+
+    def run_doctor(self, *arguments, **how):
+        return running.run_doctor(*arguments, **self._options(**how))
 
     def uv(self, *arguments, **how):
         result = self.run(find_uv_bin(), *arguments, **how)
@@ -70,7 +88,7 @@ class RepairHarness:
         self.install("torch==2.7.0")
 
     def doctor(self, *arguments, expect=0, **how):
-        result = self.run(running.DOCTOR, *arguments, **how)
+        result = self.run_doctor(*arguments, **how)
         result.words = " ".join((result.stdout + result.stderr).replace("\\\n", "").split())
         assert "internal error" not in result.stderr
         assert result.returncode == expect, result.stdout + result.stderr
@@ -135,7 +153,7 @@ def fingerprint(folder, *, contents=True):
 
 
 def nightly(harness, number, variant="cu130"):
-    version = f"0.99.0.dev{number}+gabc{number}" + f".{variant}" * bool(variant)
+    version = f"0.99.0.dev{number}+gabc{number}.{variant}".rstrip(".")
     kernels = ("75", "80", "80 ptx 9.2")
     harness.index.add(harness.bench.torch("2.14.0", new_abi=True))
     return harness.bench.vllm(version, "2.14.0", cudart=13, kernels=kernels, with_runtime=True)

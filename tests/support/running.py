@@ -1,12 +1,17 @@
 """Run the doctor as a user does."""
 
+import os
+import re
 import subprocess
 import sys
 import tempfile
+import zlib
+from functools import cache
 from pathlib import Path
 
 import psutil
 
+from tests.support.fork_server import ForkServer
 from tests.support.schemas import valid
 
 ROOT = Path(__file__).parents[2]
@@ -21,24 +26,61 @@ PLAIN = {
 }
 # Their verdict is on the machine that runs the tests.
 ABOUT_THIS_HOST = ("shm-too-small", "host-oom", "wsl", "jit-toolchain-missing", "fabric-manager")
+THOROUGH = bool(os.environ.get("VLLM_DOCTOR_THOROUGH"))
+"""Every run is then a new process, and `fix` is killed at every step."""
+# The loader, the interpreter or `still_running` sees these only as they were at a process's start.
+_READ_AT_START = re.compile(r"LD_|PYTHON(?!DONTWRITEBYTECODE)|LANG|LC_|TMPDIR|TZ|MARK")
+_TIMEOUT = 600
 
 
 def run(command, *, rig="2xa10", env=None, cwd="/", stdin=None):
-    """Nothing of the developer's own environment gets in."""
-    variables = {**PLAIN, **(env or {})}
+    """Run any command on a simulated machine, with none of the developer's own variables."""
     return subprocess.run(
-        [WITH_RIG, rig, *command] if rig else command,
-        env={name: str(value) for name, value in variables.items()},
+        command,
+        env=_variables(rig, env),
         cwd=cwd,
         input=stdin,
         capture_output=True,
         encoding="utf-8",
-        timeout=600,
+        timeout=_TIMEOUT,
     )
 
 
+def run_doctor(*arguments, rig="2xa10", env=None, cwd="/", stdin=None):
+    """Like `run([DOCTOR, *arguments])`, but in a fork of an imported doctor where that is the same.
+
+    A fixed sample of the tests starts new processes anyway, to show a missing or circular import.
+    """
+    command = [DOCTOR, *arguments]
+    sampled = zlib.crc32(os.environ.get("PYTEST_CURRENT_TEST", "").encode()) % 20 == 1
+    if THOROUGH or sampled or any(map(_READ_AT_START.match, env or ())):
+        return run(command, rig=rig, env=env, cwd=cwd, stdin=stdin)
+    return _fork_server(bool(rig)).run(command, _variables(rig, env), cwd, stdin, _TIMEOUT)
+
+
+def _variables(rig, env):
+    """Set what `with-rig` would, without the cost of its shell."""
+    variables = {name: str(value) for name, value in {**PLAIN, **(env or {})}.items()}
+    if rig:
+        variables["RIG_FILE"] = str((WITH_RIG.with_name("machines") / rig).resolve(strict=True))
+        folders = [_simulated_driver(), variables.get("LD_LIBRARY_PATH")]
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    return variables
+
+
+@cache
+def _simulated_driver():
+    command = [WITH_RIG, "t4", "printenv", "LD_LIBRARY_PATH"]
+    return subprocess.check_output(command, env=PLAIN, text=True).strip()
+
+
+@cache
+def _fork_server(with_rig):
+    return ForkServer(_variables("t4" if with_rig else None, None))
+
+
 def doctor(*arguments, **how):
-    result = run([DOCTOR, *arguments], **how)
+    result = run_doctor(*arguments, **how)
     assert "Traceback" not in result.stderr
     assert "bug in vllm-doctor" not in " ".join(result.stdout.split())
     return result
