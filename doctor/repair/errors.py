@@ -1,4 +1,4 @@
-"""How a repair stops."""
+"""The errors with which `fix`, `lock`, `docker` and `targets` stop."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from doctor.findings import Instructions
 
 
 class RepairError(Exception):
-    """The job cannot or must not be done. The message is one line; `ways` lead on from here."""
+    """The job cannot or must not be done.
+
+    The message is one line. `details` are printed below it, and `ways` are the user's next steps.
+    """
 
     def __init__(
         self, message: str, *, details: Sequence[str] = (), ways: Sequence[Instructions] = ()
@@ -16,3 +19,11 @@ class RepairError(Exception):
         super().__init__(message)
         self.details = tuple(details)
         self.ways = tuple(ways)
+
+
+class FetchError(RepairError):
+    """An address could not be fetched. The message holds no login and no query."""
+
+
+class NotFound(FetchError):
+    """The server or folder does not have the file."""

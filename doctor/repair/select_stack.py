@@ -11,7 +11,7 @@ from doctor.analysis.packages import parse_version, public_version, satisfies
 from doctor.analysis.stack import require_nvidia, vllm_cuda_major
 from doctor.data.targets import AUTO, NIGHTLY, TARGETS
 from doctor.findings import Diagnosis, Instructions
-from doctor.repair.errors import RepairError
+from doctor.repair.errors import FetchError, NotFound, RepairError
 from doctor.repair.findings import ABOUT_FIT, errors
 from doctor.repair.installed_packages import (
     InstalledPackages,
@@ -21,7 +21,6 @@ from doctor.repair.installed_packages import (
 )
 from doctor.repair.lock_builder import LockBuilder, Locked
 from doctor.repair.locks.lock import Lock
-from doctor.repair.locks.web import NotThere, Unreachable
 from doctor.repair.minimal_change import smallest_change
 from doctor.repair.plan import StackRequest
 from doctor.repair.stacks.compatibility import (
@@ -177,13 +176,13 @@ class StackSelector:
         if blockers(build, machine._replace(driver=None)):
             return None, []
         try:
-            with suppress(NotThere):
+            with suppress(NotFound):
                 wheels = self._smith.vllm_index.builds(public_version(build.version))
                 fitting = [wheel for wheel in wheels if might_run_as(build, wheel.cuda, machine)]
                 # The newest that the driver fully knows, or else the oldest.
                 known = [w for w in fitting if machine.driver and w.cuda <= machine.driver]
                 return next(iter(known[-1:] or fitting), None), []
-        except Unreachable as error:
+        except FetchError as error:
             return None, [f"another build of it may exist, but {error}"]
         return None, []
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import configparser
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -89,7 +90,7 @@ def read_sources(
             env.setdefault("SSL_CERT_FILE", environ[name])
     links = [link if "://" in link else os.path.join(cwd, link) for link in find_links]
     for link in links:
-        if not _is_there(link):
+        if not _exists(link):
             raise RepairError(f"--find-links {link} does not exist")
     offline = offline or _is_on(env.get("UV_OFFLINE", ""))
     no_index = offline and bool(links)
@@ -108,19 +109,32 @@ def sources_to_publish_from() -> Sources:
 def _with_pips_indexes(own: Sources, pip: Mapping[str, str]) -> Sources:
     env = own.env | ({"UV_DEFAULT_INDEX": pip["index-url"]} if pip.get("index-url") else {})
     plain = own._replace(env=dict(env), no_index=_is_on(pip.get("no-index", "")))
-    links = filter(_is_there, map(os.path.expanduser, pip.get("find-links", "").split()))
-    if extras := list(filter(_is_there, pip.get("extra-index-url", "").split())):
+    links = filter(_exists, map(os.path.expanduser, pip.get("find-links", "").split()))
+    if extras := list(filter(_exists, pip.get("extra-index-url", "").split())):
         # pip takes the best version from any index. uv would stop at the first that has the name.
         env |= {"UV_INDEX": " ".join(extras), "UV_INDEX_STRATEGY": "unsafe-best-match"}
     whole = plain._replace(env=env, find_links=(*own.find_links, *links))
     return plain if whole == plain else whole._replace(without_extras=plain)
 
 
-def _is_there(address: str) -> bool:
+def split_index_name(address: str) -> tuple[str, str]:
+    """Split uv's `name=address` in two. The name is empty if there is none."""
+    named = re.fullmatch(r"([\w.-]*)=(.*)", address)
+    return (named[1], named[2]) if named else ("", address)
+
+
+def is_local(address: str) -> bool:
+    return address.startswith("file:") or "://" not in address
+
+
+def local_path(address: str) -> Path:
+    """Return the path that a `file:` address, or a plain path, names."""
+    return Path(unquote(urlsplit(address).path) if address.startswith("file:") else address)
+
+
+def _exists(address: str) -> bool:
     """pip passes over a folder that is missing, where uv would stop."""
-    if address.startswith("file:"):
-        return os.path.exists(unquote(urlsplit(address).path))
-    return "://" in address or os.path.exists(address)
+    return not is_local(address) or os.path.exists(local_path(address))
 
 
 def _is_on(value: str) -> bool:

@@ -28,7 +28,7 @@ def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], obje
     def fetch(pin: Pin) -> str:
         wheel = folder / file_name(urls[pin])
         if not (wheel.is_file() and has_hash(wheel, pin.hashes)):
-            web.save(urls[pin], wheel, pin.hashes)
+            web.download(urls[pin], wheel, pin.hashes)
         return wheel.name
 
     pool = ThreadPoolExecutor(_AT_ONCE)

@@ -6,9 +6,9 @@ import re
 from contextlib import suppress
 
 from doctor.data.usage import TORCH_FAMILY
-from doctor.repair.errors import RepairError
+from doctor.repair.errors import NotFound, RepairError
 from doctor.repair.locks.sources import Sources
-from doctor.repair.locks.web import NotThere, Web
+from doctor.repair.locks.web import Web
 from doctor.repair.stacks.table import table
 
 DEFAULT_INDEX = "https://download.pytorch.org/whl"
@@ -24,7 +24,7 @@ def torch_pages(vllm: str, torch: str | None, sources: Sources) -> tuple[str, ..
     index = sources.env.get("VLLM_DOCTOR_TORCH_INDEX") or DEFAULT_INDEX
     web, pages = Web(sources), []
     for name in TORCH_FAMILY:
-        with suppress(NotThere):
+        with suppress(NotFound):
             web.page(page := f"{index.rstrip('/')}/{build[1]}/{name}/")
             pages.append(page)
     if not pages:

@@ -24,10 +24,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
 from doctor.analysis.packages import satisfies
-from doctor.repair.errors import RepairError
+from doctor.repair.errors import FetchError, NotFound, RepairError
 from doctor.repair.locks.reading import file_name
 from doctor.repair.locks.sources import Sources
-from doctor.repair.locks.web import NotThere, Unreachable, Web, hash_of
+from doctor.repair.locks.web import Web, hash_of
 from doctor.repair.stacks.release import Release
 from doctor.repair.stacks.table import pythons_of
 from doctor.repair.stacks.wheels import companion_pins, exact_pins, read_vllm_wheel
@@ -99,7 +99,7 @@ class VllmIndex:
         self._say(f"Fetching {file_name(wheel.url)} to hash and read it")
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, file_name(wheel.url))
-            self._web.save(wheel.url, path)
+            self._web.download(wheel.url, path)
             part, text = read_vllm_wheel(path)
             digest = hash_of(path)
         metadata = HeaderParser().parsestr(text)
@@ -120,15 +120,15 @@ class VllmIndex:
             ]
             # Its `version` field leaves the variant out.
             found = [(parse_wheel_filename(file_name(url))[1], url) for url in urls]
-        except NotThere:
+        except NotFound:
             return None
         except (DecodeError, RecursionError, ValueError):
-            raise Unreachable(f"{address} is not a list of wheels") from None
+            raise FetchError(f"{address} is not a list of wheels") from None
         if not found:
             return None
         version, url = max(found)
         if urlsplit(url)[:2] != urlsplit(address)[:2] or re.search(r"[\s#]", url):
-            raise Unreachable(f"{address} names a wheel outside this index")
+            raise FetchError(f"{address} names a wheel outside this index")
         return Wheel(url, str(version), variant)
 
 
