@@ -12,7 +12,7 @@ from tests.support.index import Index
 from tests.support.repair_harness import RepairHarness, write_template
 from tests.support.running import ABOUT_THIS_HOST, Checked, doctor
 from tests.support.tiny_source import write_source
-from tests.support.wheels import Workbench
+from tests.support.wheels import WheelBuilder
 
 settings.register_profile(
     "seeded",
@@ -55,29 +55,29 @@ def rig(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def bench(tmp_path_factory, _compile_cache):
-    return Workbench(tmp_path_factory.mktemp("bench"))
+def wheel_builder(tmp_path_factory, _compile_cache):
+    return WheelBuilder(tmp_path_factory.mktemp("wheel_builder"))
 
 
 @pytest.fixture(scope="session")
-def published(bench):
+def published(wheel_builder):
     """By date. 0.9.2 is followed by the transformers that break it."""
     return {
         "2025-04-01": [
-            *bench.cuda(),
-            bench.torch("2.6.0"),
-            bench.torch("2.7.0", new_abi=True),
-            bench.pure("transformers", "4.51.3"),
-            bench.pure("cowsay", "1.0", script="cowsay"),
+            *wheel_builder.cuda(),
+            wheel_builder.torch("2.6.0"),
+            wheel_builder.torch("2.7.0", new_abi=True),
+            wheel_builder.pure("transformers", "4.51.3"),
+            wheel_builder.pure("cowsay", "1.0", script="cowsay"),
         ],
-        "2025-04-28": [bench.vllm("0.8.5", "2.6.0")],
-        "2025-07-04": [bench.pure("transformers", "4.53.1")],
-        "2025-07-08": [bench.vllm("0.9.2", "2.7.0")],
-        "2025-07-22": [bench.pure("transformers", "4.53.3")],
+        "2025-04-28": [wheel_builder.vllm("0.8.5", "2.6.0")],
+        "2025-07-04": [wheel_builder.pure("transformers", "4.53.1")],
+        "2025-07-08": [wheel_builder.vllm("0.9.2", "2.7.0")],
+        "2025-07-22": [wheel_builder.pure("transformers", "4.53.3")],
         "2026-01-26": [
-            bench.pure("transformers", "4.57.6"),
-            bench.pure("transformers", "5.0.0"),
-            bench.pure("cowsay", "2.0", script="cowsay"),
+            wheel_builder.pure("transformers", "4.57.6"),
+            wheel_builder.pure("transformers", "5.0.0"),
+            wheel_builder.pure("cowsay", "2.0", script="cowsay"),
         ],
     }
 
@@ -97,8 +97,8 @@ def harness_template(tmp_path_factory):
 
 
 @pytest.fixture
-def harness(tmp_path, index, bench, harness_template):
-    return RepairHarness(tmp_path, index, bench, harness_template)
+def harness(tmp_path, index, wheel_builder, harness_template):
+    return RepairHarness(tmp_path, index, wheel_builder, harness_template)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Sort machines into groups of one stack, and hold each group against a baseline."""
+"""Sort machines into groups of one stack, and compare each group with a baseline."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from doctor.fleet.member import Member
 
 
 class Shared(Struct, frozen=True):
-    """A root cause, as the first of the machines that have it words it."""
+    """A root cause and the machines that have it. `finding` is that of the first."""
 
     finding: Finding
     machines: list[str]
@@ -23,6 +23,8 @@ class Shared(Struct, frozen=True):
 
 
 class Group(Struct, frozen=True):
+    """Machines with the same stack, and how they differ from the baseline."""
+
     members: list[Member]
     differences: list[Difference]
     not_compared: dict[str, str]
@@ -36,6 +38,8 @@ class Group(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True):
+    """The result of `diff`. `drifted` names the machines that differ in a way that counts."""
+
     baseline: Member
     groups: list[Group]
     """The baseline's own comes first."""
@@ -43,7 +47,7 @@ class Comparison(Struct, frozen=True):
 
 
 def compare(members: Sequence[Member], *, from_first: bool, strict: bool = False) -> Comparison:
-    """The baseline is the first member, or else a typical one of the largest group."""
+    """Compare machines with the first one, or else with a typical one of the largest group."""
     pair = len(members) == 2
     least = Weight.MINOR if strict or pair else Weight.LOW
     by_stack = defaultdict(list)
@@ -53,8 +57,10 @@ def compare(members: Sequence[Member], *, from_first: bool, strict: bool = False
     if not from_first:
         alike.sort(key=lambda group: (-len(group), _errors_in(group)))
     baseline = members[0] if from_first else _typical(alike[0])
-    own, *others = (_held_against(baseline, group, least) for group in alike)
-    others.sort(key=lambda group: (not group.has_new_errors, _gravest(group), len(group.members)))
+    own, *others = (_compare_group(baseline, group, least) for group in alike)
+    others.sort(
+        key=lambda group: (not group.has_new_errors, _highest_weight(group), len(group.members))
+    )
     groups = [own, *others]
     return Comparison(baseline, groups, [n for g in groups for n in _drifted(g, baseline, strict)])
 
@@ -77,14 +83,13 @@ def _typical(group: Sequence[Member]) -> Member:
     return min(group, key=lambda member: (-counts[frozenset(member.causes)], len(member.causes)))
 
 
-def _held_against(baseline: Member, members: list[Member], least: Weight) -> Group:
+def _compare_group(baseline: Member, members: list[Member], least: Weight) -> Group:
     known = baseline.causes
     shared: dict[tuple[str, Severity], Shared] = {}
     for member in members:
         for kind, finding in member.causes.items():
-            shared.setdefault(kind, Shared(finding, [], kind not in known)).machines.append(
-                member.name
-            )
+            cause = shared.setdefault(kind, Shared(finding, [], kind not in known))
+            cause.machines.append(member.name)
     typical = _typical(members)
     return Group(
         members,
@@ -95,14 +100,14 @@ def _held_against(baseline: Member, members: list[Member], least: Weight) -> Gro
     )
 
 
-def _gravest(group: Group) -> Weight:
+def _highest_weight(group: Group) -> Weight:
     return min((change.weight for change in group.differences), default=Weight.MINOR)
 
 
 def _drifted(group: Group, baseline: Member, strict: bool) -> list[str]:
     """A new error counts too: a lost file or GPU leaves every version as it was."""
     unseen = any(isinstance(baseline.areas[area], dict) for area in group.not_compared)
-    if _gravest(group) < Weight.MINOR or (strict and (group.differences or unseen)):
+    if _highest_weight(group) < Weight.MINOR or (strict and (group.differences or unseen)):
         return [member.name for member in group.members]
     new = (s for s in group.findings if s.new and (strict or s.finding.severity is Severity.ERROR))
     return list(dict.fromkeys(name for shared in new for name in shared.machines))

@@ -1,4 +1,4 @@
-"""One machine of a comparison: the little of its snapshot that has to be kept."""
+"""One machine of a comparison: only as much of its snapshot as is compared."""
 
 from __future__ import annotations
 
@@ -12,13 +12,17 @@ from doctor.findings import Finding, Severity
 from doctor.fleet.compared_fields import Area, areas_of
 from doctor.snapshot.model import Snapshot
 
-_KNOWN_BY = (
-    *(("package", name) for name in ("vllm", "torch", "transformers")),
-    *(("python", "Python"), ("driver", "driver"), ("gpu", "GPUs")),
-)
+_SUMMARY = {
+    "package": ("vllm", "torch", "transformers"),
+    "python": ("Python",),
+    "driver": ("driver",),
+    "gpu": ("GPUs",),
+}
 
 
 class Member(Struct, frozen=True):
+    """A machine's compared fields and findings."""
+
     name: str
     taken_at: str
     areas: dict[str, Area]
@@ -27,13 +31,13 @@ class Member(Struct, frozen=True):
 
     @property
     def stack(self) -> dict[str, str]:
-        """The few traits that a stack is known by."""
-        traits = ((name, self.areas[area]) for area, name in _KNOWN_BY)
-        return {n: area[n].value for n, area in traits if isinstance(area, dict) and n in area}
+        """The few fields that summarize its stack."""
+        fields = ((name, self.areas[area]) for area in _SUMMARY for name in _SUMMARY[area])
+        return {n: area[n].value for n, area in fields if isinstance(area, dict) and n in area}
 
     @property
     def causes(self) -> dict[tuple[str, Severity], Finding]:
-        """The root causes, of which the first of a kind stands for all."""
+        """The first root cause of each id and severity."""
         causes: dict[tuple[str, Severity], Finding] = {}
         for finding in self.findings:
             if finding.caused_by is None:
@@ -44,12 +48,12 @@ class Member(Struct, frozen=True):
 def member_of(
     name: str, snapshot: Snapshot, ignore: Collection[str] = (), allow: Sequence[str] = ()
 ) -> Member:
-    """`allow` holds patterns for the names of traits that may differ."""
+    """Diagnose a snapshot and read its fields, except those that match a pattern in `allow`."""
     areas = areas_of(snapshot)
     for pattern in allow:
-        for area, traits in areas.items():
-            if isinstance(traits, dict):
-                kept = (n for n in traits if not fnmatchcase(n.lower(), pattern.lower()))
-                areas[area] = {n: traits[n] for n in kept}
+        for area, fields in areas.items():
+            if isinstance(fields, dict):
+                kept = (n for n in fields if not fnmatchcase(n.lower(), pattern.lower()))
+                areas[area] = {n: fields[n] for n in kept}
     findings = (f for f in diagnose(snapshot, ignore).findings if f.severity is not Severity.INFO)
     return Member(name, snapshot.taken_at, areas, tuple(findings))

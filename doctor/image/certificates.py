@@ -1,4 +1,4 @@
-"""Read a company's certificate authority from a file as people save one."""
+"""Read a company's certificate authority from a PEM or DER file."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _DER_SEQUENCE = b"\x30\x82"
 
 
 def read_certificates(path: str) -> str:
-    """As PEM. Nothing else is kept, least of all a private key beside them."""
+    """Return a PEM or DER file's certificates as PEM, without any private key beside them."""
     try:
         data = read_bytes(path)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`compose.yaml`. Source: the Compose Specification, with its build and deploy parts."""
+"""Write `compose.yaml`. Source: the Compose Specification, with its build and deploy parts."""
 
 from __future__ import annotations
 
@@ -8,12 +8,18 @@ from collections.abc import Iterable
 from doctor.image.container_run import TOKENS, ContainerRun
 from doctor.image.dockerfile import Recipe
 
-_FROM_THE_SHELL = ("APT_MIRROR", "CA_CERT", "UV_DEFAULT_INDEX", "UV_INDEX")
+_FROM_THE_SHELL = (
+    "APT_MIRROR",
+    "CA_CERT",
+    "UV_DEFAULT_INDEX",
+    "UV_INDEX",
+    "UV_PYTHON_INSTALL_MIRROR",
+)
 
 
 def compose(launch: ContainerRun, recipe: Recipe) -> str:
-    passed = [*_FROM_THE_SHELL, "UV_PYTHON_INSTALL_MIRROR"]
-    passed += ["CONDA_CHANNEL"] * bool(recipe.stack.nvcc_pins)
+    """Return the text of a Compose file that builds the image and starts it as `launch` says."""
+    passed = [*_FROM_THE_SHELL, "CONDA_CHANNEL"] if recipe.stack.nvcc_pins else _FROM_THE_SHELL
     lines = [
         "# Written by `vllm-doctor docker`. Start it with `docker compose up`.",
         "# A name with no value takes the shell's, so no token is written here.",

@@ -1,4 +1,4 @@
-"""The files of a build context, and writing them without loss."""
+"""List the files of a build context, and write them without overwriting the user's own."""
 
 from __future__ import annotations
 
@@ -20,14 +20,15 @@ from doctor.repair.venvs.files import replacing
 from doctor.snapshot.secrets import without_credentials
 
 Files = dict[str, bytes | Path]
-"""By their path in the context. A `Path` is a wheel, which is too large to hold."""
+"""Contents by path in the context. A `Path` is a wheel, which is too large to read in."""
 
 _PACKAGE = Path(doctor.__file__).parent
-_SOURCE = (".py", ".json", ".txt", ".sh", ".in", ".typed")
+_SOURCE_SUFFIXES = (".py", ".json", ".txt", ".sh", ".in", ".typed")
 _MOST_NAMED = 8
 
 
 def files_of(recipe: Recipe, launch: ContainerRun) -> Files:
+    """Return every file of the build context, the doctor's own source among them."""
     stack = recipe.stack
     locks = {stack.name: stack.lock} | ({EXTRAS: stack.extras} if stack.extras.pins else {})
     texts = {
@@ -37,7 +38,7 @@ def files_of(recipe: Recipe, launch: ContainerRun) -> Files:
     texts |= {CERTIFICATES: recipe.certificates} if recipe.certificates else {}
     wheels = {f"wheels/{lock}/{w.name}": w for lock, ws in recipe.wheels.items() for w in ws}
     # Only what is named, so that a .env with a token beside them never reaches the builder.
-    needed = [*texts, "doctor", *["wheels"] * bool(wheels)]
+    needed = [*texts, "doctor", "wheels"] if wheels else [*texts, "doctor"]
     ignored = ["*", *(f"!{name}" for name in needed), "**/__pycache__", ""]
     texts = {
         "Dockerfile": dockerfile(recipe),
@@ -45,37 +46,38 @@ def files_of(recipe: Recipe, launch: ContainerRun) -> Files:
         ".dockerignore": "\n".join(ignored),
         **texts,
     }
-    return {name: text.encode() for name, text in texts.items()} | dict(_the_doctor()) | wheels
+    return {name: text.encode() for name, text in texts.items()} | dict(_doctor_source()) | wheels
 
 
-def _the_doctor() -> Iterator[tuple[str, bytes]]:
-    """Its name on the index is another project's, so its own files are the only source."""
+def _doctor_source() -> Iterator[tuple[str, bytes]]:
+    """The image cannot install the doctor from an index, where its name is another project's."""
     for path in sorted(_PACKAGE.rglob("*")):
         name = path.relative_to(_PACKAGE)
-        if path.suffix in _SOURCE and name.parts[0] != "lockfiles" and path.is_file():
+        if path.suffix in _SOURCE_SUFFIXES and name.parts[0] != "lockfiles" and path.is_file():
             yield f"doctor/{name.as_posix()}", path.read_bytes()
     for target in TARGETS:
         yield f"doctor/lockfiles/{target}.txt", as_requirements(shipped_lock(target)).encode()
 
 
 def write(folder: Path, files: Files, *, overwrite: bool) -> bool:
-    """Whether anything was new. Nothing is written unless all can be."""
-    changed = [name for name, content in files.items() if not _holds(folder / name, content)]
+    """Write the files that differ, and tell whether any did. None is written unless all can be."""
+    changed = [name for name, content in files.items() if not _has_content(folder / name, content)]
     for name in changed:
-        _require_room(folder / name)
+        _require_writable(folder / name)
     if not overwrite and (taken := [name for name in changed if os.path.lexists(folder / name)]):
-        more = [f"and {len(taken) - _MOST_NAMED} more"] * (len(taken) > _MOST_NAMED)
+        if len(taken) > _MOST_NAMED:
+            taken[_MOST_NAMED:] = [f"and {len(taken) - _MOST_NAMED} more"]
         raise RepairError(
             f"{folder} holds files that would be overwritten; --force does that, and -o names "
             "another folder",
-            details=[*taken[:_MOST_NAMED], *more],
+            details=taken,
         )
     for name in changed:
-        _put(folder / name, files[name])
+        _write_file(folder / name, files[name])
     return bool(changed)
 
 
-def _holds(path: Path, content: bytes | Path) -> bool:
+def _has_content(path: Path, content: bytes | Path) -> bool:
     if not path.is_file():
         return False
     if isinstance(content, Path):
@@ -83,7 +85,7 @@ def _holds(path: Path, content: bytes | Path) -> bool:
     return path.stat().st_size == len(content) and path.read_bytes() == content
 
 
-def _require_room(path: Path) -> None:
+def _require_writable(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         raise RepairError(f"{path} is a folder, where a file has to go")
     nearest = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
@@ -93,7 +95,7 @@ def _require_room(path: Path) -> None:
         raise RepairError(f"{nearest} cannot be written to")
 
 
-def _put(path: Path, content: bytes | Path) -> None:
+def _write_file(path: Path, content: bytes | Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         if isinstance(content, bytes):

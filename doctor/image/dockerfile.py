@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from doctor.data.targets import NIGHTLY
 from doctor.image.stack import ImageStack
+from doctor.repair.locks.lock import one_line
 
 CERTIFICATES = "company-ca.crt"
 EXTRAS = "extras"
@@ -21,6 +22,8 @@ _INSTALL = """\
 NETRC=/run/secrets/netrc uv pip install --require-hashes --no-deps --only-binary :all: \\
         --index-strategy unsafe-best-match --cache-dir /var/cache/uv --link-mode copy \\
         --compile-bytecode"""
+_COPY_CERTIFICATES = f"COPY {CERTIFICATES} /usr/local/share/ca-certificates/"
+_NVCC_ARGUMENT = "#   CONDA_CHANNEL               a mirror of conda-forge, for nvcc"
 _NVCC_STAGE = f"""\
 # No wheel has CUDA 12's compiler. Only the compiler is taken: the libraries are the wheels'.
 FROM venv AS nvcc
@@ -42,34 +45,34 @@ _LABELS = {
 
 
 class Recipe(NamedTuple):
+    """Everything that a Dockerfile is made from."""
+
     stack: ImageStack
     base_image: str
     certificates: str = ""
     wheels: dict[str, list[Path]] = {}
-    """The local ones, by the name of the lock that pins them."""
+    """The wheels that only this machine has, by the name of the lock that pins them."""
 
     @property
     def arguments(self) -> dict[str, str]:
         """A nightly's labels are build arguments, so that one Dockerfile serves every commit."""
-        return _facts(self.stack) if self.stack.target == NIGHTLY else {}
+        return _label_values(self.stack) if self.stack.target == NIGHTLY else {}
 
 
 def dockerfile(recipe: Recipe) -> str:
     stack, pins = recipe.stack, recipe.stack.nvcc_pins
-    mirror = "#   CONDA_CHANNEL               a mirror of conda-forge, for nvcc"
     values = {
         "BASE_IMAGE": recipe.base_image,
         "PYTHON": stack.python,
         "INDEX_ARGUMENTS": _INDEX_ARGUMENTS,
         "MOUNTS": _MOUNTS,
         "INSTALL": _INSTALL,
-        "COPY_CERTIFICATES": f"COPY {CERTIFICATES} /usr/local/share/ca-certificates/"
-        * bool(recipe.certificates),
-        "NVCC_ARGUMENT": mirror * bool(pins),
+        "COPY_CERTIFICATES": _COPY_CERTIFICATES if recipe.certificates else "",
+        "NVCC_ARGUMENT": _NVCC_ARGUMENT if pins else "",
         "NVCC_STAGE": _NVCC_STAGE.format(pins=pins.name) if pins else "",
-        "COPY_NVCC": "COPY --from=nvcc --chown=2000:0 /opt/cuda /opt/cuda" * bool(pins),
+        "COPY_NVCC": "COPY --from=nvcc --chown=2000:0 /opt/cuda /opt/cuda" if pins else "",
         "INSTALL_LOCK": _install(stack.name, "requirements.txt", recipe),
-        "INSTALL_EXTRAS": _install(EXTRAS, "extras.txt", recipe) * bool(stack.extras.pins),
+        "INSTALL_EXTRAS": _install(EXTRAS, "extras.txt", recipe) if stack.extras.pins else "",
         "LABELS": _labels(recipe),
     }
     # In one pass, so that a value is never taken for a placeholder. An empty one takes its line.
@@ -91,17 +94,17 @@ def _install(lock: str, inside: str, recipe: Recipe) -> str:
     )
 
 
-def _facts(stack: ImageStack) -> dict[str, str]:
+def _label_values(stack: ImageStack) -> dict[str, str]:
     versions = stack.versions
     facts = (versions["vllm"], stack.lock.about, versions.get("torch"), stack.cuda)
-    return {name: _one_line(fact or "unknown") for name, fact in zip(_LABELS, facts, strict=True)}
+    return {n: one_line(fact or "unknown")[:500] for n, fact in zip(_LABELS, facts, strict=True)}
 
 
 def _labels(recipe: Recipe) -> str:
-    stack, late = recipe.stack, recipe.arguments
+    stack, arguments = recipe.stack, recipe.arguments
     labels = {
-        _LABELS[name]: f'"${{{name}}}"' if late else _quoted(value)
-        for name, value in _facts(stack).items()
+        _LABELS[name]: f'"${{{name}}}"' if arguments else _quoted(value)
+        for name, value in _label_values(stack).items()
     }
     labels |= {
         "org.opencontainers.image.title": '"vLLM"',
@@ -110,13 +113,9 @@ def _labels(recipe: Recipe) -> str:
         "vllm-doctor.target": _quoted(stack.target or "none"),
     }
     lines = " \\\n    ".join(f"{name}={value}" for name, value in sorted(labels.items()))
-    return "".join(f"ARG {name}=unknown\n" for name in late) + f"LABEL {lines}"
-
-
-def _one_line(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in text)[:500]
+    return "".join(f"ARG {name}=unknown\n" for name in arguments) + f"LABEL {lines}"
 
 
 def _quoted(text: str) -> str:
-    """As `processDoubleQuote` in BuildKit's `shell/lex.go` reads it."""
+    """Quote text as `processDoubleQuote` in BuildKit's `shell/lex.go` reads it."""
     return '"' + re.sub(r'(["$\\])', r"\\\1", text) + '"'

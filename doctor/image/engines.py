@@ -15,7 +15,7 @@ from doctor.image.stack import platform_of
 from doctor.repair.errors import RepairError
 
 # What has to succeed, and what is wrong if it does not.
-_TRIALS: dict[str, dict[Argv, str]] = {
+_CHECKS: dict[str, dict[Argv, str]] = {
     "docker": {
         ("info",): "its daemon cannot be reached",
         ("buildx", "version"): "it lacks the buildx plugin",
@@ -23,13 +23,13 @@ _TRIALS: dict[str, dict[Argv, str]] = {
     "podman": {("info",): "`podman info` fails"},
     "buildah": {("info",): "`buildah info` fails"},
 }
-ENGINES = tuple(_TRIALS)
+ENGINES = tuple(_CHECKS)
 _NETRC = "VLLM_DOCTOR_NETRC"
 _TIMEOUT = 30
 
 
 def working_engine(asked_for: str | None) -> str:
-    """A docker client is often installed where no daemon runs, so each one is asked."""
+    """Return the first engine that works. A docker client often has no daemon behind it."""
     problems = []
     for engine in [asked_for] if asked_for else ENGINES:
         if not (problem := _problem(engine)):
@@ -41,7 +41,7 @@ def working_engine(asked_for: str | None) -> str:
 def _problem(engine: str) -> str | None:
     if not shutil.which(engine):
         return "not on PATH"
-    for words, problem in _TRIALS[engine].items():
+    for words, problem in _CHECKS[engine].items():
         try:
             subprocess.run([engine, *words], capture_output=True, timeout=_TIMEOUT, check=True)
         except (OSError, subprocess.SubprocessError):
@@ -50,9 +50,11 @@ def _problem(engine: str) -> str | None:
 
 
 def build_command(engine: str, folder: str, image: str, recipe: Recipe, mirrors: Mirrors) -> Argv:
+    """Return the command that builds the context in `folder`. It holds no secret."""
     # The OCI format has no health check. A builder in a container keeps its result unless told.
     flags = ["--load"] if engine == "docker" else ["--format=docker", "--layers"]
-    flags += ["--network=host"] * mirrors.on_loopback
+    if mirrors.on_loopback:
+        flags.append("--network=host")
     # The lock has the wheels of one processor, and a laptop's is often another.
     if (wanted := recipe.stack.platform) != platform_of(platform.machine()):
         flags.append(f"--platform={wanted}")
@@ -62,9 +64,9 @@ def build_command(engine: str, folder: str, image: str, recipe: Recipe, mirrors:
 
 
 def build(command: Argv, netrc: str) -> None:
-    """The logins go as a secret, which enters no layer, no history and no command line."""
-    flags = [f"--secret=id=netrc,env={_NETRC}"] * bool(netrc)
-    flags += ["--build-arg=CA_CERT"] * bool(os.environ.get("CA_CERT"))
+    """Run the build. The logins go as a secret, which enters no layer, history or command line."""
+    flags = [f"--secret=id=netrc,env={_NETRC}"] if netrc else []
+    flags += ["--build-arg=CA_CERT"] if os.environ.get("CA_CERT") else []
     env = {**os.environ, "DOCKER_BUILDKIT": "1", **({_NETRC: netrc} if netrc else {})}
     sys.stderr.flush()
     if subprocess.run([*command[:-1], *flags, command[-1]], env=env, stdout=sys.stderr).returncode:

@@ -1,4 +1,4 @@
-"""Give a build the indexes that the user's own uv or pip would take, and their logins apart."""
+"""Give a build the indexes that the user's own uv or pip would take, with the logins kept apart."""
 
 from __future__ import annotations
 
@@ -17,17 +17,20 @@ _FROM_THE_SHELL = ("APT_MIRROR", "CONDA_CHANNEL", "UV_PYTHON_INSTALL_MIRROR")
 
 
 class Mirrors(NamedTuple):
+    """The build arguments that name the user's indexes and mirrors, and the logins for those."""
+
     arguments: dict[str, str]
     logins: dict[str, tuple[str, str]]
-    """By host."""
+    """The user and password for each host."""
     on_loopback: bool
+    """One of them is on this machine, which a build reaches only through the host's network."""
 
     def netrc(self) -> str:
-        return "".join(_entry(host, *login) for host, login in self.logins.items())
+        return "".join(_netrc_entry(host, *login) for host, login in self.logins.items())
 
 
 def mirrors_of(sources: Sources, in_locks: Iterable[str], *, nvcc: bool) -> Mirrors:
-    """`in_locks` are the addresses that the locks name themselves."""
+    """Collect the mirrors for a build. `in_locks` are the addresses that its locks name."""
     default, further = _indexes(sources)
     given = {"UV_DEFAULT_INDEX": _remote(default)[:1], "UV_INDEX": _remote(further)}
     given |= {name: _remote([sources.env.get(name, "")]) for name in _FROM_THE_SHELL}
@@ -42,26 +45,24 @@ def mirrors_of(sources: Sources, in_locks: Iterable[str], *, nvcc: bool) -> Mirr
 
 
 def _indexes(sources: Sources) -> tuple[list[str], list[str]]:
-    """In uv's order: variables before files, and the new names before the old."""
+    """Return the default indexes and the further ones, each in uv's order of precedence."""
     env, settings = sources.env, sources.settings
     listed = [index for index in settings.get("index", ()) if not index.get("explicit")]
     default = [env.get("UV_DEFAULT_INDEX", ""), env.get("UV_INDEX_URL", "")]
     default += [index.get("url", "") for index in listed if index.get("default")]
     further = [*env.get("UV_INDEX", "").split(), *env.get("UV_EXTRA_INDEX_URL", "").split()]
     further += [index.get("url", "") for index in listed if not index.get("default")]
-    return (
-        [*default, settings.get("index-url", "")],
-        [*further, *settings.get("extra-index-url", ())],
-    )
+    default.append(settings.get("index-url", ""))
+    return default, [*further, *settings.get("extra-index-url", ())]
 
 
 def _remote(addresses: Iterable[str]) -> list[str]:
-    """Without an index's name. A build cannot see this machine's folders."""
+    """Keep the HTTP addresses, without their names. A build cannot see this machine's folders."""
     found = (re.fullmatch(r"(?:[\w.-]*=)?(https?://\S+)", a.strip()) for a in addresses)
     return list(dict.fromkeys(address[1] for address in found if address))
 
 
-def _entry(host: str, user: str, password: str) -> str:
+def _netrc_entry(host: str, user: str, password: str) -> str:
     # The readers of netrc in pip, uv and apt agree on no way to quote.
     if re.search(r"""[\s"\\]""", user + password):
         raise RepairError(

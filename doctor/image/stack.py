@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from doctor.analysis.jit import NVCC_USERS
 from doctor.data.targets import NIGHTLY, TARGETS
-from doctor.repair.locks.bounds import Bound, Versions, additions, hits_release, within_bounds
+from doctor.repair.locks.bounds import Bound, additions, packages_within_bounds
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.resolver import Packages, Resolver
-from doctor.repair.stacks.table import MACHINE, shipped_lock
+from doctor.repair.stacks.table import TABLE_ARCH, shipped_lock
 from doctor.snapshot.cuda import dotted, major_minor
 from doctor.snapshot.secrets import without_credentials
 
@@ -29,6 +29,8 @@ _NVCC_WHEEL, _NVCC_HEADERS = "nvidia-cuda-nvcc", "nvidia-cuda-cccl"
 
 
 class ImageStack(NamedTuple):
+    """The packages of an image, and the Python and processor that they are for."""
+
     lock: Lock
     python: str
     machine: str
@@ -50,18 +52,18 @@ class ImageStack(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Safe as a file name and as a tag."""
-        return self.target or f"vllm-{_safe(self.versions['vllm'])}"
+        """The target or the release, in a form that is safe as a file name and as a tag."""
+        return self.target or f"vllm-{_as_tag(self.versions['vllm'])}"
 
     @property
     def tag(self) -> str:
-        return "-".join(filter(None, [_safe(self.versions["vllm"]), self.target]))
+        return "-".join(filter(None, [_as_tag(self.versions["vllm"]), self.target]))
 
     @property
     def nvcc_pins(self) -> Path | None:
-        """Of the compiler to fetch, where one is needed and no wheel has it."""
+        """The file that pins an nvcc from conda-forge, if one is needed and no wheel has it."""
         pins = INSIDE / f"nvcc-{self.cuda}.txt"
-        wanted = _lacks_nvcc(self.versions) and self.machine == MACHINE
+        wanted = _lacks_nvcc(self.versions) and self.machine == TABLE_ARCH
         return pins if wanted and pins.is_file() else None
 
     @property
@@ -70,7 +72,7 @@ class ImageStack(NamedTuple):
 
 
 def platform_of(machine: str) -> str:
-    """By Go's name for the processor, as the OCI image specification has it."""
+    """Return the OCI platform, such as `linux/amd64`, for a processor."""
     return f"linux/{_GOARCH.get(machine, machine).lower()}"
 
 
@@ -81,16 +83,17 @@ def assemble(
     wanted: Sequence[str],
     say: Callable[[str], object],
 ) -> ImageStack:
+    """Add to a lock the packages that are `wanted`, and the nvcc wheels that FlashInfer needs."""
     python, machine, _ = resolver.platform
     if target != NIGHTLY:
-        # Auto, or a copy of a shipped lock, is that target.
+        # A lock with the pins of a shipped one counts as that target, however it was asked for.
         pins = lock.for_python(python, machine).pins
         shipped = (n for n in TARGETS if shipped_lock(n).for_python(python, machine).pins == pins)
         target = next(shipped, None)
 
     def added(requirements: Sequence[str]) -> Lock:
         say(f"Resolving {', '.join(requirements)} beside the lock")
-        return _beside(lock.for_python(python, machine), requirements, resolver)
+        return _lock_additions(lock.for_python(python, machine), requirements, resolver)
 
     if compiler := _compiler_wheels(lock.versions):
         pins = tuple(sorted([*lock.pins, *added(compiler).pins], key=lambda pin: pin.name))
@@ -101,28 +104,21 @@ def assemble(
     return ImageStack(lock, python, machine, target, extras)
 
 
-def _beside(lock: Lock, requirements: Sequence[str], resolver: Resolver) -> Lock:
-    """The further pins that `requirements` take, with none of the lock's changed."""
-    held, locked = [pin.strict for pin in lock.pins], lock.versions
-    solved: dict[tuple[Bound, ...], Packages] = {}
+def _lock_additions(lock: Lock, requirements: Sequence[str], resolver: Resolver) -> Lock:
+    """Lock the further packages that `requirements` need, without changing any of the lock's."""
+    pinned, locked = [pin.strict for pin in lock.pins], lock.versions
 
-    def solve(bounds: list[Bound]) -> Versions:
-        further = [str(bound) for bound in bounds if bound.name not in locked]
-        found = resolver.packages(
-            [*lock.options, *requirements, *additions(bounds)], [*held, *further]
-        )
-        solved[tuple(bounds)] = {name: p for name, p in found.items() if name not in locked}
-        return {name: package.version for name, package in found.items()} | locked
+    def resolve(bounds: list[Bound]) -> Packages:
+        constraints = [*pinned, *(str(bound) for bound in bounds if bound.name not in locked)]
+        return resolver.packages([*lock.options, *requirements, *additions(bounds)], constraints)
 
-    outcome = within_bounds(solve, hits_release(locked["vllm"]), staying=locked)
-    packages = solved[tuple(outcome.held)]
+    packages, _ = packages_within_bounds(resolve, locked["vllm"], locked)
     if not packages:
         return Lock(())
     if not lock.options:
         packages = resolver.with_every_wheel(packages)
     about = f"added to the lock: {', '.join(map(without_credentials, requirements))}"
-    found = resolver.lock(packages, about)
-    return replace(found, options=lock.options)
+    return replace(resolver.lock(packages, about), options=lock.options)
 
 
 def _cuda_of(versions: Mapping[str, str]) -> str | None:
@@ -135,12 +131,12 @@ def _lacks_nvcc(versions: Mapping[str, str]) -> bool:
 
 
 def _compiler_wheels(versions: Mapping[str, str]) -> list[str]:
-    """From CUDA 13 on, NVIDIA publishes nvcc as a wheel, beside a runtime with no suffix."""
+    """Return the nvcc wheels to add. They exist from CUDA 13 on, whose runtime has no suffix."""
     if not (NVCC_USERS.keys() & versions.keys() and _RUNTIMES[0] in versions):
         return []
     missing = (name for name in (_NVCC_WHEEL, _NVCC_HEADERS) if name not in versions)
     return [f"{name}=={_cuda_of(versions)}.*" for name in missing]
 
 
-def _safe(version: str) -> str:
+def _as_tag(version: str) -> str:
     return re.sub(r"[^A-Za-z0-9.]+", "-", version).strip(".-")[:100] or "unknown"

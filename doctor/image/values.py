@@ -1,4 +1,7 @@
-"""Judge the user's words before any of them is written into a file or a command."""
+"""Validate the values of `docker`'s flags, which are written into files and commands.
+
+The functions that return their argument are argparse types, and raise `ArgumentTypeError`.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,8 @@ import re
 from argparse import ArgumentTypeError
 from contextlib import suppress
 from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from doctor.snapshot.secrets import without_credentials
 
@@ -21,6 +26,8 @@ PORT = 8000
 
 
 class Published(NamedTuple):
+    """The host's address and port at which the container's server is published."""
+
     address: str = "127.0.0.1"
     port: int = PORT
 
@@ -39,61 +46,61 @@ def is_loopback(host: str) -> bool:
 
 
 def image(text: str) -> str:
-    if not _REFERENCE.fullmatch(_plain(text)):
-        raise _refused(text, "an image such as debian:12.9 or debian@sha256:...")
+    if not _REFERENCE.fullmatch(_single_line(text)):
+        raise _invalid(text, "an image such as debian:12.9 or debian@sha256:...")
     return text.strip()
 
 
 def is_pinned(reference: str) -> bool:
+    """Tell whether an image is named by a digest, or by a tag other than `latest`."""
     found = _REFERENCE.fullmatch(reference)
     return bool(found and (found["digest"] or found["tag"] not in (None, "latest")))
 
 
 def tag(text: str) -> str:
-    if "@" in text or not _REFERENCE.fullmatch(_plain(text)):
-        raise _refused(text, "a lower-case name with a tag, such as team/vllm:1")
+    if "@" in text or not _REFERENCE.fullmatch(_single_line(text)):
+        raise _invalid(text, "a lower-case name with a tag, such as team/vllm:1")
     return text.strip()
 
 
 def published(text: str) -> Published:
-    found = re.fullmatch(r"(?:([0-9.]+|localhost|\[[0-9A-Fa-f:]+\]):)?([0-9]{1,5})", _plain(text))
-    if found and 0 < int(found[2]) < 1 << 16:
-        result = Published(port=int(found[2]))
-        if found[1] in (None, "localhost"):
-            return result
-        try:
-            ipaddress.ip_address(found[1].strip("[]"))
-        except ValueError:
-            raise _refused(found[1], "an IP address") from None
-        return result._replace(address=found[1])
-    raise _refused(text, "a port, or an address and a port such as 0.0.0.0:8000")
+    found = re.fullmatch(
+        r"(?:([0-9.]+|localhost|\[[0-9A-Fa-f:]+\]):)?([0-9]{1,5})", _single_line(text)
+    )
+    if not (found and 0 < int(found[2]) < 1 << 16):
+        raise _invalid(text, "a port, or an address and a port such as 0.0.0.0:8000")
+    if found[1] in (None, "localhost"):
+        return Published(port=int(found[2]))
+    try:
+        ipaddress.ip_address(found[1].strip("[]"))
+    except ValueError:
+        raise _invalid(found[1], "an IP address") from None
+    return Published(found[1], int(found[2]))
 
 
 def model(text: str) -> str:
-    name = _plain(text)
+    name = _single_line(text)
     if not name or name.startswith("-"):
-        raise _refused(text, "a model's name or path")
+        raise _invalid(text, "a model's name or path")
     if without_credentials(name) != name:
         raise ArgumentTypeError("the address holds a login or a query, which would be written down")
     return name
 
 
 def requirement(text: str) -> str:
-    from packaging.requirements import InvalidRequirement, Requirement
-
     try:
-        return str(Requirement(_plain(text)))
+        return str(Requirement(_single_line(text)))
     except InvalidRequirement:
-        raise _refused(text, "a requirement such as lmcache or 'ray>=2.40'") from None
+        raise _invalid(text, "a requirement such as lmcache or 'ray>=2.40'") from None
 
 
-def _plain(text: str) -> str:
+def _single_line(text: str) -> str:
     if len(text) > _LONGEST:
         raise ArgumentTypeError(f"it is longer than {_LONGEST} characters")
     if not text.strip().isprintable():
-        raise _refused(text, "one line of text")
+        raise _invalid(text, "one line of text")
     return text.strip()
 
 
-def _refused(text: str, wanted: str) -> ArgumentTypeError:
+def _invalid(text: str, wanted: str) -> ArgumentTypeError:
     return ArgumentTypeError(f"{without_credentials(text)!a} is not {wanted}")

@@ -1,1 +1,1 @@
-"""From findings to a working venv: choose a stack, lock it, build beside, verify, swap."""
+"""Turn findings into a working venv: choose a stack, lock it, build it, verify it, swap it in."""

@@ -27,3 +27,8 @@ class FetchError(RepairError):
 
 class NotFound(FetchError):
     """The server or folder does not have the file."""
+
+
+class NoLockedWheel(RepairError):
+    def __init__(self, name: str, version: str) -> None:
+        super().__init__(f"the index has no wheel of {name} {version} with the lock's hash")

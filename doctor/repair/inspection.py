@@ -1,4 +1,4 @@
-"""An examined environment, with the variables that can be mended for it mended."""
+"""Diagnose an environment as it would be once `fix` has overridden the variables that it can."""
 
 from __future__ import annotations
 
@@ -29,25 +29,31 @@ _MOST_ROUNDS = 4
 
 
 class InspectedEnv(NamedTuple):
+    """An environment's snapshot and diagnosis, as they would be with `variables` applied."""
+
     snapshot: Snapshot
     report: Diagnosis
     variables: tuple[VariableChange, ...] = ()
-    """Both of the above are as they would be after these."""
 
 
 class Inspector(NamedTuple):
+    """Runs the checks of `vllm-doctor check` on the old venv and on the new one."""
+
     context: Context
     timeout: float
     expected_gpus: int | None = None
 
-    def examine(self, python: str, after: Sequence[VariableChange] = ()) -> InspectedEnv:
+    def inspect(self, python: str, after: Sequence[VariableChange] = ()) -> InspectedEnv:
         snapshot = gather(python, self._after(after), timeout=self.timeout)
         snapshot = replace(snapshot, expected_gpus=self.expected_gpus)
         return InspectedEnv(snapshot, diagnose(snapshot), tuple(after))
 
     def with_variables_mended(self, python: str, ask: Callable[[str], bool]) -> InspectedEnv:
-        """A wrong path can hide or cause other findings, so it looks again after each mend."""
-        inspected, seen = self.examine(python), set()
+        """Inspect an environment, and override each variable that a finding's remedy sets.
+
+        A wrong path can hide or cause other findings, so it is inspected again after each override.
+        """
+        inspected, seen = self.inspect(python), set()
         for _ in range(_MOST_ROUNDS):
             target = inspected.snapshot.target.value
             own = read_mends(target.environment) if target and target.environment else []
@@ -56,18 +62,21 @@ class Inspector(NamedTuple):
                 if (finding.id, finding.title) not in seen:
                     seen.add((finding.id, finding.title))
                     if change := change_for(finding, env, inspected.snapshot, ask):
-                        inspected = self.examine(python, [*inspected.variables, change])
+                        inspected = self.inspect(python, [*inspected.variables, change])
                         break
             else:
                 break
         return inspected
 
     def _after(self, changes: Sequence[VariableChange]) -> Context:
-        return with_mends(self.context, [mend for change in changes for mend in change.mends])
+        return with_mends(self.context, [o for change in changes for o in change.mends])
 
 
 def own_site(snapshot: Snapshot) -> Path | None:
-    """Of a venv. With several, as after its Python was replaced, the one that holds vLLM."""
+    """Return a venv's site-packages folder, or None for any other environment.
+
+    If it has several, as after its Python was replaced, this is the one that holds vLLM.
+    """
     target = snapshot.target.value
     if not (target and target.kind == "venv" and target.environment):
         return None
@@ -81,18 +90,14 @@ def own_site(snapshot: Snapshot) -> Path | None:
     return Path(max(sites, key=rank)) if sites else None
 
 
-def python_of(site: Path) -> str:
-    return re.sub(r"[^\d.]", "", site.parent.name)
-
-
 def with_stranded_packages(snapshot: Snapshot) -> Snapshot:
-    """A venv whose Python is gone, or is now another version, still shows what it held."""
+    """Add the packages of a venv whose Python is gone, or is now another version."""
     site, host = own_site(snapshot), snapshot.host.value
     interpreter = snapshot.interpreter.value
     seen = interpreter and site and str(site) in interpreter.import_path
     if site is None or seen or "vllm" in installed_if_known(snapshot):
         return snapshot
-    python = python_of(site)
+    python = re.sub(r"[^\d.]", "", site.parent.name)
     markers = linux_markers(python, (host and host.machine) or "x86_64")
     former = Interpreter("", python, "venv", str(site.parents[2]), markers, (str(site),))
     return replace(

@@ -15,23 +15,25 @@ from doctor.analysis.packages import public_version
 from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.findings import Instructions
 from doctor.repair.errors import RepairError
-from doctor.repair.locks.lock import Lock
-from doctor.repair.locks.reading import file_name, read_lock
+from doctor.repair.locks.lock import Lock, file_name
+from doctor.repair.locks.reading import read_lock
 from doctor.repair.locks.release import lock_release
 from doctor.repair.locks.resolver import Platform, Resolver
 from doctor.repair.locks.uv import Unsolvable, Uv
-from doctor.repair.stacks.compatibility import gpus_of, least_driver
+from doctor.repair.stacks.compatibility import least_driver, machine_with_its_gpus
 from doctor.repair.stacks.machine import Machine
 from doctor.repair.stacks.pythons import Python, Pythons
 from doctor.repair.stacks.release import Build
-from doctor.repair.stacks.table import MACHINE, build_of, find_release, pythons_of, shipped_lock
+from doctor.repair.stacks.table import TABLE_ARCH, build_of, find_release, pythons_of, shipped_lock
 from doctor.repair.stacks.torch_index import torch_pages
-from doctor.repair.stacks.vllm_index import Fetched, VllmIndex, Wheel, commit_of
+from doctor.repair.stacks.vllm_index import FetchedWheel, IndexedWheel, VllmIndex
 
 _USUAL_GLIBC = (2, 35)
 
 
-class Locked(NamedTuple):
+class LockedStack(NamedTuple):
+    """A lock, and the Python that it will be installed on."""
+
     lock: Lock
     python: Python
     build: Build | None = None
@@ -39,97 +41,95 @@ class Locked(NamedTuple):
 
 
 class LockBuilder(NamedTuple):
+    """Makes locks for one machine. `StackSelector` decides whether they run on it."""
+
     uv: Uv
     machine: Machine
     pythons: Pythons
     vllm_index: VllmIndex
     say: Callable[[str], object]
-    again: tuple[str, ...]
-    """The command that was run, less its stack, so that an offer is about the same subject."""
+    command: tuple[str, ...]
+    """The command that was run, without the flags that name a stack."""
     installing: bool
 
+    def rerun(self, summary: str, *flags: str) -> Instructions:
+        """Suggest running the same command on the same environment, with these flags."""
+        return Instructions(summary, ((*self.command, *flags),))
+
     def resolver(self, python: str) -> Resolver:
-        machine = self.machine
-        return Resolver(
-            self.uv, Platform(python, machine.architecture, machine.glibc or _USUAL_GLIBC)
-        )
+        glibc = self.machine.glibc or _USUAL_GLIBC
+        return Resolver(self.uv, Platform(python, self.machine.architecture, glibc))
 
     def known_build(self, version: str) -> Build | None:
-        release = find_release(version) if self.machine.architecture == MACHINE else None
+        """Return a release's build from the table, if the table is for this processor."""
+        release = find_release(version) if self.machine.architecture == TABLE_ARCH else None
         return build_of(release) if release else None
 
-    def target(self, name: str) -> Locked:
+    def target(self, name: str) -> LockedStack:
         if name == NIGHTLY:
             return self._nightly()
-        self.require_the_tables_machine(f"the lock of {name} is")
+        self.require_x86_64(f"the lock of {name} is")
         lock = shipped_lock(name)
         python = next(self.pythons.among(lock.pythons, f"target {name}"))
-        return Locked(lock, python, self.known_build(lock.versions["vllm"]))
+        return LockedStack(lock, python, self.known_build(lock.versions["vllm"]))
 
-    def newest(self, version: str) -> Locked:
-        """A target's lock, where there is one for this release."""
+    def shipped_or_release(self, version: str) -> LockedStack:
+        """Lock a release, with a target's shipped lock if one has this version."""
         shipped = [name for name in TARGETS if shipped_lock(name).versions["vllm"] == version]
         return self.target(shipped[0]) if shipped else self.release(version)
 
-    def release(self, version: str) -> Locked:
-        if "+" in version:
-            variant = version.partition("+")[2]
-            wheels = [
-                w for w in self.vllm_index.builds(public_version(version)) if w.variant == variant
-            ]
-            if not wheels:
-                raise RepairError(
-                    f"vLLM's index has no {variant} build of {public_version(version)}"
-                )
-            return self.variant(wheels[0])
+    def release(self, version: str) -> LockedStack:
+        """Resolve a release. One such as `0.25.0+cu129` comes from vLLM's own index."""
+        public, plus, variant = version.partition("+")
+        if plus:
+            for wheel in self.vllm_index.builds(public):
+                if wheel.variant == variant:
+                    return self.variant(wheel)
+            raise RepairError(f"vLLM's index has no {variant} build of {public}")
         about = f"vLLM {version}"
         lock, python = self._first_that_resolves(
             pythons_of(version), about, lambda r: lock_release(r, f"vllm=={version}", about)
         )
-        return Locked(lock, python, self._build_in(lock))
+        return LockedStack(lock, python, self._build_in(lock))
 
-    def variant(self, wheel: Wheel) -> Locked:
+    def variant(self, wheel: IndexedWheel) -> LockedStack:
+        """Resolve a release's build for another CUDA version."""
         release = find_release(public_version(wheel.version))
         day = datetime.fromisoformat(release.date).replace(tzinfo=timezone.utc) if release else None
         return self._fetched(self.vllm_index.fetch(wheel), f"vLLM {wheel.version}", day)
 
-    def file(self, path: str) -> Locked:
-        lock = self._from_local_wheels(read_lock(path, self.uv))
-        if lock.machine not in ("", self.machine.architecture):
-            raise RepairError(
-                f"{path} is for {lock.machine}, and this is {self.machine.architecture}"
-            )
+    def file(self, path: str) -> LockedStack:
+        """Read a lock, narrow it to one Python, and add the hashes that it lacks."""
+        lock, machine = self._from_local_wheels(read_lock(path, self.uv)), self.machine.architecture
+        if lock.machine not in ("", machine):
+            raise RepairError(f"{path} is for {lock.machine}, and this is {machine}")
         python = next(self.pythons.among(lock.pythons or pythons_of(lock.versions["vllm"]), path))
-        lock = lock.for_python(python.version, self.machine.architecture)
-        names = [pin.name for pin in lock.pins]
-        if twice := sorted({name for name in names if names.count(name) > 1}):
-            if any(len({p.version for p in lock.pins if p.name == name}) > 1 for name in twice):
-                raise RepairError(f"{path} pins more than one version of {', '.join(twice)}")
-            lock = replace(lock, pins=tuple({pin.name: pin for pin in lock.pins}.values()))
-        if "vllm" not in names:
+        lock = lock.for_python(python.version, machine)
+        pins = {pin.name: pin for pin in lock.pins}
+        if twice := sorted({p.name for p in lock.pins if p.version != pins[p.name].version}):
+            raise RepairError(f"{path} pins more than one version of {', '.join(twice)}")
+        lock = replace(lock, pins=tuple(pins.values()))
+        if "vllm" not in pins:
             raise RepairError(f"{path} pins no vLLM for Python {python.version} on this machine")
-        return Locked(self._hashed(lock, python), python, self._build_in(lock))
+        return LockedStack(self._hashed(lock, python), python, self._build_in(lock))
 
-    def require_the_tables_machine(self, what_is: str) -> None:
-        if self.machine.architecture != MACHINE:
-            command = (*self.again, "--vllm", shipped_lock("cu130").versions["vllm"])
-            raise RepairError(
-                f"{what_is} for {MACHINE}, and this is {self.machine.architecture}",
-                ways=[
-                    Instructions("Name a release, and it is resolved for this machine", (command,))
-                ],
-            )
+    def require_x86_64(self, what_is: str) -> None:
+        """Raise on any other processor. `what_is` starts the message."""
+        if (machine := self.machine.architecture) != TABLE_ARCH:
+            flags = ("--vllm", shipped_lock("cu130").versions["vllm"])
+            step = self.rerun("Name a release, and it is resolved for this machine", *flags)
+            raise RepairError(f"{what_is} for {TABLE_ARCH}, and this is {machine}", ways=[step])
 
-    def _nightly(self) -> Locked:
+    def _nightly(self) -> LockedStack:
         fetched = self.vllm_index.nightly(13)
-        about = f"target {NIGHTLY}: vLLM {fetched.wheel.version}, commit {commit_of(fetched.wheel)}"
+        about = f"target {NIGHTLY}: vLLM {fetched.wheel.version}, commit {fetched.wheel.commit}"
         locked = self._fetched(fetched, about, None)
         assert locked.build
-        driver = least_driver(locked.build, gpus_of(locked.build), flawless=True)
+        driver = least_driver(locked.build, machine_with_its_gpus(locked.build), strict=True)
         note = f"Its kernels need driver {driver or 'of a CUDA newer than vllm-doctor knows'}"
         return locked._replace(lock=locked.lock.noting(note))
 
-    def _fetched(self, fetched: Fetched, about: str, day: datetime | None) -> Locked:
+    def _fetched(self, fetched: FetchedWheel, about: str, day: datetime | None) -> LockedStack:
         wheel, release = fetched.wheel, fetched.release
         pages = torch_pages(wheel.version, release.pins.get("torch"), self.uv.sources)
         wanted = f"vllm @ {wheel.url}#{fetched.hash.replace(':', '=')}"
@@ -143,9 +143,9 @@ class LockBuilder(NamedTuple):
             replace(pin, url=wheel.url, hashes=(fetched.hash,)) if pin.name == "vllm" else pin
             for pin in lock.pins
         )
-        default_torch = self.machine.architecture == MACHINE and not pages
+        default_torch = self.machine.architecture == TABLE_ARCH and not pages
         build = build_of(release if default_torch else replace(release, pins={}))
-        return Locked(replace(lock, pins=tuple(pins)), python, build)
+        return LockedStack(replace(lock, pins=tuple(pins)), python, build)
 
     def _first_that_resolves(
         self, supported: tuple[str, ...], what: str, make: Callable[[Resolver], Lock]
@@ -162,16 +162,16 @@ class LockBuilder(NamedTuple):
         raise failures[0]
 
     def _build_in(self, lock: Lock) -> Build | None:
-        """The table speaks only of the default index's wheels."""
+        """Look a lock's build up in the table, which knows only the default index's wheels."""
         pins = {pin.name: pin for pin in lock.pins}
         release = find_release(pins["vllm"].version)
-        if not release or pins["vllm"].url or self.machine.architecture != MACHINE:
+        if not release or pins["vllm"].url or self.machine.architecture != TABLE_ARCH:
             return None
         torch = {n: pins[n].version for n in release.pins if n in pins and not pins[n].url}
         return build_of(replace(release, pins=torch))
 
     def _from_local_wheels(self, lock: Lock) -> Lock:
-        """A wheelhouse stands in for an address too."""
+        """Drop the address of each wheel that a `--find-links` folder has."""
         folders = [link for link in self.uv.sources.find_links if os.path.isdir(link)]
         pins = (
             replace(pin, url="")
@@ -182,14 +182,13 @@ class LockBuilder(NamedTuple):
         return replace(lock, pins=tuple(pins))
 
     def _hashed(self, lock: Lock, python: Python) -> Lock:
-        """As for the output of `pip freeze`."""
+        """Add the index's hashes to pins that have none, as in the output of `pip freeze`."""
         bare = [pin.strict for pin in lock.pins if not pin.hashes]
         if not bare:
             return lock
         resolver = self.resolver(python.version)
         found = resolver.lock(resolver.exactly([*lock.options, *bare]), "")
         pins = sorted([*(p for p in lock.pins if p.hashes), *found.pins], key=lambda p: p.name)
-        lock = replace(
-            lock, pins=tuple(pins), download=found.download * (found.pins == tuple(pins))
-        )
+        download = found.download if found.pins == tuple(pins) else 0
+        lock = replace(lock, pins=tuple(pins), download=download)
         return lock.noting(f"{len(bare)} of the pins had no hash, and got the index's")

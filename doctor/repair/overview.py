@@ -9,25 +9,26 @@ from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.repair.locks.lock import Lock
 from doctor.repair.stacks.compatibility import (
     generations,
-    gpus_of,
     incompatibilities,
     least_driver,
+    machine_with_its_gpus,
     newest_for,
 )
-from doctor.repair.stacks.machine import Machine, class_of
+from doctor.repair.stacks.machine import Machine, machine_for_target
 from doctor.repair.stacks.release import Build, Release
 from doctor.repair.stacks.rows import Overview, TargetRow
-from doctor.repair.stacks.table import MACHINE, build_of, find_release, shipped_lock, table
+from doctor.repair.stacks.table import TABLE_ARCH, build_of, find_release, shipped_lock, table
 from doctor.snapshot.cuda import dotted
 
 _BUGS = tuple(Notice(bug.source, bug.versions, bug.summary) for bug in KNOWN_BUGS if bug.versions)
 
 
 def overview(machine: Machine, nightly: Release | None = None) -> Overview:
+    """Describe every target. The nightly's row is nearly empty unless its release is given."""
     rows = [_shipped(name, shipped_lock(name), machine) for name in TARGETS]
     if nightly:
         build = build_of(nightly)
-        rows.append(_row(NIGHTLY, nightly, build, gpus_of(build), machine))
+        rows.append(_row(NIGHTLY, nightly, build, machine_with_its_gpus(build), machine))
     else:
         rows.append(TargetRow(NIGHTLY, why="its wheel is read when it is locked, or by --nightly"))
     auto = newest_for(machine) if machine.gpus and machine.driver else None
@@ -37,20 +38,22 @@ def overview(machine: Machine, nightly: Release | None = None) -> Overview:
 def _shipped(name: str, lock: Lock, machine: Machine) -> TargetRow:
     release = find_release(lock.versions["vllm"])
     assert release
-    row = _row(name, release, build_of(release), class_of(TARGETS[name]), machine)
+    row = _row(name, release, build_of(release), machine_for_target(TARGETS[name]), machine)
     row = row._replace(pythons=lock.pythons, glibc=dotted(lock.glibc) if lock.glibc else row.glibc)
-    if machine.architecture != MACHINE:
-        return row._replace(suits=False, why=f"it is locked for {MACHINE} only")
+    if machine.architecture != TABLE_ARCH:
+        return row._replace(suits=False, why=f"it is locked for {TABLE_ARCH} only")
     if lock.glibc and machine.glibc and machine.glibc < lock.glibc:
         return row._replace(suits=False, why=f"this host has glibc {dotted(machine.glibc)}")
     return row
 
 
-def _row(name: str, release: Release, build: Build, meant: Machine, machine: Machine) -> TargetRow:
-    torch, found = build.parts.get("torch"), incompatibilities(build, machine)
-    driver = least_driver(build, meant, flawless=True)
-    suits = not any(misfit.fatal for misfit in found)
-    judged = bool(machine.gpus and machine.driver) or not suits
+def _row(
+    name: str, release: Release, build: Build, intended: Machine, machine: Machine
+) -> TargetRow:
+    torch, found = build.wheels.get("torch"), incompatibilities(build, machine)
+    driver = least_driver(build, intended, strict=True)
+    suits = not any(incompatibility.fatal for incompatibility in found)
+    is_known = bool(machine.gpus and machine.driver) or not suits
     return TargetRow(
         name,
         release.version,
@@ -62,12 +65,12 @@ def _row(name: str, release: Release, build: Build, meant: Machine, machine: Mac
         tuple(generations(build)),
         release.pythons,
         dotted(build.glibc),
-        _hitting(_BUGS, release.version),
-        _hitting(ADVISORIES, release.version),
-        suits if judged else None,
-        found[0].words if found else "" if judged else "no GPU is visible",
+        _affecting(_BUGS, release.version),
+        _affecting(ADVISORIES, release.version),
+        suits if is_known else None,
+        found[0].reason if found else "" if is_known else "no GPU is visible",
     )
 
 
-def _hitting(notices: tuple[Notice, ...], version: str) -> tuple[Notice, ...]:
+def _affecting(notices: tuple[Notice, ...], version: str) -> tuple[Notice, ...]:
     return tuple(notice for notice in notices if satisfies(version, notice.versions))

@@ -10,7 +10,10 @@ from doctor.snapshot.packages import Distribution
 
 
 class StackRequest(NamedTuple):
-    """With none of the first three, the smallest change that clears the findings."""
+    """The stack that the flags ask for.
+
+    With no target, release or lock, it is the smallest change that clears the findings.
+    """
 
     target: str | None = None
     vllm: str | None = None
@@ -29,17 +32,23 @@ class StackRequest(NamedTuple):
 
 
 class PackageChange(NamedTuple):
+    """A package's version before and after. None means that it is not installed."""
+
     name: str
     before: str | None
     after: str | None
 
 
 class LeftOut(NamedTuple):
+    """A package of the old venv that the new one cannot have."""
+
     package: Distribution
     reason: str
 
 
 class NewVenv(NamedTuple):
+    """The venv that will be built, and how it differs from the old one."""
+
     lock: Lock
     python: str
     interpreter: str | None
@@ -47,22 +56,26 @@ class NewVenv(NamedTuple):
     python_before: str | None
     changes: tuple[PackageChange, ...]
     carried: tuple[Distribution, ...]
-    """Copied as they are."""
+    """The packages that are copied from the old venv as they are."""
     left_out: tuple[LeftOut, ...]
     loose_files: tuple[str, ...]
     disk_needed: int
-    """At most; 0 if the lock does not tell."""
+    """An upper bound in bytes, or 0 if the lock gives no size."""
     disk_free: int
 
 
 class VariableChange(NamedTuple):
+    """The variables that the venv will override to clear one finding."""
+
     finding: Finding
     values: dict[str, str]
-    """Empty for unset."""
+    """An empty value unsets the variable."""
     mends: list[dict[str, Any]]
 
 
 class Plan(NamedTuple):
+    """What `fix` will do to a venv: rebuild it, override variables, both or neither."""
+
     venv: str
     exists: bool
     new: NewVenv | None = None
@@ -70,7 +83,7 @@ class Plan(NamedTuple):
     clears: tuple[Finding, ...] = ()
     """The findings that the new venv is for."""
     beyond: tuple[Finding, ...] = ()
-    """Those that `fix` cannot mend."""
+    """The findings that `fix` cannot clear."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -79,9 +92,11 @@ class Plan(NamedTuple):
 
 
 class RepairResult(NamedTuple):
+    """What `fix` did, and the findings that remain."""
+
     saved_lock: str | None = None
     kept: str | None = None
-    """Where the old venv lies."""
+    """The folder to which the old venv was moved."""
     left_out: tuple[LeftOut, ...] = ()
     variables: tuple[VariableChange, ...] = ()
     verified: str = ""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from typing import NamedTuple
 
 from doctor.analysis.gpus import launch_size
@@ -19,7 +18,7 @@ from doctor.repair.installed_packages import (
     is_local_build,
     is_special_build,
 )
-from doctor.repair.lock_builder import LockBuilder, Locked
+from doctor.repair.lock_builder import LockBuilder, LockedStack
 from doctor.repair.locks.lock import Lock
 from doctor.repair.minimal_change import smallest_change
 from doctor.repair.plan import StackRequest
@@ -33,225 +32,214 @@ from doctor.repair.stacks.compatibility import (
 )
 from doctor.repair.stacks.machine import Machine
 from doctor.repair.stacks.pythons import Python
-from doctor.repair.stacks.release import Build, Part
-from doctor.repair.stacks.table import pythons_of
-from doctor.repair.stacks.vllm_index import Wheel
+from doctor.repair.stacks.release import Build, WheelBinaries
+from doctor.repair.stacks.table import build_of, pythons_of
+from doctor.repair.stacks.vllm_index import IndexedWheel
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.packages import Distribution
 
 
 class SelectedStack(NamedTuple):
+    """The lock and the Python that a new venv or an image will have."""
+
     lock: Lock
     python: Python
     kept: tuple[Distribution, ...] = ()
     """Parts of the stack that are copied, since no index has them."""
     is_smallest: bool = False
+    """It is the installed vLLM, with every version that can stay."""
     warnings: tuple[str, ...] = ()
 
 
-class StackSelector:
-    """`ask` puts a question that only a person may answer, and which `--yes` does not."""
+class StackSelector(NamedTuple):
+    """Chooses a stack for a request, and refuses one that is incompatible with the machine."""
 
-    def __init__(
-        self, builder: LockBuilder, request: StackRequest, ask: Callable[[str], bool]
-    ) -> None:
-        self._smith = builder
-        self._machine = builder.machine
-        self._request = request
-        self._ask = ask
-        self._again = builder.again
+    builder: LockBuilder
+    request: StackRequest
+    ask: Callable[[str], bool]
+    """Puts a question that only a person may answer, and that `--yes` does not."""
 
     def choose(self, old: InstalledPackages | None, report: Diagnosis) -> SelectedStack:
-        request, builder = self._request, self._smith
+        """Lock the stack that was named, or else keep the installed vLLM, or take the newest."""
+        request = self.request
         if request.lock is not None:
-            return self._judged(builder.file(request.lock))
+            return self._checked(self.builder.file(request.lock))
         if request.vllm is not None:
             return self._release(request.vllm)
         if request.target not in (None, AUTO):
-            return self._judged(builder.target(str(request.target)))
+            return self._checked(self.builder.target(str(request.target)))
         if request.target is None and old and old.vllm:
             return self._keeping(old, old.vllm, report)
         return self._newest()
 
     def _newest(self) -> SelectedStack:
-        self._smith.require_the_tables_machine("the table that auto chooses from is")
-        if not (self._machine.gpus and self._machine.driver):
-            classes = [
-                Instructions(
-                    f"For a CUDA {dotted(target.driver_cuda)} driver, {target.oldest} to "
-                    f"{target.newest}",
-                    ((*self._again, "--target", name),),
-                )
-                for name, target in TARGETS.items()
-            ]
-            raise RepairError("no GPU is visible, so name a target with --target", ways=classes)
-        release = newest_for(self._machine)
-        if release is None:
-            newest = newest_for(self._machine._replace(driver=None))
-            build = self._smith.known_build(newest.version) if newest else None
-            ways = list(self._newer_driver(build)) if build else []
-            raise RepairError(
-                "no release in the table runs on this driver and these GPUs", ways=ways
-            )
-        return self._judged(self._smith.newest(release.version))
+        builder, machine = self.builder, self.builder.machine
+        builder.require_x86_64("the table that auto chooses from is")
+        if not (machine.gpus and machine.driver):
+            steps = []
+            for name, target in TARGETS.items():
+                driver, gpus = dotted(target.driver_cuda), f"{target.oldest} to {target.newest}"
+                steps.append(builder.rerun(f"For a CUDA {driver} driver, {gpus}", "--target", name))
+            raise RepairError("no GPU is visible, so name a target with --target", ways=steps)
+        if release := newest_for(machine):
+            return self._checked(builder.shipped_or_release(release.version))
+        newest = newest_for(machine._replace(driver=None))
+        steps = _newer_driver(build_of(newest), machine) if newest else []
+        raise RepairError("no release in the table runs on this driver and these GPUs", ways=steps)
 
     def _release(self, version: str) -> SelectedStack:
-        build = self._smith.known_build(version)
-        if build and not self._request.force and (reasons := blockers(build, self._machine)):
-            wheel, unasked = self._other_build(build)
+        build = self.builder.known_build(version)
+        if build and not self.request.force and (reasons := blockers(build, self.builder.machine)):
+            wheel, index_errors = self._other_build(build)
             if wheel is None:
-                raise self._refusal(build, reasons + unasked)
-            return self._judged(self._smith.variant(wheel), _because(version, reasons))
-        return self._judged(self._smith.release(version))
+                raise self._refusal(build, reasons + index_errors)
+            return self._checked(self.builder.variant(wheel), _replacement_note(version, reasons))
+        return self._checked(self.builder.release(version))
 
-    def _judged(self, locked: Locked, *notes: str) -> SelectedStack:
-        machine, lock, build = self._machine, locked.lock, locked.build
+    def _checked(self, locked: LockedStack, *notes: str) -> SelectedStack:
+        """Check a stack against the machine. With `--force`, an incompatible one only warns."""
+        machine, (lock, python, build) = self.builder.machine, locked
         found = incompatibilities(build, machine) if build else []
-        fatal = [misfit.words for misfit in found if misfit.fatal]
+        fatal = [incompatibility.reason for incompatibility in found if incompatibility.fatal]
         if lock.glibc and machine.glibc and machine.glibc < lock.glibc:
             fatal.append(f"its wheels need glibc {dotted(lock.glibc)}, not {dotted(machine.glibc)}")
-        if fatal and not self._request.force:
+        if fatal and not self.request.force:
             raise self._refusal(build or Build(lock.versions["vllm"], {}), fatal)
-        warnings = [f"It cannot run on this machine: {words}" for words in fatal]
-        warnings += [f"Not all models will run: {m.words}" for m in found if not m.fatal]
-        return SelectedStack(lock, locked.python, warnings=(*notes, *warnings))
+        warnings = [f"It cannot run on this machine: {reason}" for reason in fatal]
+        warnings += [f"Not all models will run: {i.reason}" for i in found if not i.fatal]
+        return SelectedStack(lock, python, warnings=(*notes, *warnings))
 
     def _keeping(
         self, old: InstalledPackages, vllm: Distribution, report: Diagnosis
     ) -> SelectedStack:
+        """Keep the installed vLLM with the smallest change, unless it cannot run here."""
+        builder, machine = self.builder, self.builder.machine
         if not parse_version(vllm.version):
             raise RepairError("the installed vLLM's version cannot be read; name one with --vllm")
         # A launch takes the first GPUs, so only those can force a change.
-        first = dict(list(self._machine.gpus.items())[: launch_size(old.snapshot)])
+        first = dict(list(machine.gpus.items())[: launch_size(old.snapshot)])
         build = self._installed_build(old, vllm)
-        reasons = blockers(build, self._machine._replace(gpus=first)) if build else []
-        unfit = [finding for finding in errors(report) if finding.id in ABOUT_FIT]
-        if build and reasons and not self._request.force:
+        reasons = blockers(build, machine._replace(gpus=first)) if build else []
+        incompatible = any(finding.id in ABOUT_FIT for finding in errors(report))
+        if build and reasons and not self.request.force:
             return self._instead_of(vllm, build, reasons)
         python = self._python_for(old, vllm, report)
-        self._smith.say(f"Resolving the smallest change to vLLM {vllm.version}")
+        builder.say(f"Resolving the smallest change to vLLM {vllm.version}")
         torch = old.packages.get("torch")
-        new_torch = bool(unfit and not reasons and torch and is_special_build(torch))
-        resolver = self._smith.resolver(python.version)
-        lock, kept = smallest_change(old, resolver, self._again, new_torch=new_torch)
-        self._guard_special_builds(old, lock)
+        new_torch = bool(incompatible and not reasons and torch and is_special_build(torch))
+        resolver = builder.resolver(python.version)
+        lock, kept = smallest_change(old, resolver, builder.command, new_torch=new_torch)
+        _require_cuda_torch(old, lock)
+        for name, version in lock.versions.items():
+            package = old.packages.get(name)
+            if package and name != "vllm" and is_local_build(package) and old.is_own(package):
+                self._confirm_dropping(package, version, vllm.version)
         return SelectedStack(lock, python, kept, is_smallest=True)
 
     def _installed_build(self, old: InstalledPackages, vllm: Distribution) -> Build | None:
-        """vLLM's own files outrank the table. Its torch is the one that a repair would bring."""
-        known = None if is_special_build(vllm) else self._smith.known_build(vllm.version)
+        """Describe vLLM from its own files, and from the table the torch that a repair brings."""
+        known = None if is_special_build(vllm) else self.builder.known_build(vllm.version)
         files = tuple(f for f in old.snapshot.kernel_files.value or () if f.package == "vllm")
         if not (major := vllm_cuda_major(old.snapshot)):
             return known
-        parts = dict(known.parts) if known else {}
         torch, built = old.packages.get("torch"), old.snapshot.torch.value
-        if torch and is_special_build(torch) and built and built.cuda:
-            parts = {}
-        glibc = known.parts["vllm"].glibc if known else (2, 5)
-        return Build(vllm.version, {**parts, "vllm": Part(major, glibc, files)})
+        has_own_torch = torch and is_special_build(torch) and built and built.cuda
+        wheels = known.wheels if known and not has_own_torch else {}
+        glibc = known.wheels["vllm"].glibc if known else (2, 5)
+        return Build(vllm.version, {**wheels, "vllm": WheelBinaries(major, glibc, files)})
 
     def _instead_of(self, vllm: Distribution, build: Build, reasons: list[str]) -> SelectedStack:
-        """By harm: another build of this release, then the nearest release, then a new driver."""
-        builder, version = self._smith, public_version(vllm.version)
+        """Try another build of this release, then the nearest release, then advise a new driver."""
+        builder, version = self.builder, public_version(vllm.version)
         lead = f"vLLM {described(vllm)} cannot run here: {reasons[0]}."
         default = builder.known_build(version) if is_special_build(vllm) else None
-        as_default = bool(default and not blockers(default, self._machine))
-        wheel, unasked = (None, []) if as_default else self._other_build(default or build)
+        as_default = bool(default and not blockers(default, builder.machine))
+        wheel, index_errors = (None, []) if as_default else self._other_build(default or build)
         if as_default or wheel:
             other = wheel.version if wheel else version
-            if is_local_build(vllm) and not self._ask(f"{lead} Drop it for the published {other}?"):
-                way = Instructions("Take the published build", ((*self._again, "--vllm", other),))
-                raise self._refusal(build, reasons, way)
+            if is_local_build(vllm) and not self.ask(f"{lead} Drop it for the published {other}?"):
+                step = builder.rerun("Take the published build", "--vllm", other)
+                raise self._refusal(build, reasons, step)
             locked = builder.variant(wheel) if wheel else builder.release(version)
-            return self._judged(locked, _because(vllm.version, reasons))
-        nearest = nearest_for(self._machine, version)
-        if nearest and self._ask(f"{lead} Change to vLLM {nearest.version}, the nearest that can?"):
-            return self._judged(builder.newest(nearest.version))
-        raise self._refusal(build, reasons + unasked)
+            return self._checked(locked, _replacement_note(vllm.version, reasons))
+        nearest = nearest_for(builder.machine, version)
+        if nearest and self.ask(f"{lead} Change to vLLM {nearest.version}, the nearest that can?"):
+            return self._checked(builder.shipped_or_release(nearest.version))
+        raise self._refusal(build, reasons + index_errors)
 
-    def _other_build(self, build: Build) -> tuple[Wheel | None, list[str]]:
-        """With the reason, if vLLM's index could not be asked."""
-        machine = self._machine
+    def _other_build(self, build: Build) -> tuple[IndexedWheel | None, list[str]]:
+        """Find this release's build for a CUDA that runs here, or why its index gave no answer."""
+        machine = self.builder.machine
         if blockers(build, machine._replace(driver=None)):
             return None, []
         try:
-            with suppress(NotFound):
-                wheels = self._smith.vllm_index.builds(public_version(build.version))
-                fitting = [wheel for wheel in wheels if might_run_as(build, wheel.cuda, machine)]
-                # The newest that the driver fully knows, or else the oldest.
-                known = [w for w in fitting if machine.driver and w.cuda <= machine.driver]
-                return next(iter(known[-1:] or fitting), None), []
+            wheels = list(self.builder.vllm_index.builds(public_version(build.version)))
+        except NotFound:
+            return None, []
         except FetchError as error:
             return None, [f"another build of it may exist, but {error}"]
-        return None, []
+        fitting = [wheel for wheel in wheels if might_run_as(build, wheel.cuda, machine)]
+        # The newest that the driver fully knows, or else the oldest.
+        known = [wheel for wheel in fitting if machine.driver and wheel.cuda <= machine.driver]
+        return next(iter(known[-1:] or fitting), None), []
 
     def _refusal(self, build: Build, reasons: list[str], *first: Instructions) -> RepairError:
-        ways = list(first)
-        nearest = nearest_for(self._machine, build.version)
+        builder, steps, name = self.builder, list(first), f"vLLM {build.version}"
+        nearest = nearest_for(builder.machine, build.version)
         if nearest and nearest.version != build.version:
-            command = (*self._again, "--vllm", nearest.version)
-            ways.append(Instructions("Take the nearest release that runs here", (command,)))
-        ways += self._newer_driver(build) if build.parts else ()
-        if self._smith.installing:
-            ways.append(Instructions("For another machine, --force builds it all the same"))
+            flags = ("--vllm", nearest.version)
+            steps.append(builder.rerun("Take the nearest release that runs here", *flags))
+        steps += _newer_driver(build, builder.machine)
+        if builder.installing:
+            steps.append(Instructions("For another machine, --force builds it all the same"))
         else:
-            command = (*self._again, "--vllm", public_version(build.version))
-            ways.append(Instructions("For another machine, name the release", (command,)))
-        target = self._request.target
-        name = f"target {target}, with " * (target in (*TARGETS, NIGHTLY))
-        message = f"{name}vLLM {build.version}{',' * bool(name)} cannot run here: {reasons[0]}"
-        return RepairError(message, details=reasons[1:], ways=ways)
-
-    def _newer_driver(self, build: Build) -> Iterator[Instructions]:
-        machine: Machine = self._machine
-        if blockers(build, machine) and (driver := least_driver(build, machine)):
-            yield Instructions(
-                f"For vLLM {build.version}, update the NVIDIA driver to {driver} or newer"
-            )
+            flags = ("--vllm", public_version(build.version))
+            steps.append(builder.rerun("For another machine, name the release", *flags))
+        if self.request.target in (*TARGETS, NIGHTLY):
+            name = f"target {self.request.target}, with {name},"
+        return RepairError(f"{name} cannot run here: {reasons[0]}", details=reasons[1:], ways=steps)
 
     def _python_for(self, old: InstalledPackages, vllm: Distribution, report: Diagnosis) -> Python:
-        pythons = self._smith.pythons
-        supported = [
-            p for p in pythons_of(vllm.version) if satisfies(p, vllm.requires_python or "")
-        ]
+        pythons, allowed = self.builder.pythons, vllm.requires_python or ""
+        supported = [python for python in pythons_of(vllm.version) if satisfies(python, allowed)]
         unsupported = any(finding.id == "python-unsupported" for finding in report.findings)
         if old.python and not unsupported and old.python not in supported:
             supported.append(old.python)
-        if old.stranded and old.python in supported:
+        if old.stranded and old.python and old.python in supported and not pythons.asked_for:
             # Its compiled packages can be copied only to the Python that they were made for.
-            same = pythons._replace(examined=Python(str(old.python)))
-            python = next(same.among([str(old.python)], "")) if not pythons.asked_for else None
-            if python and python.path:
+            python = next(pythons._replace(examined=None).among([old.python], ""))
+            if python.path:
                 return python
         return next(pythons.among(supported, f"vLLM {vllm.version}"))
 
-    def _guard_special_builds(self, old: InstalledPackages, lock: Lock) -> None:
-        try:
-            require_nvidia(old.snapshot)
-        except NotKnown as other_hardware:
-            torch = old.packages.get("torch")
-            if "torch" in lock.versions and not (torch and torch.version == lock.versions["torch"]):
-                raise RepairError(
-                    f"{other_hardware.reason}, and fix knows only CUDA's torch"
-                ) from None
-        for pin in lock.pins:
-            package = old.packages.get(pin.name)
-            if package and pin.name != "vllm" and is_local_build(package) and old.is_own(package):
-                what = f"{pin.name} {described(package)}"
-                if not self._ask(f"{what} cannot stay. Drop it for the published {pin.version}?"):
-                    assert old.vllm
-                    command = (*self._again, "--vllm", public_version(old.vllm.version))
-                    raise RepairError(
-                        f"{what} would have to give way to {pin.version}, and fix drops no local "
-                        "build unasked",
-                        ways=[
-                            Instructions(
-                                "Take this vLLM with its published dependencies", (command,)
-                            )
-                        ],
-                    )
+    def _confirm_dropping(self, package: Distribution, version: str, vllm: str) -> None:
+        """Raise unless the user agrees to replace a local build with the published `version`."""
+        what = f"{package.name} {described(package)}"
+        if not self.ask(f"{what} cannot stay. Drop it for the published {version}?"):
+            summary = "Take this vLLM with its published dependencies"
+            raise RepairError(
+                f"{what} would have to give way to {version}, and fix drops no local build unasked",
+                ways=[self.builder.rerun(summary, "--vllm", public_version(vllm))],
+            )
 
 
-def _because(version: str, reasons: list[str]) -> str:
+def _require_cuda_torch(old: InstalledPackages, lock: Lock) -> None:
+    """Raise if the lock would replace the torch of another accelerator, such as ROCm."""
+    try:
+        require_nvidia(old.snapshot)
+    except NotKnown as other_hardware:
+        torch = old.packages.get("torch")
+        if lock.versions.get("torch") not in (None, torch and torch.version):
+            raise RepairError(f"{other_hardware.reason}, and fix knows only CUDA's torch") from None
+
+
+def _newer_driver(build: Build, machine: Machine) -> list[Instructions]:
+    if not (build.wheels and blockers(build, machine) and (driver := least_driver(build, machine))):
+        return []
+    summary = f"For vLLM {build.version}, update the NVIDIA driver to {driver} or newer"
+    return [Instructions(summary)]
+
+
+def _replacement_note(version: str, reasons: list[str]) -> str:
     return f"Another build takes the place of vLLM {version}: {reasons[0]}"

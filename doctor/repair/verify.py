@@ -1,4 +1,4 @@
-"""Whether a new venv may take the place of the old one."""
+"""Whether a new venv may replace the old one."""
 
 from __future__ import annotations
 
@@ -18,12 +18,15 @@ from doctor.snapshot.packages import main_extensions
 from doctor.snapshot.trials import Trial
 
 IMPORT_TIMEOUT = 600.0
-"""For each step. With no bytecode yet and a network disk, importing vLLM takes minutes."""
+"""Seconds for each step. With no bytecode and a network disk, importing vLLM takes minutes."""
 _NO_LOADING = ("companion-abi-mismatch", "cuda-runtime-missing")
 
 
-def refuse_if_unsound(new: InspectedEnv, before: Diagnosis | None, *, force: bool) -> None:
-    """`before` is of the vLLM that would be replaced. A fault of the machine stops neither."""
+def require_passing_check(new: InspectedEnv, before: Diagnosis | None, *, force: bool) -> None:
+    """Raise if the new venv has an error in its packages, or would break what works.
+
+    `before` is the diagnosis of the vLLM that would be replaced.
+    """
     had = {finding.id for finding in errors(before)} if before else set()
     stopping = [
         finding
@@ -38,8 +41,8 @@ def refuse_if_unsound(new: InspectedEnv, before: Diagnosis | None, *, force: boo
         raise RepairError("the new venv does not pass the check", details=details)
 
 
-def unloadable(snapshot: Snapshot) -> dict[str, tuple[str, bool]]:
-    """By package, why it does not load beside this torch, and whether that stops vLLM."""
+def unloadable_packages(snapshot: Snapshot) -> dict[str, tuple[str, bool]]:
+    """Return, by package, why it does not load with this torch, and whether that stops vLLM."""
     faults = [fault for cause in _NO_LOADING for fault in known_faults_of(snapshot, cause)]
     return {
         fault.binary.package: (fault.evidence, fault.severity is Severity.ERROR)
@@ -48,8 +51,8 @@ def unloadable(snapshot: Snapshot) -> dict[str, tuple[str, bool]]:
     }
 
 
-def import_for_real(snapshot: Snapshot, context: Context, say: Callable[[str], object]) -> str:
-    """Returns what has been shown."""
+def verify_imports(snapshot: Snapshot, context: Context, say: Callable[[str], object]) -> str:
+    """Import torch and vLLM in the new venv. Returns how it has been verified, for the report."""
 
     def record(trial: Trial) -> None:
         say(f"  {trial.name}: {trial.outcome} ({trial.seconds:.1f} s)")
@@ -62,11 +65,13 @@ def import_for_real(snapshot: Snapshot, context: Context, say: Callable[[str], o
     say(f"The imports took {time.monotonic() - began:.2f} s")
     main = [t for t in trials.done if t.kind == "extension" and t.module in main_extensions(vllm)]
     needed = [t for t in trials.done if t.kind == "import" and t.subject in installed(snapshot)]
-    driverless = any("libcuda.so.1" in " ".join(trial.detail) for trial in main)
-    driverless |= any(trial.outcome == "skipped" for trial in main)
     for trial in (*needed, *main):
-        if trial.failed and "libcuda.so.1" not in " ".join(trial.detail):
+        if trial.failed and not _lacks_driver(trial):
             raise RepairError(f"{trial.name} fails in the new venv", details=trial.detail[:10])
-    if driverless:
+    if any(trial.outcome == "skipped" or _lacks_driver(trial) for trial in main):
         return "statically, and by importing torch: with no driver, vLLM's extension cannot load"
-    return "by the check, and by importing vLLM" + " and loading its extension" * bool(main)
+    return "by the check, and by importing vLLM" + (" and loading its extension" if main else "")
+
+
+def _lacks_driver(trial: Trial) -> bool:
+    return "libcuda.so.1" in " ".join(trial.detail)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from doctor.data.targets import TARGETS
-from tests.support.contexts import PYTHON, Context, authority, publish_nightly
+from tests.support.build_contexts import PYTHON, BuildContext, authority, publish_nightly
 
 ODD = """it's "$HOME" ${X:?} `id` \\ #: é😀 @PYTHON@ \\"""
 OUTPUTS = [
@@ -34,7 +34,7 @@ def test_both_accept_it(harness, arguments):
     text = (harness.folder / "house/requirements.txt").read_text()
     (harness.folder / "odd.txt").write_text(text.replace("# about: ", f"# about: {ODD}"))
     how = {"rig": "3x3090-1x3090ti", "env": {"CUDA_VISIBLE_DEVICES": "0,1,3"}}
-    Context(harness, *arguments, f"--model={ODD}", **how)
+    BuildContext(harness, *arguments, f"--model={ODD}", **how)
 
     assert tool(harness, "hadolint", "--failure-threshold=style", "out/Dockerfile") == ""
     flags = ("--file=out/compose.yaml", "config", "--format=json")

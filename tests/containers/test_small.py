@@ -1,4 +1,4 @@
-"""Images of a miniature vLLM, really built and run. `scripts/try-images.sh` sets that up."""
+"""Images of a tiny vLLM, really built and run. `scripts/try-images.sh` sets that up."""
 
 import json
 import os
@@ -9,8 +9,8 @@ import time
 import pytest
 
 from tests.support import containers
+from tests.support.build_contexts import PYTHON
 from tests.support.containers import CA_FILE, Image, podman
-from tests.support.contexts import PYTHON
 from tests.support.index import Index
 from tests.support.running import DOCTOR
 
@@ -34,16 +34,18 @@ if "serve" in sys.argv:
 """
 
 
-class Yard:
+class ImageBuilder:
     """The stack is on an index that demands a password. The doctor's own needs are not."""
 
-    def __init__(self, folder, bench):
-        self.folder, self.bench, self.index = folder, bench, Index()
-        torches = [bench.torch("2.6.0"), bench.torch("2.7.0", new_abi=True)]
-        self.index.add(*bench.cuda(), *torches, bench.pure("transformers", "4.51.3"))
-        self.index.add(bench.vllm("0.8.5", "2.6.0", code=SERVER, needs_driver=True))
-        self.index.add(bench.pure("small-plugin", "1", requires=["torch"]))
-        self.index.add(bench.pure("small-greedy", "1", requires=["torch>=2.7"]))
+    def __init__(self, folder, wheel_builder):
+        self.folder, self.wheels, self.index = folder, wheel_builder, Index()
+        torches = [wheel_builder.torch("2.6.0"), wheel_builder.torch("2.7.0", new_abi=True)]
+        self.index.add(
+            *wheel_builder.cuda(), *torches, wheel_builder.pure("transformers", "4.51.3")
+        )
+        self.index.add(wheel_builder.vllm("0.8.5", "2.6.0", code=SERVER, needs_driver=True))
+        self.index.add(wheel_builder.pure("small-plugin", "1", requires=["torch"]))
+        self.index.add(wheel_builder.pure("small-greedy", "1", requires=["torch>=2.7"]))
         self.index.login = f"me:{PASSWORD}"
         self.address = self.index.url.replace("//", f"//{self.index.login}@")
         self.env = {"UV_INDEX": self.address}
@@ -59,15 +61,15 @@ class Yard:
 
 
 @pytest.fixture(scope="module")
-def yard(tmp_path_factory, bench):
-    made = Yard(tmp_path_factory.mktemp("yard"), bench)
+def builder(tmp_path_factory, wheel_builder):
+    made = ImageBuilder(tmp_path_factory.mktemp("builder"), wheel_builder)
     yield made
     made.index.close()
 
 
 @pytest.fixture(scope="module")
-def image(yard, tmp_path_factory):
-    yard.build("small")
+def image(builder, tmp_path_factory):
+    builder.build("small")
     return Image(TAG, tmp_path_factory.mktemp("driver"))
 
 
@@ -119,9 +121,9 @@ def test_a_forgotten_gpus_flag_is_explained(image):
     assert "Start the container with --device" in image.run("m", rig=None, expect=1).words
 
 
-def test_a_derived_image_adds_packages_but_cannot_swap_torch(image, yard, tmp_path):
+def test_a_derived_image_adds_packages_but_cannot_swap_torch(image, builder, tmp_path):
     def derive(package, expect):
-        step = f"RUN uv pip install --default-index {yard.address} {package}"
+        step = f"RUN uv pip install --default-index {builder.address} {package}"
         (tmp_path / "Dockerfile").write_text(f"FROM {TAG}\n{step}\n")
         return podman("build", "--network=host", "--format=docker", tmp_path, expect=expect)
 
@@ -129,9 +131,9 @@ def test_a_derived_image_adds_packages_but_cannot_swap_torch(image, yard, tmp_pa
     assert "unsatisfiable" in derive("small-greedy", 1).words
 
 
-def test_an_added_package_shares_the_large_layer(image, yard):
-    local = yard.bench.pure("small-local", "1")
-    result = yard.build("more", "--with=small-plugin", f"--with=small-local @ {local.as_uri()}")
+def test_an_added_package_shares_the_large_layer(image, builder):
+    local = builder.wheels.pure("small-local", "1")
+    result = builder.build("more", "--with=small-plugin", f"--with=small-local @ {local.as_uri()}")
     assert "+ small-plugin==1" in result.stderr
     assert "+ torch" not in result.stderr
     assert layers("localhost/more:1")[: len(layers(TAG)) - 2] == layers(TAG)[:-2]
@@ -139,16 +141,20 @@ def test_an_added_package_shares_the_large_layer(image, yard):
     podman(*run, "python", "-c", "import small_plugin, small_local")
 
 
-def test_the_build_fails_if_the_binaries_do_not_resolve(image, yard):
-    wrong = yard.folder / "wrong.txt"
-    text = re.sub(r"\ntorch==2.6.0[^#]*?\n(?=\w)", "\ntorch==2.7.0\n", yard.lock.read_text())
+def test_the_build_fails_if_the_binaries_do_not_resolve(image, builder):
+    wrong = builder.folder / "wrong.txt"
+    text = re.sub(r"\ntorch==2.6.0[^#]*?\n(?=\w)", "\ntorch==2.7.0\n", builder.lock.read_text())
     wrong.write_text(text)
-    result = yard.build("wrong", f"--lock={wrong}", expect=2)
+    result = builder.build("wrong", f"--lock={wrong}", expect=2)
     assert "error: torch-abi-mismatch" in result.stderr
     podman("image", "exists", "localhost/wrong:1", expect=1)
 
 
 @pytest.mark.parametrize("argument", ["UV_DEFAULT_INDEX", "APT_MIRROR"])
-def test_a_login_in_a_build_argument_is_refused(image, yard, argument):
-    flags = (f"--build-arg={argument}={yard.address}", "--format=docker", yard.folder / "small")
+def test_a_login_in_a_build_argument_is_refused(image, builder, argument):
+    flags = (
+        f"--build-arg={argument}={builder.address}",
+        "--format=docker",
+        builder.folder / "small",
+    )
     assert re.search(r"login\.", podman("build", *flags, expect=1).stderr)

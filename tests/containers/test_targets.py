@@ -18,7 +18,7 @@ MACHINES = {
     "cu128": ("rtx5090-r570", "3090-r470"),
     "cu130": ("rtx5090", "a100-r535"),
 }
-FITS, TOO_OLD = MACHINES.get(TARGET, ("", ""))
+COMPATIBLE, TOO_OLD = MACHINES.get(TARGET, ("", ""))
 USERS = pytest.mark.parametrize("flags", [(), ("--user=4321:4321", "--passwd=false")])
 
 LOAD = """
@@ -84,20 +84,24 @@ def test_its_size_and_labels(image):
 
 @USERS
 def test_the_extension_loads(image, flags):
-    said = image.run("python", "-c", LOAD, rig=FITS, flags=flags).stdout
+    said = image.run("python", "-c", LOAD, rig=COMPATIBLE, flags=flags).stdout
     assert said.endswith("True True _C.rms_norm\n")
 
 
 @USERS
 def test_the_doctor_finds_nothing(image, flags):
-    report = json.loads(image.run("vllm-doctor", "--format=json", rig=FITS, flags=flags).stdout)
+    report = json.loads(
+        image.run("vllm-doctor", "--format=json", rig=COMPATIBLE, flags=flags).stdout
+    )
     assert (report["verdict"], report["findings"]) == ("healthy", [])
 
 
 @USERS
 def test_triton_compiles_a_c_extension(image, flags):
     # 100 is the simulated driver's answer to every call.
-    assert image.run("python", "-c", C_EXTENSION, rig=FITS, flags=flags).stdout.endswith("100\n")
+    assert image.run("python", "-c", C_EXTENSION, rig=COMPATIBLE, flags=flags).stdout.endswith(
+        "100\n"
+    )
 
 
 def test_flashinfer_compiles_its_sampler_where_the_stack_has_it(image):
@@ -105,7 +109,9 @@ def test_flashinfer_compiles_its_sampler_where_the_stack_has_it(image):
         image.run("sh", "-c", "! command -v nvcc")
         return
     flags = ("--env=FLASHINFER_CUDA_ARCH_LIST=12.0a", "--env=MAX_JOBS=2")
-    assert image.run("python", "-c", FLASHINFER, rig=FITS, flags=flags).stdout.endswith("True\n")
+    assert image.run("python", "-c", FLASHINFER, rig=COMPATIBLE, flags=flags).stdout.endswith(
+        "True\n"
+    )
 
 
 def test_no_cuda_library_is_outside_the_wheels(image):
@@ -125,7 +131,7 @@ def test_a_driver_that_is_too_old_is_explained(image):
 
 
 def test_on_a_machine_of_its_class_vllm_takes_over(image):
-    result = image.run("some/model", "--no-such-flag", rig=FITS, expect=2)
+    result = image.run("some/model", "--no-such-flag", rig=COMPATIBLE, expect=2)
     assert "no problems found; starting vLLM" in result.words
     assert "unrecognized arguments: --no-such-flag" in result.words
 

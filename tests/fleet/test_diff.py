@@ -47,7 +47,7 @@ def changes(before, after):
 
 
 def node(number, *packages, **facts):
-    """Sound, and unlike its neighbours in all that real nodes are."""
+    """A healthy node, which differs from the others as real nodes do."""
     cards = (Gpu(0, "NVIDIA A10", (8, 6), f"GPU-{number:08x}", memory_used=number << 16),)
     env = {
         "VLLM_DP_RANK": str(number),
@@ -86,7 +86,10 @@ def test_a_real_venv_before_and_after_its_torch_is_swapped(stack, tmp_path):
 def test_with_no_finding_the_order_is_by_weight_and_by_the_size_of_the_step():
     before = machine(VLLM, dist("click", "8.1.7"), dist("regex", "2024.1.1"), dist("cow", "1"))
     after = machine(
-        *(VLLM, dist("click", "8.1.8"), dist("regex", "2025.1.1"), dist("cow", "9")),
+        VLLM,
+        dist("click", "8.1.8"),
+        dist("regex", "2025.1.1"),
+        dist("cow", "9"),
         dist("transformers", "4.52.1"),
         driver=NEWER_DRIVER,
     )
@@ -163,7 +166,7 @@ def test_drift_from_a_reference(save, tmp_path, other, flags, status, copies):
     names = [f"n{n}" for n in range(copies)]
     golden, *_ = save(golden=node(0), **dict.fromkeys(names, other))
     document = diff("--reference", golden, tmp_path, *flags, status=status)
-    assert (document["baseline"], document["drifted"]) == ("golden", names * status)
+    assert (document["baseline"], document["drifted"]) == ("golden", names if status else [])
     assert doctor("diff", tmp_path, *flags).returncode == 0
 
 

@@ -11,8 +11,14 @@ from msgspec import toml
 from packaging.requirements import Requirement
 
 from doctor.data.targets import TARGETS
-from doctor.repair.locks.reading import parse_requirements
-from tests.support.contexts import PYTHON, THIS_PYTHON, Context, authority, publish_nightly
+from doctor.repair.locks.requirements import parse_requirements
+from tests.support.build_contexts import (
+    PYTHON,
+    THIS_PYTHON,
+    BuildContext,
+    authority,
+    publish_nightly,
+)
 from tests.support.repair_harness import fingerprint
 from tests.support.running import ROOT
 
@@ -27,7 +33,7 @@ def pins(text):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_committed_dockerfile_is_the_generated_one(harness, target):
     harness.index.close()
-    context = Context(harness, f"--target={target}", rig="driver-not-loaded")
+    context = BuildContext(harness, f"--target={target}", rig="driver-not-loaded")
     assert context.dockerfile == (ROOT / f"docker/{target}/Dockerfile").read_text(), REMAKE
     lock = f"lockfiles/{target}.txt"
     assert context.text(lock) == (ROOT / lock).read_text()
@@ -42,7 +48,7 @@ def test_one_dockerfile_serves_every_nightly(harness):
     committed = (ROOT / "docker/cu130-nightly/Dockerfile").read_text().replace("3.11", THIS_PYTHON)
     for number in (1, 2):
         publish_nightly(harness, number)
-        context = Context(harness, "--target=cu130-nightly", PYTHON, "--force")
+        context = BuildContext(harness, "--target=cu130-nightly", PYTHON, "--force")
         assert context.dockerfile == committed, REMAKE
         assert f"/{str(number) * 40}/vllm-" in context.text("lockfiles/cu130-nightly.txt")
         version = f"0.99.0.dev{number}+gabc{number}.cu130"
@@ -56,41 +62,43 @@ def test_one_dockerfile_serves_every_nightly(harness):
 )
 def test_generating_twice_gives_the_same_bytes(harness, stack):
     publish_nightly(harness, 1)
-    first = Context(harness, *stack, rig="3x3090-1x3090ti", env={"PYTHONHASHSEED": "1"})
+    first = BuildContext(harness, *stack, rig="3x3090-1x3090ti", env={"PYTHONHASHSEED": "1"})
     shutil.rmtree(harness.folder / "cache", ignore_errors=True)
-    second = Context(harness, *stack, output="b/c", rig="3x3090-1x3090ti", env={"HF_TOKEN": "x"})
+    second = BuildContext(
+        harness, *stack, output="b/c", rig="3x3090-1x3090ti", env={"HF_TOKEN": "x"}
+    )
     assert fingerprint(first.folder) == fingerprint(second.folder)
 
 
 @pytest.mark.parametrize(("rig", "target"), [("rtx5090-r570", "cu128"), ("rtx5090", "cu130")])
 def test_auto_is_for_this_machine_or_for_a_snapshot(harness, rig, target):
     committed = (ROOT / f"docker/{target}/Dockerfile").read_text()
-    assert Context(harness, rig=rig).dockerfile == committed
+    assert BuildContext(harness, rig=rig).dockerfile == committed
     harness.doctor("snapshot", "-o", "there.json", rig=rig)
-    there = Context(harness, "--target=auto", "--from=there.json", output="there", rig=None)
+    there = BuildContext(harness, "--target=auto", "--from=there.json", output="there", rig=None)
     assert there.dockerfile == committed
 
 
 def test_a_snapshot_of_another_processor_gets_that_platform(harness):
     saved = harness.doctor("snapshot").stdout
     (harness.folder / "arm.json").write_text(saved.replace('"x86_64"', '"aarch64"'))
-    harness.index.add(harness.bench.pure("vllm", "0.8.4"))
-    arm = Context(harness, "--vllm=0.8.4", "--from=arm.json")
+    harness.index.add(harness.wheels.pure("vllm", "0.8.4"))
+    arm = BuildContext(harness, "--vllm=0.8.4", "--from=arm.json")
     assert arm.service["platform"] == "linux/arm64"
     assert "--platform=linux/arm64" in arm.words
-    here = Context(harness, "--vllm=0.8.4", output="here")
+    here = BuildContext(harness, "--vllm=0.8.4", output="here")
     assert (here.service["platform"], "--platform" in here.words) == ("linux/amd64", False)
 
 
 def test_auto_needs_a_gpu_and_a_named_target_only_warns(harness):
-    refused = Context(harness, rig="driver-not-loaded", expect=2)
+    refused = BuildContext(harness, rig="driver-not-loaded", expect=2)
     assert "vllm-doctor docker --target cu130" in refused.words
     assert not refused.folder.exists()
-    assert "cannot run on this machine" in Context(harness, "--target=cu130", rig="v100").words
+    assert "cannot run on this machine" in BuildContext(harness, "--target=cu130", rig="v100").words
 
 
 def test_a_launch_has_gpus_shared_memory_caches_and_only_loopback(harness):
-    context = Context(harness, "--target=cu121", env={"HF_TOKEN": "hf_s3cret"})
+    context = BuildContext(harness, "--target=cu121", env={"HF_TOKEN": "hf_s3cret"})
     service, line = context.service, context.run_line
     assert service["deploy"]["resources"]["reservations"]["devices"][0]["count"] == "all"
     assert (service["ipc"], service["ports"]) == ("host", ["127.0.0.1:8000:8000"])
@@ -110,7 +118,7 @@ def test_a_launch_has_gpus_shared_memory_caches_and_only_loopback(harness):
     ],
 )
 def test_the_port_is_published_as_asked(harness, asked, port, warns):
-    context = Context(harness, "--target=cu121", f"--publish={asked}")
+    context = BuildContext(harness, "--target=cu121", f"--publish={asked}")
     assert context.service["ports"] == [port]
     assert ("Other machines" in context.words) == warns
 
@@ -118,27 +126,31 @@ def test_the_port_is_published_as_asked(harness, asked, port, warns):
 def test_the_findings_are_those_that_a_container_would_have(harness):
     # The shell's own variable does not reach the container.
     env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    context = Context(harness, "--target=cu121", rig="3x3090-1x3090ti", env=env)
+    context = BuildContext(harness, "--target=cu121", rig="3x3090-1x3090ti", env=env)
     assert context.service["environment"]["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
     assert context.service["command"][-1] == context.run_line[-1] == "--disable-custom-all-reduce"
     assert "--env=CUDA_DEVICE_ORDER=PCI_BUS_ID" in context.run_line
-    busy = Context(harness, "--target=cu121", output="busy", rig="h100-busy")
-    assert busy.service == Context(harness, "--target=cu121", output="idle", rig="8xh100").service
+    busy = BuildContext(harness, "--target=cu121", output="busy", rig="h100-busy")
+    assert (
+        busy.service == BuildContext(harness, "--target=cu121", output="idle", rig="8xh100").service
+    )
 
 
 def test_hidden_gpus_and_display_cards_are_not_passed(harness, rig):
-    hidden = Context(harness, "--target=cu121", rig="4xa10", env={"CUDA_VISIBLE_DEVICES": "3,1"})
+    hidden = BuildContext(
+        harness, "--target=cu121", rig="4xa10", env={"CUDA_VISIBLE_DEVICES": "3,1"}
+    )
     (device,) = hidden.service["deploy"]["resources"]["reservations"]["devices"]
     assert device == {"driver": "nvidia", "device_ids": ["1", "3"], "capabilities": ["gpu"]}
     assert '--gpus="device=1,3"' in hidden.run_line
     machine = rig("gpu 1x sm 8.6 total 23028 used 1 A10", gpus="1x sm 3.5 total 2048 used 1 GT 710")
-    behind = Context(harness, "--target=cu121", "--engine=podman", output="b", rig=machine)
+    behind = BuildContext(harness, "--target=cu121", "--engine=podman", output="b", rig=machine)
     assert [word for word in behind.run_line if "gpu" in word] == ["--device=nvidia.com/gpu=1"]
 
 
 def test_no_file_is_overwritten_without_force(harness):
-    context = Context(harness, "--target=cu121")
-    assert "up to date" in Context(harness, "--target=cu121").words
+    context = BuildContext(harness, "--target=cu121")
+    assert "up to date" in BuildContext(harness, "--target=cu121").words
     (context.folder / "compose.yaml").write_text("mine")
     (context.folder / "Dockerfile").unlink()
     (context.folder / "notes").write_text("mine")
@@ -146,9 +158,9 @@ def test_no_file_is_overwritten_without_force(harness):
     (context.folder / ".dockerignore").unlink()
     (context.folder / ".dockerignore").symlink_to("../precious")
     before = fingerprint(context.folder)
-    assert "compose.yaml" in Context(harness, "--target=cu121", expect=2).words
+    assert "compose.yaml" in BuildContext(harness, "--target=cu121", expect=2).words
     assert fingerprint(context.folder) == before
-    assert Context(harness, "--target=cu121", "--force").service["ipc"] == "host"
+    assert BuildContext(harness, "--target=cu121", "--force").service["ipc"] == "host"
     assert context.text("notes") == context.text("../precious") == "mine"
 
 
@@ -156,7 +168,7 @@ def test_no_file_is_overwritten_without_force(harness):
 def test_nothing_is_written_unless_all_can_be(harness, obstacle):
     (harness.folder / obstacle).parent.mkdir(parents=True, exist_ok=True)
     (harness.folder / obstacle).write_text("mine")
-    assert "folder" in Context(harness, "--target=cu121", "--force", expect=2).words
+    assert "folder" in BuildContext(harness, "--target=cu121", "--force", expect=2).words
     assert not (harness.folder / "out/Dockerfile").exists()
 
 
@@ -186,68 +198,71 @@ def test_nothing_is_written_unless_all_can_be(harness, obstacle):
     ],
 )
 def test_a_value_that_cannot_stay_text_is_refused(harness, argument):
-    context = Context(harness, "--target=cu121", argument, expect=2)
+    context = BuildContext(harness, "--target=cu121", argument, expect=2)
     assert not context.folder.exists()
     assert "s3cret" not in context.words
 
 
 def test_an_odd_model_stays_one_word(harness):
     model = """/models/it's "$HOME" `id` \\ #: é😀"""
-    context = Context(harness, "--target=cu121", f"--model={model}")
+    context = BuildContext(harness, "--target=cu121", f"--model={model}")
     assert context.run_line[-1] == model
     assert context.service["command"][-1] == model.replace("$", "$$")
 
 
 def test_a_base_is_taken_by_digest_and_a_moving_one_is_warned_of(harness):
     base = f"registry.example.com:5000/team/ubuntu@sha256:{'a' * 64}"
-    pinned = Context(harness, "--target=cu121", f"--base-image={base}")
+    pinned = BuildContext(harness, "--target=cu121", f"--base-image={base}")
     assert f"ARG BASE_IMAGE={base}\n" in pinned.dockerfile
     assert "changes over time" not in pinned.words
-    moving = Context(harness, "--target=cu121", "--base-image=localhost:5000/ubuntu", "--force")
+    moving = BuildContext(
+        harness, "--target=cu121", "--base-image=localhost:5000/ubuntu", "--force"
+    )
     assert "changes over time" in moving.words
 
 
 def test_the_bases_glibc_is_what_counts(harness):
     text = (ROOT / "lockfiles/cu121.txt").read_text()
     (harness.folder / "lock.txt").write_text(re.sub(r"glibc: .*", "glibc: 2.39", text))
-    assert "name a newer --base-image" in Context(harness, "--lock=lock.txt", expect=2).words
+    assert "name a newer --base-image" in BuildContext(harness, "--lock=lock.txt", expect=2).words
     assert (
-        "cannot run" not in Context(harness, "--lock=lock.txt", "--base-image=ubuntu:24.04").words
+        "cannot run"
+        not in BuildContext(harness, "--lock=lock.txt", "--base-image=ubuntu:24.04").words
     )
 
 
 def test_added_packages_are_locked_apart_and_leave_the_layers_before_them(harness):
-    plain = Context(harness, *RELEASE, output="plain")
+    plain = BuildContext(harness, *RELEASE, output="plain")
     harness.index.add(
-        harness.bench.pure("tool", "1", requires=["torch", "transformers", "cowsay<2"])
+        harness.wheels.pure("tool", "1", requires=["torch", "transformers", "cowsay<2"])
     )
-    more = Context(harness, *RELEASE, "--with=tool")
+    more = BuildContext(harness, *RELEASE, "--with=tool")
     assert pins(more.text("lockfiles/extras.txt")) == {"cowsay": "1.0", "tool": "1"}
     assert more.text("lockfiles/vllm-0.8.5.txt") == plain.text("lockfiles/vllm-0.8.5.txt")
     assert more.dockerfile.startswith(plain.dockerfile.partition("COPY --from=doctor")[0])
-    assert "already" in Context(harness, *RELEASE, "--with=torch", output="same").words
+    assert "already" in BuildContext(harness, *RELEASE, "--with=torch", output="same").words
 
 
 def test_an_added_package_cannot_swap_torch(harness):
-    harness.index.add(harness.bench.pure("greedy", "1", requires=["torch>=2.7"]))
-    context = Context(harness, *RELEASE, "--with=greedy", expect=2)
+    harness.index.add(harness.wheels.pure("greedy", "1", requires=["torch>=2.7"]))
+    context = BuildContext(harness, *RELEASE, "--with=greedy", expect=2)
     assert "greedy" in context.words
     assert not context.folder.exists()
 
 
 def test_flashinfer_gets_the_compiler_of_its_runtime(harness):
-    pure = harness.bench.pure
+    pure = harness.wheels.pure
     harness.index.add(pure("flashinfer-python", "0.5"), pure("nvidia-cuda-runtime", "13.0.96"))
     for name in ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-cccl"):
-        needs = ["nvidia-nvvm"] * name.endswith("nvcc")
+        needs = ["nvidia-nvvm"] if name.endswith("nvcc") else []
         harness.index.add(*(pure(name, v, requires=needs) for v in ("13.0.88", "13.5.1")))
-    assert "AS nvcc" not in Context(harness, *RELEASE, output="none").dockerfile
-    twelve = Context(harness, *RELEASE, "--with=flashinfer-python")
+    assert "AS nvcc" not in BuildContext(harness, *RELEASE, output="none").dockerfile
+    twelve = BuildContext(harness, *RELEASE, "--with=flashinfer-python")
     assert "nvcc-12.4.txt" in twelve.dockerfile
 
     wanted = ["flashinfer-python", "nvidia-cuda-runtime"]
-    harness.index.add(harness.bench.vllm("0.8.4", "2.6.0", requires=wanted), date="2025-04-15")
-    thirteen = Context(harness, "--vllm=0.8.4", PYTHON, output="13")
+    harness.index.add(harness.wheels.vllm("0.8.4", "2.6.0", requires=wanted), date="2025-04-15")
+    thirteen = BuildContext(harness, "--vllm=0.8.4", PYTHON, output="13")
     locked = pins(thirteen.text("lockfiles/vllm-0.8.4.txt"))
     assert {locked[f"nvidia-{n}"] for n in ("cuda-nvcc", "nvvm", "cuda-cccl")} == {"13.0.88"}
     assert "AS nvcc" not in thirteen.dockerfile
@@ -255,13 +270,13 @@ def test_flashinfer_gets_the_compiler_of_its_runtime(harness):
 
 def test_local_wheels_come_along(harness):
     harness.doctor("lock", *RELEASE, "--wheelhouse=house")
-    mine = harness.bench.pure("mine", "1")
+    mine = harness.wheels.pure("mine", "1")
     flags = (
         "--lock=house/requirements.txt",
         "--find-links=house",
         f"--with=mine @ {mine.as_uri()}",
     )
-    context = Context(harness, *flags)
+    context = BuildContext(harness, *flags)
     copied = {path.name: path.read_bytes() for path in context.folder.glob("wheels/*/*")}
     wheels = [mine, *harness.folder.glob("house/*.whl")]
     assert copied == {path.name: path.read_bytes() for path in wheels}
@@ -277,7 +292,7 @@ def test_no_login_is_written_or_shown(harness):
     wheel = f"cowsay @ {harness.index.root}/files/cowsay-1.0-py3-none-any.whl?token=s3cret"
     lines = f"--extra-index-url {address}\n{wheel} --hash=sha256:{'0' * 64}\n"
     (harness.folder / "lock.txt").write_text(text + lines)
-    context = Context(harness, "--lock=lock.txt")
+    context = BuildContext(harness, "--lock=lock.txt")
     assert f"--build-arg=UV_DEFAULT_INDEX={harness.index.url} " in context.words
     assert "id=netrc" in context.words
     assert not context.holds("s3cret")
@@ -294,14 +309,14 @@ def test_certificates_are_read_as_people_save_them_and_a_key_is_left_behind(harn
     ]
     for form in forms:
         (harness.folder / "ca").write_bytes(form)
-        assert Context(harness, "--target=cu121", "--ca-cert=ca").text("company-ca.crt") == pem
+        assert BuildContext(harness, "--target=cu121", "--ca-cert=ca").text("company-ca.crt") == pem
     for text, reason in ((pem[:400], "cut short"), (key.read_text(), "holds no certificate")):
         (harness.folder / "ca").write_text(text)
-        assert reason in Context(harness, "--target=cu121", "--ca-cert=ca", expect=2).words
+        assert reason in BuildContext(harness, "--target=cu121", "--ca-cert=ca", expect=2).words
 
 
 def test_the_copied_doctor_runs_by_itself(harness):
-    context = Context(harness, "--target=cu121")
+    context = BuildContext(harness, "--target=cu121")
     env = {"PYTHONPATH": context.folder}
     where = "from doctor.repair.stacks import table; print(table.__file__)"
     python = harness.run(sys.executable, "-c", where, env=env)
@@ -329,7 +344,7 @@ def engine(harness, name, script):
 def test_build_passes_over_an_engine_that_does_not_work(harness):
     how = {"env": {"PATH": harness.folder / "bin"}, "rig": None}
     engine(harness, "docker", "sys.exit(1)")
-    refused = Context(harness, "--target=cu121", "--build", expect=2, **how)
+    refused = BuildContext(harness, "--target=cu121", "--build", expect=2, **how)
     assert "docker: its daemon cannot be reached" in refused.words
     assert not refused.folder.exists()
 
@@ -338,7 +353,7 @@ def test_build_passes_over_an_engine_that_does_not_work(harness):
         "json.dump([sys.argv, os.getenv('VLLM_DOCTOR_NETRC')], open('call', 'w')); print('log')"
     )
     engine(harness, "buildah", record)
-    built = Context(harness, "--target=cu121", "--build", **how)
+    built = BuildContext(harness, "--target=cu121", "--build", **how)
     words, netrc = json.loads((harness.folder / "call").read_text())
     assert {"--format=docker", "--tag=vllm-base:0.8.5.post1-cu121"} <= set(words)
     assert "s3cret" not in " ".join(words)
@@ -347,5 +362,5 @@ def test_build_passes_over_an_engine_that_does_not_work(harness):
     assert built.run_line[0] == "podman"
 
     engine(harness, "buildah", "sys.exit('build' in sys.argv)")
-    failed = Context(harness, "--target=cu121", "--build", expect=2, **how)
+    failed = BuildContext(harness, "--target=cu121", "--build", expect=2, **how)
     assert "buildah could not build" in failed.words

@@ -58,7 +58,7 @@ def test_a_python_only_vllm_over_a_releases_extensions(python, extensions):
         edited.write_text(source + "\n")
         assert check("--python", venv, rig="h100-busy").status == 0
         errors = [root for root in deep(venv).graded if root.startswith("error")]
-    assert errors == ["error extension-mismatch"] * (python != extensions)
+    assert errors == ([] if python == extensions else ["error extension-mismatch"])
 
 
 @pytest.fixture

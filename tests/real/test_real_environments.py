@@ -51,8 +51,8 @@ def test_a_stale_nvjitlink_is_the_cause_where_it_does_not():
     venv = built("no-preload")
     report = check("--python", venv, env=stale_nvjitlink())
     assert report.roots == ["library-shadowing"]
-    mended = report.first["remedy"]["env"]
-    assert run([venv / "bin/python", "-B", "-c", "import torch"], env=mended).returncode == 0
+    overrides = report.first["remedy"]["env"]
+    assert run([venv / "bin/python", "-B", "-c", "import torch"], env=overrides).returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from tests.support.repair_harness import fingerprint
 from tests.support.wheels import THIS_PYTHON, digest, wheel
 
 
-def test_wrong_torch_is_mended_and_rolled_back(harness):
+def test_wrong_torch_is_fixed_and_rolled_back(harness):
     harness.wrong_torch("cowsay==1.0")
     before, versions = fingerprint(harness.venv), harness.versions()
     assert harness.check().roots == ["torch-abi-mismatch"]
@@ -58,7 +58,7 @@ def test_drift_moves_one_package_to_the_newest_that_works(harness):
 
 def test_the_users_packages_have_a_say_in_where_it_moves(harness):
     harness.install(
-        "vllm==0.9.2", harness.bench.pure("picky", "1", requires=["transformers!=4.53.3"])
+        "vllm==0.9.2", harness.wheels.pure("picky", "1", requires=["transformers!=4.53.3"])
     )
     harness.fix("--yes")
     assert {"picky": "1", "transformers": "4.53.1"}.items() <= harness.versions().items()
@@ -99,12 +99,12 @@ def test_packages_on_no_index_and_editable_ones_are_carried(harness):
     assert str(project) in harness.uv("pip", "list", "-e", "--python", harness.venv).stdout
 
 
-def test_what_does_not_fit_is_named_and_left_out(harness):
-    pure = harness.bench.pure
+def test_an_incompatible_package_is_named_and_left_out(harness):
+    pure = harness.wheels.pure
     harness.healthy(
         pure("old-fashioned", "1", requires=["torch<2.7"]),
         pure("follower", "1", requires=["old-fashioned"]),
-        harness.bench.extension("flash-attn", "2.7"),
+        harness.wheels.extension("flash-attn", "2.7"),
         "cowsay==1.0",
     )
     words = harness.fix("--vllm", "0.9.2", "--yes").words
@@ -116,9 +116,9 @@ def test_what_does_not_fit_is_named_and_left_out(harness):
 
 
 def test_the_old_vllms_dependencies_go_unless_a_users_package_needs_them(harness):
-    pure = harness.bench.pure
+    pure = harness.wheels.pure
     harness.index.add(pure("ray", "2"), pure("outlines", "1"), pure("nvidia-cusparse", "13"))
-    harness.index.add(harness.bench.vllm("0.8.4", "2.6.0", requires=["ray", "outlines"]))
+    harness.index.add(harness.wheels.vllm("0.8.4", "2.6.0", requires=["ray", "outlines"]))
     harness.install("vllm==0.8.4", pure("tuner", "1", requires=["ray"]), "nvidia-cusparse")
     assert "nvidia-cusparse==13, outlines==1" in harness.fix("--vllm", "0.9.2", "--yes").words
     assert harness.versions().keys() & {"ray", "outlines", "nvidia-cusparse"} == {"ray"}
@@ -139,8 +139,8 @@ def test_what_was_put_there_by_hand_is_kept(harness):
     assert harness.python("import helper; print(helper.value)") == "7"
 
 
-def test_a_local_build_of_vllm_stays_while_torch_is_mended(harness):
-    own = harness.bench.vllm("0.8.6.dev1+gabc", "2.6.0", code="mine = True\n")
+def test_a_local_build_of_vllm_stays_while_torch_is_fixed(harness):
+    own = harness.wheels.vllm("0.8.6.dev1+gabc", "2.6.0", code="mine = True\n")
     harness.install(own, "transformers==4.51.3")
     harness.install("torch==2.7.0")
     harness.fix("--yes")
@@ -149,7 +149,7 @@ def test_a_local_build_of_vllm_stays_while_torch_is_mended(harness):
 
 
 def test_a_damaged_local_build_of_vllm_is_not_dropped_unasked(harness):
-    own = shutil.copy(harness.bench.vllm("0.8.5+mine", "2.6.0"), harness.folder)
+    own = shutil.copy(harness.wheels.vllm("0.8.5+mine", "2.6.0"), harness.folder)
     harness.install(own, "transformers==4.51.3")
     os.remove(own)
     (harness.site / "vllm/_C.abi3.so").unlink()
@@ -159,14 +159,14 @@ def test_a_damaged_local_build_of_vllm_is_not_dropped_unasked(harness):
 
 
 def test_a_local_build_of_a_dependency_is_not_dropped_unasked(harness):
-    harness.install("vllm==0.9.2", harness.bench.pure("transformers", "5.1.dev0"))
+    harness.install("vllm==0.9.2", harness.wheels.pure("transformers", "5.1.dev0"))
     assert "drops no local build unasked" in harness.fix("--yes", expect=2).words
     assert harness.answering(["y", "y"])[0] == 0
     assert harness.versions()["transformers"] == "4.53.3"
 
 
 def test_a_cpu_torch_is_replaced_although_a_folder_of_wheels_offers_it(harness):
-    cpu = harness.bench.torch("2.6.0", cuda=False, local="+cpu")
+    cpu = harness.wheels.torch("2.6.0", cuda=False, local="+cpu")
     (harness.folder / "links").mkdir()
     shutil.copy(cpu, harness.folder / "links")
     harness.healthy("--find-links", "links")
@@ -182,7 +182,7 @@ def test_a_version_that_the_index_has_dropped_stays(harness):
     assert harness.check().verdict == "healthy"
 
 
-def test_damage_is_mended_although_uvs_cache_shares_it(harness):
+def test_damage_is_fixed_although_uvs_cache_shares_it(harness):
     harness.healthy("--link-mode=hardlink")
     with open(harness.site / "vllm/_C.abi3.so", "r+b") as library:
         library.truncate(100)
@@ -222,7 +222,7 @@ def test_a_link_to_the_venv_stays_a_link(harness):
     [("raise RuntimeError('boom')\n", "2.6.0", "boom"), ("", "2.5.0", "torch-abi-mismatch")],
 )
 def test_a_venv_that_fails_its_verification_is_not_swapped_in(harness, code, torch, said):
-    harness.index.add(harness.bench.torch("2.5.0"), harness.bench.vllm("0.8.3", torch, code=code))
+    harness.index.add(harness.wheels.torch("2.5.0"), harness.wheels.vllm("0.8.3", torch, code=code))
     harness.healthy()
     before = fingerprint(harness.venv)
     assert said in harness.fix("--vllm", "0.8.3", "--yes", expect=2).words
@@ -261,7 +261,7 @@ def test_on_another_python_pure_packages_are_copied_and_compiled_ones_fetched(ha
     if other.path is None:
         pytest.skip("there is no second Python")
     pure, old_tag = (
-        harness.bench.pure,
+        harness.wheels.pure,
         "cp{0}-cp{0}-linux_x86_64".format(other.version.replace(".", "")),
     )
     harness.index.add(pure("speedy", "1", tag=old_tag), pure("speedy", "1", tag=THIS_PYTHON))
@@ -277,15 +277,15 @@ def test_what_triton_imports_without_saying_so_is_found_and_locked(harness):
     # Triton needs the headers, which this machine may lack.
     (harness.folder / "Python.h").touch()
     harness.env["CPATH"] = harness.folder
-    pure, index = harness.bench.pure, harness.index
+    pure, index = harness.wheels.pure, harness.index
     index.add(pure("triton", "3.2.0"), pure("triton", "3.3.0"), pure("setuptools", "80.0"))
     for version, triton in (("0.7.3", "3.2.0"), ("0.8.3", "3.3.0"), ("0.8.4", "3.2.0")):
-        wheel = harness.bench.vllm(version, "2.6.0", requires=[f"triton=={triton}"])
+        wheel = harness.wheels.vllm(version, "2.6.0", requires=[f"triton=={triton}"])
         index.add(wheel, date="2025-04-15")
     for version, graded in (("0.7.3", "warning"), ("0.8.3", None), ("0.8.4", "error")):
         harness.install(f"vllm=={version}", "transformers==4.51.3")
         report = harness.check()
-        assert report.graded == [f"{graded} requirement-conflict"] * bool(graded)
+        assert report.graded == ([f"{graded} requirement-conflict"] if graded else [])
         locked = harness.doctor("lock", f"--vllm={version}").stdout
         assert ("setuptools==80.0 " in locked) == bool(graded)
     assert "triton 3.2.0 requires setuptools, though" in report.words

@@ -76,10 +76,10 @@ def test_a_mount_point(harness, mounted):
     assert f"{harness.folder}/{mounted} is a mount point" in result.stderr
 
 
-@pytest.mark.parametrize("start", ["venv/bin/python", ". venv/bin/activate; exec python"])
+@pytest.mark.parametrize("start", ["exec venv/bin/python", ". venv/bin/activate; exec python"])
 def test_a_venv_that_a_process_runs_from(harness, start):
     harness.wrong_torch()
-    script = f"""{"exec " * start.startswith("venv")}{start} -uc 'print(); input()'"""
+    script = f"{start} -uc 'print(); input()'"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["sh", "-c", script], cwd=harness.folder, **pipes) as process:
         process.stdout.readline()

@@ -1,12 +1,13 @@
 """Secrets are planted wherever a user keeps one. No command may print one or write one down."""
 
 import json
+import shlex
 
 import pytest
 
 from doctor.snapshot.secrets import without_logins
 from tests.support import models
-from tests.support.contexts import PYTHON, publish_nightly
+from tests.support.build_contexts import PYTHON, publish_nightly
 from tests.support.logs import raised, start
 from tests.support.tiny_source import write_source
 
@@ -21,21 +22,24 @@ ADDRESSES = [
     f"https://{MARK}-token@example.invalid/x",
     f"https://example.invalid/x?a=1&X-Amz-Signature={MARK}-query",
 ]
-VARIABLES = {
-    name: f"{MARK}-{number}"
-    for number, name in enumerate(
-        (
-            *("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "VLLM_API_KEY", "AWS_SECRET_ACCESS_KEY"),
-            *("NGC_KEY", "REDIS_PASS", "GITHUB_PAT", "VLLM_PROXY_AUTH", "UV_INDEX_OWN_PASSWORD"),
-        )
-    )
-} | {"VLLM_MIRROR": ADDRESSES[0], "TORCH_MIRROR": ADDRESSES[1], "VLLM_PORT": ADDRESSES[3]}
-FLAGS = (
-    *("--api-key", f"{MARK}-first", f"{MARK}-second", f"--hf-token={MARK}-flag"),
-    *("--hf_token", f"{MARK}-underscore", "--ssl-key-passphrase", f"{MARK}-phrase"),
-    *("--model-loader-extra-config", json.dumps({"access_key": f"{MARK}-json"})),
-    *("--otlp-traces-endpoint", ADDRESSES[0], f"--tokenizer={ADDRESSES[3]}"),
-)
+SECRET_NAMES = [
+    "HF_TOKEN",
+    "HUGGING_FACE_HUB_TOKEN",
+    "VLLM_API_KEY",
+    "AWS_SECRET_ACCESS_KEY",
+    "NGC_KEY",
+    "REDIS_PASS",
+    "GITHUB_PAT",
+    "VLLM_PROXY_AUTH",
+    "UV_INDEX_OWN_PASSWORD",
+]
+VARIABLES = {name: f"{MARK}-{number}" for number, name in enumerate(SECRET_NAMES)}
+VARIABLES |= {"VLLM_MIRROR": ADDRESSES[0], "TORCH_MIRROR": ADDRESSES[1], "VLLM_PORT": ADDRESSES[3]}
+FLAGS = shlex.split(f"""
+    --api-key {MARK}-first {MARK}-second --hf-token={MARK}-flag --hf_token {MARK}-underscore
+    --ssl-key-passphrase {MARK}-phrase --model-loader-extra-config '{{"access_key": "{MARK}-json"}}'
+    --otlp-traces-endpoint {ADDRESSES[0]} --tokenizer={ADDRESSES[3]}
+""")
 
 
 def silent(harness, *arguments, **how):

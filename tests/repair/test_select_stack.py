@@ -9,17 +9,17 @@ UP_TO_HOPPER = ("70", "75", "80", "90")
 
 
 @pytest.mark.parametrize(
-    ("target", "rig", "reason", "way"),
+    ("target", "rig", "reason", "advice"),
     [
         ("cu121", "rtx5090", "no kernels for the NVIDIA GeForce RTX 5090", "--vllm 0.10.2"),
         ("cu130", "a100-r535", "needs CUDA 13, and the driver stops at CUDA 12.2", "to 580"),
         ("cu130", "v100", "no kernels for the", "--vllm 0.19.1"),
     ],
 )
-def test_a_target_that_cannot_run_here_is_refused(harness, target, rig, reason, way):
+def test_a_target_that_cannot_run_here_is_refused(harness, target, rig, reason, advice):
     words = harness.fix("--target", target, "--yes", rig=rig, expect=2).words
     assert reason in words
-    assert way in words
+    assert advice in words
     assert not harness.venv.exists()
     forced = harness.fix("--target", target, "--force", "--dry-run", rig=rig).words
     assert "It cannot run on this machine" in forced
@@ -46,7 +46,7 @@ def test_a_driver_too_old_for_any_release_is_named(harness):
 
 
 def test_a_host_with_no_driver_is_verified_statically(harness):
-    harness.index.add(harness.bench.vllm("0.8.4", "2.6.0", needs_driver=True))
+    harness.index.add(harness.wheels.vllm("0.8.4", "2.6.0", needs_driver=True))
     if find_library("cuda"):
         pytest.skip("this host has a driver")
     assert "Verified statically" in harness.fix("--vllm=0.8.4", "--yes-if-new", rig=None).words
@@ -54,9 +54,9 @@ def test_a_host_with_no_driver_is_verified_statically(harness):
 
 
 def test_the_version_changes_only_on_a_yes_to_that_question(harness):
-    harness.index.add(harness.bench.vllm("0.8.5.post1", "2.6.0", kernels=UP_TO_HOPPER))
-    harness.index.add(harness.bench.vllm("0.10.2", "2.8.0"), date="2025-09-13")
-    harness.index.add(harness.bench.torch("2.8.0", new_abi=True))
+    harness.index.add(harness.wheels.vllm("0.8.5.post1", "2.6.0", kernels=UP_TO_HOPPER))
+    harness.index.add(harness.wheels.vllm("0.10.2", "2.8.0"), date="2025-09-13")
+    harness.index.add(harness.wheels.torch("2.8.0", new_abi=True))
     harness.install("vllm==0.8.5.post1", "transformers<5")
     blackwell = {"rig": "rtx5090-r570"}
     assert "--vllm 0.10.2" in harness.fix("--yes", expect=2, **blackwell).words
@@ -70,15 +70,17 @@ def test_the_version_changes_only_on_a_yes_to_that_question(harness):
 
 @pytest.fixture
 def built_for_cuda_13(harness):
-    bench, index = harness.bench, harness.index
-    index.add(bench.vllm("0.99.0", "2.11.0", cudart=13, kernels=UP_TO_HOPPER))
-    index.add(bench.torch("2.11.0", new_abi=True))
+    wheel_builder, index = harness.wheels, harness.index
+    index.add(wheel_builder.vllm("0.99.0", "2.11.0", cudart=13, kernels=UP_TO_HOPPER))
+    index.add(wheel_builder.torch("2.11.0", new_abi=True))
     harness.install("vllm==0.99.0")
-    torch = bench.torch("2.11.0", new_abi=True, local="+cu124")
+    torch = wheel_builder.torch("2.11.0", new_abi=True, local="+cu124")
     index.files["/torch/cu124/torch/"] = f'<a href="/other/{torch.name}">torch</a>'.encode()
     index.files[f"/other/{torch.name}"] = torch.read_bytes()
     names = ("cu118", "cu124", "cu129")
-    return {name: bench.vllm(f"0.99.0+{name}", "2.11.0", kernels=UP_TO_HOPPER) for name in names}
+    return {
+        name: wheel_builder.vllm(f"0.99.0+{name}", "2.11.0", kernels=UP_TO_HOPPER) for name in names
+    }
 
 
 def test_another_build_of_the_same_release_comes_first(harness, built_for_cuda_13):
@@ -98,7 +100,7 @@ def test_then_the_nearest_release_and_then_the_driver(harness):
 
 
 def test_kernels_that_no_table_knows_are_judged_once_built(harness):
-    harness.index.add(harness.bench.vllm("0.99.1", "2.7.0", kernels=("90", "100")))
+    harness.index.add(harness.wheels.vllm("0.99.1", "2.7.0", kernels=("90", "100")))
     assert "gpu-arch-unsupported" in harness.fix("--vllm=0.99.1", "--yes", expect=2).words
     assert not harness.venv.exists()
     harness.fix("--vllm=0.99.1", "--yes", "--force")

@@ -1,4 +1,4 @@
-"""Findings that a variable mends."""
+"""Findings that `fix` clears by overriding a variable."""
 
 import pytest
 from hypothesis import given
@@ -14,7 +14,7 @@ MIXED = {"rig": "3x3090-1x3090ti"}
 ORDER = "import os; print(os.environ.get('CUDA_DEVICE_ORDER'))"
 
 
-def test_the_order_is_mended_in_place_and_rolled_back(harness):
+def test_the_order_is_overridden_in_place_and_rolled_back(harness):
     harness.healthy()
     before = fingerprint(harness.venv)
     assert "mixed-gpus" in harness.check(**MIXED).roots
@@ -62,7 +62,7 @@ def test_a_cache_is_not_aimed_at_a_folder_that_anyone_could_make(harness):
     assert not harness.store.exists()
 
 
-def test_a_mend_outlives_a_rebuild(harness):
+def test_an_override_outlives_a_rebuild(harness):
     harness.healthy()
     harness.fix("--yes", **MIXED)
     harness.fix("--vllm=0.9.2", "--yes")
@@ -71,14 +71,15 @@ def test_a_mend_outlives_a_rebuild(harness):
 
 @pytest.mark.parametrize("met", ["by the old venv", "only by the new venv"])
 def test_a_stale_library_is_kept_from_the_real_loader(harness, met):
-    harness.index.add(harness.bench.torch("2.5.1", new_abi=True, preloads=False))
-    harness.index.add(harness.bench.vllm("0.7.3", "2.5.1"), date="2025-04-02")
+    harness.index.add(harness.wheels.torch("2.5.1", new_abi=True, preloads=False))
+    harness.index.add(harness.wheels.vllm("0.7.3", "2.5.1"), date="2025-04-02")
     harness.install("vllm==0.7.3" if met == "by the old venv" else "vllm==0.8.5", "transformers<5")
     stale = harness.folder / 'it\'s "stale"'
     library(stale / "libnvJitLink.so.12", versions={"libnvJitLink.so.12": ["older"]})
     env = {"LD_LIBRARY_PATH": f"/kept:{stale}"}
     assert harness.loads(env=env) == (met != "by the old venv")
-    harness.fix("--yes", *["--vllm=0.7.3"] * (met != "by the old venv"), env=env)
+    stack = [] if met == "by the old venv" else ["--vllm=0.7.3"]
+    harness.fix("--yes", *stack, env=env)
     assert harness.loads(env=env)
     assert harness.check(env=env).verdict == "healthy"
     program = "import os, sys; print(os.environ['LD_LIBRARY_PATH'], sys.argv[1:], input())"
@@ -100,11 +101,11 @@ folders = st.lists(st.sampled_from(["/a", "/b", "/c", "/d"]), unique=True).map("
 
 
 @given(before=folders, after=folders)
-def test_a_mend_of_a_list_gives_the_remedys_value_and_then_rests(before, after):
-    mends, env = [mend_of("PATH", before, after)], {"PATH": before}
-    env = {"PATH": changes(mends, env).get("PATH", before) or ""}
+def test_an_override_of_a_list_gives_the_remedys_value_and_is_idempotent(before, after):
+    overrides, env = [mend_of("PATH", before, after)], {"PATH": before}
+    env = {"PATH": changes(overrides, env).get("PATH", before) or ""}
     assert env == {"PATH": after}
-    assert changes(mends, env) == {}
+    assert changes(overrides, env) == {}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""scripts/refresh.py, in a checkout whose generators are stand-ins."""
+"""scripts/refresh.py, in a checkout whose generators are fakes."""
 
 import runpy
 import shutil

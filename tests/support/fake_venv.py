@@ -116,15 +116,18 @@ class FakeVenv:
             f"cuda: Optional[str] = {'12.4' if cuda else None!r}\nhip: Optional[str] = None\n",
         )
         wheels = ["nvidia-cuda-runtime-cu12", "nvidia-cusparse-cu12", "nvidia-nvjitlink-cu12"]
-        self.record("torch", version + "+cpu" * (not cuda), "torch", requires=wheels * cuda)
+        if cuda:
+            self.record("torch", version, "torch", requires=wheels)
+        else:
+            self.record("torch", f"{version}+cpu", "torch")
 
     def extension(
         self, path, calls=(OLD_ABI_SYMBOL,), needs=(), cudart="libcudart.so.12", **options
     ):
         """Like vLLM's own, it has no search path and relies on what torch has loaded."""
         names = ["libc10.so", "libtorch_cuda.so", cudart]
-        stand_ins = [library(self.folder / "link-time" / name) for name in names]
-        return library(self.site / path, calls=calls, needs=[*stand_ins, *needs], **options)
+        stubs = [library(self.folder / "link-time" / name) for name in names]
+        return library(self.site / path, calls=calls, needs=[*stubs, *needs], **options)
 
     def install_vllm(self, version="0.8.5", main="_C", requires=(), headers="", **extension):
         subprocess.run(["rm", "-rf", self.site / "vllm"], check=True)

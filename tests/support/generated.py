@@ -1,4 +1,4 @@
-"""Launches made at random: most flags are sound, some are not, and all are spelt every way."""
+"""Random launches. Most of their flags are valid, and they are spelt in many forms."""
 
 import json
 
@@ -15,6 +15,20 @@ MODELS = {
     "unheard-of": {**models.QWEN3_06B, "architectures": ["NewForCausalLM"], "model_type": "new"},
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
+SWITCHES = [
+    "--enforce-eager",
+    "--trust-remote-code",
+    "--enable-prefix-caching",
+    "-O3",
+    "--no-enable-prefix-caching",
+    "--no-enable-chunked-prefill",
+    "--enable-reasoning",
+    "--enable-auto-tool-choice",
+    "--enable-expert-parallel",
+    "--disable-log-requests",
+    "--disable-custom-all-reduce",
+    "--disable-log-stats",
+]
 # The first values are the likelier. None stands for a switch.
 VALUES = {
     "--tensor-parallel-size": ["2", "1", "4", "3", "8", "two"],
@@ -42,15 +56,7 @@ VALUES = {
     "--uvicorn-log-level": ["info", "INFO"],
     "--allowed-origins": ['["*"]', "*"],
     "--config": ["good.yaml", "lists.yaml", "typo.yaml"],
-    **{
-        switch: [None]
-        for switch in (
-            *("--enforce-eager", "--trust-remote-code", "--enable-prefix-caching", "-O3"),
-            *("--no-enable-prefix-caching", "--no-enable-chunked-prefill", "--enable-reasoning"),
-            *("--enable-auto-tool-choice", "--enable-expert-parallel", "--disable-log-requests"),
-            *("--disable-custom-all-reduce", "--disable-log-stats"),
-        )
-    },
+    **{switch: [None] for switch in SWITCHES},
 }
 FILES = {
     "good.yaml": "max_model_len: 2048\nenforce-eager: true\nenable-prefix-caching: false\n",
@@ -81,14 +87,14 @@ def a_launch(random, flags):
 
 
 def _spelt(random, name, value):
-    way = random.random()
+    draw = random.random()
     if name.startswith("--") and name != "--config":
-        if way < 0.15:
+        if draw < 0.15:
             name = "--" + name[2:].replace("-", "_")
-        elif way < 0.25:
+        elif draw < 0.25:
             name = name[: -random.randint(1, 3)]
-        elif way < 0.28:
+        elif draw < 0.28:
             name = name[:5] + name[6:]
     if value is None:
-        return [name, "true"] if way > 0.96 else [name]
+        return [name, "true"] if draw > 0.96 else [name]
     return [f"{name}={value}"] if random.random() < 0.25 else [name, value]

@@ -97,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "GET" and index.stall and path.startswith(f"/files/{index.stall}"):
             index.stalled.set()
             return index._closing.wait()
-        return self.wfile.write(body * (self.command == "GET"))
+        return self.wfile.write(body if self.command == "GET" else b"")
 
     do_HEAD = do_GET
 

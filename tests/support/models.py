@@ -32,8 +32,8 @@ def qwen3_moe(layers, hidden, width, heads, expert_width):
 
 
 def gpt_oss(layers, experts):
-    return dense(
-        *("GptOss", "gpt_oss", layers, 2880, 2880, 64, 8, 201088, 131072),
+    return dict(
+        dense("GptOss", "gpt_oss", layers, 2880, 2880, 64, 8, 201088, 131072),
         head_dim=64,
         num_local_experts=experts,
         num_experts_per_tok=4,
@@ -68,8 +68,8 @@ QWEN3_30B_GPTQ = quantized(QWEN3_30B, GPTQ, torch_dtype="float16")
 QWEN3_235B_FP8 = quantized(QWEN3_235B, FP8)
 GEMMA_2_9B = dense("Gemma2", "gemma2", 42, 3584, 14336, 16, 8, 256000, 8192, sliding_window=4096)
 GPT_OSS_20B, GPT_OSS_120B = gpt_oss(24, 32), gpt_oss(36, 128)
-DEEPSEEK_V3 = dense(
-    *("DeepseekV3", "deepseek_v3", 61, 7168, 18432, 128, 128, 129280, 163840),
+DEEPSEEK_V3 = dict(
+    dense("DeepseekV3", "deepseek_v3", 61, 7168, 18432, 128, 128, 129280, 163840),
     q_lora_rank=1536,
     kv_lora_rank=512,
     qk_rope_head_dim=64,

@@ -26,11 +26,14 @@ def library(
         code.append(f'int c{n}(void) __asm__("{name}");')
         code.append(f"__attribute__((used)) static int u{n}(void) {{ return c{n}(); }}")
     options = ["-Wl,--no-as-needed", *flags]
-    options += [f"-Wl,-soname,{path.name}"] * bool(soname)
-    options += [f"-Wl,--disable-new-dtags,-rpath,{rpath}"] * bool(rpath)
-    options += [f"-Wl,--enable-new-dtags,-rpath,{runpath}"] * bool(runpath)
+    if soname:
+        options.append(f"-Wl,-soname,{path.name}")
+    if rpath:
+        options.append(f"-Wl,--disable-new-dtags,-rpath,{rpath}")
+    if runpath:
+        options.append(f"-Wl,--enable-new-dtags,-rpath,{runpath}")
     script = "".join(
-        f"{version} {{ {'global: ' * bool(names)}{''.join(f'{n};' for n in names)} }};"
+        f"{version} {{ global: {';'.join(names)}; }};" if names else f"{version} {{ }};"
         for version, names in (versions or {}).items()
     )
     key = (

@@ -46,7 +46,8 @@ for path in files:
     status = os.wait()[1]
     verdicts[path] = status == 0
     # The loader found everything, and then the file's own initializers died.
-    crashed += [path] * os.WIFSIGNALED(status)
+    if os.WIFSIGNALED(status):
+        crashed.append(path)
 with open("/proc/self/maps") as maps:
     mapped = sorted({line.split()[-1] for line in maps if ".so" in line})
 print(json.dumps({"verdicts": verdicts, "crashed": crashed, "mapped": mapped}))

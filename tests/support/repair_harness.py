@@ -21,7 +21,7 @@ VERSIONS = (
 
 def write_template(folder):
     """Write the files that every harness starts with, and return `folder`."""
-    # The miniature wheels are for the Python that runs the tests, whatever their version.
+    # The tiny wheels are for the Python that runs the tests, whatever their version.
     table = json.loads((running.ROOT / "doctor/data/releases.json").read_text())
     for release in table["releases"]:
         release["pythons"] = sorted({*release["pythons"], "{}.{}".format(*sys.version_info)})
@@ -36,8 +36,8 @@ def write_template(folder):
 class RepairHarness:
     """A home folder for the doctor and uv, in which both see only `index`."""
 
-    def __init__(self, folder, index, bench, template):
-        self.folder, self.index, self.bench = folder, index, bench
+    def __init__(self, folder, index, wheel_builder, template):
+        self.folder, self.index, self.wheels = folder, index, wheel_builder
         self.venv = folder / "venv"
         self.env = {
             "HOME": folder,
@@ -139,7 +139,7 @@ class RepairHarness:
 
 
 def fingerprint(folder, *, contents=True):
-    """Every name, mode, link and byte. Without `contents`, inodes and times stand for the bytes."""
+    """Every name, mode, link and byte. Without `contents`, inodes and times replace the bytes."""
 
     def of(path):
         status = path.lstat()
@@ -155,5 +155,5 @@ def fingerprint(folder, *, contents=True):
 def nightly(harness, number, variant="cu130"):
     version = f"0.99.0.dev{number}+gabc{number}.{variant}".rstrip(".")
     kernels = ("75", "80", "80 ptx 9.2")
-    harness.index.add(harness.bench.torch("2.14.0", new_abi=True))
-    return harness.bench.vllm(version, "2.14.0", cudart=13, kernels=kernels, with_runtime=True)
+    harness.index.add(harness.wheels.torch("2.14.0", new_abi=True))
+    return harness.wheels.vllm(version, "2.14.0", cudart=13, kernels=kernels, with_runtime=True)

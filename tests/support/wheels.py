@@ -1,4 +1,4 @@
-"""Real wheels of a few kilobytes, the miniature vLLM and torch among them."""
+"""Real wheels of a few kilobytes, the tiny vLLM and torch among them."""
 
 import base64
 import hashlib
@@ -40,8 +40,8 @@ def digest(data):
     return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
 
 
-class Workbench:
-    """Compiles in a scratch venv, and packs what is there."""
+class WheelBuilder:
+    """Builds wheels by compiling in a scratch venv and packing what is there."""
 
     def __init__(self, folder):
         self.folder = Path(folder) / "wheels"
@@ -53,9 +53,9 @@ class Workbench:
     def torch(self, version, *, new_abi=False, cuda=True, preloads=True, local=""):
         symbols = (NEW_ABI_SYMBOL if new_abi else OLD_ABI_SYMBOL, TORCH_SYMBOL)
         self._scratch.install_torch(version, symbols, cuda=cuda, preloads=preloads)
-        files = self._files("torch")
+        files, requires = self._files("torch"), CUDA if cuda else ()
         return wheel(
-            self.folder, "torch", version + local, files, requires=CUDA * cuda, tag=THIS_PYTHON
+            self.folder, "torch", version + local, files, requires=requires, tag=THIS_PYTHON
         )
 
     def cuda(self):
@@ -81,7 +81,7 @@ class Workbench:
         symbol = OLD_ABI_SYMBOL if torch == "2.6.0" else NEW_ABI_SYMBOL
         source = section(fat_binary(*kernels)) if kernels else ""
         runtime = f"libcudart.so.{cudart}"
-        driver = [library(self.folder / "link-time/libcuda.so.1")] * needs_driver
+        driver = [library(self.folder / "link-time/libcuda.so.1")] if needs_driver else []
         # It brings its own, in place of a torch for that CUDA.
         own = {"runpath": "$ORIGIN/../nvidia/cuda_runtime/lib"} if with_runtime else {}
         self._scratch.install_vllm(

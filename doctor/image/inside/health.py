@@ -21,6 +21,7 @@ _TIMEOUT = 10
 
 
 def server_settings() -> dict[str, str]:
+    """Find the running server, and return its flags and the settings of its `--config` file."""
     for process in sorted(Path("/proc").glob("[0-9]*"), key=lambda path: int(path.name)):
         with suppress(OSError):
             line = os.fsdecode((process / "cmdline").read_bytes())
@@ -60,6 +61,7 @@ def status(settings: dict[str, str]) -> int:
 
 
 def problem(settings: dict[str, str]) -> str | None:
+    """Return why the server is not healthy, or None if it is."""
     # A headless node serves nothing, so that it runs is all there is to know.
     if settings.get("headless", "false").lower() != "false":
         return None

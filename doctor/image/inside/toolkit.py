@@ -18,10 +18,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _PARTS = {"bin": "bin", "include": "include", "lib": "lib64", "nvvm": "nvvm"}
-_TRIAL = "#include <cuda_fp16.h>\n__global__ void twice(half* x) { *x = *x + *x; }\n"
+_TEST_KERNEL = "#include <cuda_fp16.h>\n__global__ void twice(half* x) { *x = *x + *x; }\n"
 
 
 def assemble(root: Path, site: Path) -> bool:
+    """Make the toolkit in `root`, and tell whether there was a compiler to make it for."""
     if not ((root / "bin/nvcc").exists() or any(site.glob("nvidia/*/bin/nvcc"))):
         return False
     for link, target in _links(site):
@@ -46,7 +47,7 @@ def _links(site: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _stub_driver(root: Path) -> None:
-    """For linking only. It has every name, or `--as-needed` would drop the real one."""
+    """Compile a libcuda to link against. It has every name, or `--as-needed` would drop it."""
     header = (root / "include/cuda.h").read_text(errors="replace")
     names = re.findall(r"\bcu[A-Z]\w*", header)
     source = "".join(
@@ -61,7 +62,7 @@ def _stub_driver(root: Path) -> None:
 
 def compiles(root: Path) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "trial.cu").write_text(_TRIAL)
+        Path(scratch, "trial.cu").write_text(_TEST_KERNEL)
         flags = ("-arch=sm_80", "-shared", "-Xcompiler=-fPIC", "-lcuda")
         return not subprocess.run([root / "bin/nvcc", *flags, "trial.cu"], cwd=scratch).returncode
 

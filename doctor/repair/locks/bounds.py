@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from doctor.analysis.drift import is_met
 from doctor.analysis.packages import public_version, satisfies, undeclared
 from doctor.data.drift import IN_STEP, KNOWN_DRIFT, Drift
-from doctor.repair.locks.resolver import admitted
+from doctor.repair.locks.resolver import Packages, solvable_subset
 
 Versions = Mapping[str, str]
 
 
 class Bound(NamedTuple):
+    """A constraint on one package's version."""
+
     name: str
     specifier: str
     effect: str = ""
-    """Of breaking it; empty for a mere wish."""
-    vital: bool = False
+    """What goes wrong if it is broken. It is empty for a mere preference."""
+    required: bool = False
     is_floor: bool = False
     """It is met only by a release later than the one that it rules out."""
-
     is_addition: bool = False
     """No metadata asks for the package, so the resolution has to."""
 
@@ -29,19 +31,12 @@ class Bound(NamedTuple):
         return self.name + self.specifier
 
 
-class Outcome(NamedTuple):
-    versions: Versions
-    held: list[Bound]
-    unmet: list[Bound]
+class Resolution(NamedTuple):
+    """The versions that were chosen, the bounds that they meet, and notes on those for the lock."""
 
-    @property
-    def notes(self) -> list[str]:
-        held = [
-            f"{'Added' if b.is_addition else 'Held to'} {b}: otherwise {b.effect}"
-            for b in self.held
-            if b.effect
-        ]
-        return held + [f"{b} does not fit here, so {b.effect}" for b in self.unmet if b.effect]
+    versions: Versions
+    applied: list[Bound]
+    notes: list[str]
 
 
 def within_bounds(
@@ -50,34 +45,55 @@ def within_bounds(
     *,
     wishes: Sequence[Bound] = (),
     staying: Versions | None = None,
-) -> Outcome:
-    """Solve, add the bounds that the answer breaks, and repeat. Only a vital one must be met.
+) -> Resolution:
+    """Solve, add the bounds that the answer breaks, and repeat. Only required ones must be met.
 
+    `concerns` picks the known drifts that affect this vLLM, and `wishes` are met where they can be.
     A version in `staying` is the user's own, and moves only for what `check` would report.
     """
-    answers: dict[tuple[Bound, ...], Versions] = {}
-
-    def attempt(bounds: list[Bound]) -> Versions:
-        if tuple(bounds) not in answers:
-            answers[tuple(bounds)] = solve(bounds)
-        return answers[tuple(bounds)]
-
+    cached = cache(lambda *bounds: solve(list(bounds)))
     known: list[Bound] = []
     while True:
-        vital = [bound for bound in known if bound.vital]
-        attempt(vital)
-        optional = [*(bound for bound in known if not bound.vital), *wishes]
-        held = vital + admitted(optional, attempt, beside=vital)
-        versions = attempt(held)
+        required = [bound for bound in known if bound.required]
+        cached(*required)
+        optional = [*(bound for bound in known if not bound.required), *wishes]
+        applied = required + solvable_subset(optional, lambda some: cached(*some), base=required)
+        versions = cached(*applied)
         fresh = [b for b in broken_bounds(versions, concerns, staying or {}) if b not in known]
         if not fresh:
-            return Outcome(versions, held, [bound for bound in optional if bound not in held])
+            break
         known += fresh
+    notes = [
+        f"{'Added' if b.is_addition else 'Held to'} {b}: otherwise {b.effect}"
+        for b in applied
+        if b.effect
+    ]
+    unmet = [bound for bound in optional if bound.effect and bound not in applied]
+    notes += [f"{bound} does not fit here, so {bound.effect}" for bound in unmet]
+    return Resolution(versions, applied, notes)
+
+
+def packages_within_bounds(
+    resolve: Callable[[list[Bound]], Packages], vllm: str, locked: Versions
+) -> tuple[Packages, list[str]]:
+    """Resolve within the bounds for this release of vLLM, beside versions that are `locked`.
+
+    Returns the packages that are not locked yet, and the notes.
+    """
+    solved: dict[tuple[Bound, ...], Packages] = {}
+
+    def solve(bounds: list[Bound]) -> Versions:
+        new = solved[tuple(bounds)] = {n: p for n, p in resolve(bounds).items() if n not in locked}
+        return {**{name: package.version for name, package in new.items()}, **locked}
+
+    resolution = within_bounds(solve, affects_release(vllm), staying=locked)
+    return solved[tuple(resolution.applied)], resolution.notes
 
 
 def broken_bounds(
     versions: Versions, concerns: Callable[[Drift], object], staying: Versions
 ) -> Iterator[Bound]:
+    """Yield the bounds that these versions break. The arguments are those of `within_bounds`."""
     chosen = {name for name, version in versions.items() if staying.get(name) != version}
     for drift in KNOWN_DRIFT:
         may_move = drift.package in chosen or not drift.only_in_locks
@@ -86,23 +102,23 @@ def broken_bounds(
             yield Bound(drift.package, drift.bound, drift.effect, drift.certain, is_floor)
     for name, (leader, parts, effect) in IN_STEP.items():
         if name in versions and leader in versions and chosen & {name, leader}:
-            wanted = ".".join(public_version(versions[leader]).split(".")[:parts]) + ".*" * bool(
-                parts
-            )
-            if not satisfies(versions[name], f"=={wanted}"):
-                yield Bound(name, f"=={wanted}", effect)
+            start = ".".join(public_version(versions[leader]).split(".")[:parts])
+            specifier = f"=={start}.*" if parts else f"=={start}"
+            if not satisfies(versions[name], specifier):
+                yield Bound(name, specifier, effect)
     for name in sorted(versions):
         if (needed := undeclared(name, versions[name])) and needed not in versions:
             yield Bound(needed, "", f"{name} cannot be imported", is_addition=True)
     # A folder or index of CPU builds wins, since 2.13.0+cpu sorts above 2.13.0.
     for name in sorted(chosen):
         if name.startswith("torch") and versions[name].endswith("+cpu"):
-            yield Bound(name, f"!={versions[name]}", "it has no CUDA", vital=True)
+            yield Bound(name, f"!={versions[name]}", "it has no CUDA", required=True)
 
 
 def additions(bounds: Iterable[Bound]) -> list[str]:
+    """Return the packages that have to be asked for, because no metadata does."""
     return [bound.name for bound in bounds if bound.is_addition]
 
 
-def hits_release(version: str) -> Callable[[Drift], object]:
+def affects_release(version: str) -> Callable[[Drift], object]:
     return lambda drift: satisfies(version, drift.vllm)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
+from packaging.markers import Marker
 
 from doctor.snapshot.cuda import dotted
 
@@ -14,13 +16,15 @@ TITLE = "# vllm-doctor lock, format "
 
 
 class Pin(Struct, frozen=True):
+    """One package of a lock, at an exact version."""
+
     name: str
     version: str
     hashes: tuple[str, ...] = ()
     """Each as `sha256:...`."""
     marker: str = ""
     url: str = ""
-    """Of a wheel that is on no index."""
+    """The address of a wheel that is on no index."""
 
     @property
     def requirement(self) -> str:
@@ -28,17 +32,20 @@ class Pin(Struct, frozen=True):
 
     @property
     def strict(self) -> str:
-        """`torch==2.6.0` would take a 2.6.0+cpu from any folder or index that has one."""
+        """The requirement, with `===` for torch, since `==2.6.0` would also match 2.6.0+cpu."""
         has_builds = self.name.startswith("torch") and not self.url
         return f"{self.name}==={self.version}" if has_builds else self.requirement
 
     def line(self, *, strictly: bool = False) -> str:
         requirement = self.strict if strictly else self.requirement
-        return requirement + f" ; {self.marker}" * bool(self.marker)
+        return f"{requirement} ; {self.marker}" if self.marker else requirement
 
 
 class Lock(Struct, frozen=True):
-    """A lock that another tool wrote has only `pins`, and perhaps `options`."""
+    """Pinned packages, and the platform that they were resolved for.
+
+    A lock that another tool wrote has only `pins`, and perhaps `options`.
+    """
 
     pins: tuple[Pin, ...]
     about: str = ""
@@ -46,7 +53,7 @@ class Lock(Struct, frozen=True):
     machine: str = ""
     glibc: tuple[int, int] | None = None
     download: int = 0
-    """Bytes, for one Python."""
+    """The size of the wheels for one Python, in bytes."""
     notes: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     """Lines such as `--extra-index-url URL`."""
@@ -56,20 +63,19 @@ class Lock(Struct, frozen=True):
         return {pin.name: pin.version for pin in self.pins}
 
     def noting(self, *notes: str) -> Lock:
+        """Return a copy with further notes."""
         return replace(self, notes=(*self.notes, *notes))
 
     def for_python(self, python: str, machine: str) -> Lock:
-        """The pins that Linux installs there, without their markers."""
-        from packaging.markers import Marker
-
+        """Keep the pins that apply to this Python and processor, and drop their markers."""
         environment = linux_markers(python, machine)
-        markers = {pin.marker for pin in self.pins if pin.marker}
-        holding = {"", *(marker for marker in markers if Marker(marker).evaluate(environment))}
-        pins = tuple(replace(pin, marker="") for pin in self.pins if pin.marker in holding)
+        applying = (p for p in self.pins if not p.marker or Marker(p.marker).evaluate(environment))
+        pins = tuple(replace(pin, marker="") for pin in applying)
         return replace(self, pins=pins, pythons=(python,), machine=machine)
 
 
 def linux_markers(python: str, machine: str) -> dict[str, str]:
+    """Return the values of the environment markers for CPython on Linux."""
     return {
         "implementation_name": "cpython",
         "os_name": "posix",
@@ -82,8 +88,13 @@ def linux_markers(python: str, machine: str) -> dict[str, str]:
     }
 
 
-def merged(by_python: Mapping[str, Lock]) -> Lock:
-    """One lock for several Pythons, with markers on the pins that differ."""
+def file_name(url: str) -> str:
+    """Return the last part of an address's path, decoded."""
+    return unquote(urlsplit(url).path).rpartition("/")[2]
+
+
+def merge_locks(by_python: Mapping[str, Lock]) -> Lock:
+    """Make one lock for several Pythons, with markers on the pins that differ."""
     found: dict[tuple[str, str], dict[str, Pin]] = {}
     for python, lock in by_python.items():
         for pin in lock.pins:
@@ -113,6 +124,7 @@ def _any_of(pythons: Iterable[str]) -> str:
 
 
 def as_requirements(lock: Lock, *, strictly: bool = False) -> str:
+    """Write a lock as a requirements file. With `strictly`, torch is pinned by `===`."""
     fields = [
         ("about", lock.about),
         ("python", " ".join(lock.pythons)),
@@ -121,15 +133,15 @@ def as_requirements(lock: Lock, *, strictly: bool = False) -> str:
         ("download", str(lock.download or "")),
         *(("note", note) for note in lock.notes),
     ]
-    lines = [f"{TITLE}{FORMAT}", *(f"# {key}: {_comment(text)}" for key, text in fields if text)]
-    lines += lock.options
+    # A backslash at the end of a comment would swallow the next line.
+    comments = (f"# {key}: " + one_line(text).rstrip("\\ ") for key, text in fields if text)
+    lines = [f"{TITLE}{FORMAT}", *comments, *lock.options]
     for pin in lock.pins:
-        lines.append(
-            " \\\n    ".join([pin.line(strictly=strictly), *(f"--hash={h}" for h in pin.hashes)])
-        )
+        hashes = "".join(f" \\\n    --hash={digest}" for digest in pin.hashes)
+        lines.append(pin.line(strictly=strictly) + hashes)
     return "\n".join(lines) + "\n"
 
 
-def _comment(text: str) -> str:
-    """A line break would end it, and a last backslash would swallow the next line."""
-    return "".join(c if c.isprintable() else " " for c in text).rstrip("\\ ")
+def one_line(text: str) -> str:
+    """Replace line breaks and other unprintable characters with spaces."""
+    return "".join(c if c.isprintable() else " " for c in text)

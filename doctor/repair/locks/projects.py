@@ -10,9 +10,9 @@ from typing import Any
 
 from msgspec import toml
 
-from doctor.repair.errors import RepairError
+from doctor.repair.errors import NoLockedWheel, RepairError
 from doctor.repair.locks.lock import Lock
-from doctor.repair.locks.sources import Sources
+from doctor.repair.locks.sources import Sources, split_index_name
 from doctor.repair.locks.uv import Uv
 from doctor.snapshot.secrets import without_credentials, without_logins
 
@@ -21,7 +21,7 @@ PROJECT_NAME = "vllm-stack"
 
 
 def as_project(lock: Lock, uv: Uv, python: str) -> dict[str, str]:
-    """The files' texts, by name. uv wants an interpreter that the lock is for."""
+    """Return the texts of `pyproject.toml` and `uv.lock`. The lock has to be for `python`."""
     # uv takes all files of a version from one index, and an extra one often has only a few.
     if plain := uv.sources.without_extras:
         with suppress(RepairError):
@@ -31,15 +31,12 @@ def as_project(lock: Lock, uv: Uv, python: str) -> dict[str, str]:
         text = toml.encode(_project(lock, uv.sources)).decode()
         project.write_text(text, encoding="utf-8")
         uv.ask("lock the project", "lock", f"--project={folder}", f"--python={python}")
-        return {
-            project.name: without_logins(text),
-            locked.name: without_logins(
-                _only_locked_files(locked.read_text(encoding="utf-8"), lock)
-            ),
-        }
+        pruned = _only_locked_files(locked.read_text(encoding="utf-8"), lock)
+    return {project.name: without_logins(text), locked.name: without_logins(pruned)}
 
 
 def as_pylock(lock: Lock, uv: Uv, python: str) -> str:
+    """Return the text of a `pylock.toml`, which uv exports from the project."""
     with tempfile.TemporaryDirectory() as folder:
         for name, text in as_project(lock, uv, python).items():
             Path(folder, name).write_text(text, encoding="utf-8")
@@ -81,8 +78,8 @@ def _indexes(sources: Sources) -> dict[str, Any]:
 
 
 def _index(address: str) -> dict[str, Any]:
-    named = re.fullmatch(r"([\w.-]+)=(.+)", address)
-    return {"name": named[1], "url": named[2]} if named else {"url": address}
+    name, url = split_index_name(address)
+    return {"name": name, "url": url} if name else {"url": url}
 
 
 def _only_locked_files(text: str, lock: Lock) -> str:
@@ -100,9 +97,7 @@ def _only_locked_files(text: str, lock: Lock) -> str:
             if not line.startswith("sdist = ") and (not digest or digest[1] in hashes):
                 kept.append(line)
         if not re.search(r"wheels = \[\n +\{", block := "".join(kept)):
-            raise RepairError(
-                f"the index has no wheel of {named[1]} {named[2]} with the lock's hash"
-            )
+            raise NoLockedWheel(named[1], named[2])
         return block
 
     return "[[package]]\n".join(map(pruned, text.split("[[package]]\n")))

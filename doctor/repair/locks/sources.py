@@ -17,22 +17,40 @@ from urllib.parse import unquote, urlsplit
 from msgspec import DecodeError, toml
 
 from doctor.repair.errors import RepairError
-from doctor.repair.locks.settings import anchored, merged, stand_in
-from doctor.repair.settings_files import read_settings
+from doctor.repair.locks.settings import (
+    merge_tables,
+    read_settings,
+    replacement_settings,
+    with_absolute_paths,
+)
 
 # These would aim uv at another environment, or change what a lock holds.
-_DROPPED = (
-    *("CONDA_PREFIX", "VIRTUAL_ENV", "PYTHON", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_FROZEN"),
-    *("UV_LOCKED", "UV_NO_BINARY", "UV_NO_VERIFY_HASHES", "UV_OVERRIDE", "UV_PROJECT"),
-    *("UV_REQUIRE_HASHES", "UV_RESOLUTION", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "UV_VENV_"),
-    *("UV_QUIET", "UV_WORKING_DIR", "UV_BUILD_CONSTRAINT", "UV_NO_INSTALLER_METADATA"),
+_DROPPED_PREFIXES = (
+    "CONDA_PREFIX",
+    "VIRTUAL_ENV",
+    "PYTHON",
+    "UV_BUILD_CONSTRAINT",
+    "UV_CONSTRAINT",
+    "UV_EXCLUDE",
+    "UV_FROZEN",
+    "UV_LOCKED",
+    "UV_NO_BINARY",
+    "UV_NO_INSTALLER_METADATA",
+    "UV_NO_VERIFY_HASHES",
+    "UV_OVERRIDE",
     "UV_PRERELEASE",
+    "UV_PROJECT",
+    "UV_QUIET",
+    "UV_REQUIRE_HASHES",
+    "UV_RESOLUTION",
+    "UV_SYSTEM_PYTHON",
+    "UV_TORCH_BACKEND",
+    "UV_VENV_",
+    "UV_WORKING_DIR",
 )
-_INDEX_VARIABLES = (
-    *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
-)
+_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 _INDEX_KEYS = ("index", "index-url", "extra-index-url", "find-links", "no-index")
-_SAME_MEANING = {
+_UV_NAMES_OF_PIP_KEYS = {
     "cert": ("SSL_CERT_FILE",),
     "client-cert": ("SSL_CLIENT_CERT",),
     "trusted-host": ("UV_INSECURE_HOST",),
@@ -41,8 +59,10 @@ _SAME_MEANING = {
 
 
 class Sources(NamedTuple):
+    """The indexes, folders, proxies and certificates that uv is run with."""
+
     env: dict[str, str]
-    """For uv, with pip's settings under uv's names. Not flags: `ps` would show their passwords."""
+    """uv's variables, pip's settings among them. As flags, `ps` would show their passwords."""
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     offline: bool = False
@@ -51,17 +71,17 @@ class Sources(NamedTuple):
     without_extras: Sources | None = None
     """The same without pip's extra indexes and folders, if it has any."""
     config: Mapping[str, Any] | None = None
-    """For `uv pip`, in place of files that hold harmful settings."""
+    """The settings for `uv pip`, if its own files hold harmful ones."""
 
     @property
     def flags(self) -> list[str]:
         links = [f"--find-links={link}" for link in self.find_links]
-        return links + ["--no-index"] * self.no_index
+        return [*links, "--no-index"] if self.no_index else links
 
     def indexes(self) -> list[str]:
-        """Every address that the user gave, which may hold a password."""
-        env = self.env | {"UV_FIND_LINKS": self.env.get("UV_FIND_LINKS", "").replace(",", " ")}
-        given = [word for name in _INDEX_VARIABLES for word in env.get(name, "").split()]
+        """Return every address that the user gave, which may hold a password."""
+        given = [word for name in _INDEX_VARIABLES for word in self.env.get(name, "").split()]
+        given += self.env.get("UV_FIND_LINKS", "").replace(",", " ").split()
         given += [self.settings.get("index-url", ""), *self.settings.get("extra-index-url", ())]
         named = [f"{i.get('name', '')}={i.get('url', '')}" for i in self.settings.get("index", ())]
         return [address for address in (*given, *named, *self.find_links) if address]
@@ -74,14 +94,16 @@ def read_sources(
     find_links: Sequence[str] = (),
     offline: bool = False,
 ) -> Sources:
-    env = {k: v for k, v in environ.items() if not k.startswith(_DROPPED) and k != "UV_PYTHON"}
+    """Read the settings that uv and pip would find. `venv` may hold a `pip.conf` of its own."""
+    env = {k: v for k, v in environ.items() if not k.startswith(_DROPPED_PREFIXES)}
+    env.pop("UV_PYTHON", None)
     if env.get("UV_LINK_MODE") == "symlink":
         # Cleaning the cache would then break the venv, and the one kept for a rollback.
         del env["UV_LINK_MODE"]
     pip, whole = _pip_settings(environ, venv), _uv_settings(environ, cwd)
-    for_pip = merged([whole.get("pip", {}), whole])
+    for_pip = merge_tables([whole.get("pip", {}), whole])
     settings = {key: for_pip[key] for key in _INDEX_KEYS if for_pip.get(key)}
-    for key, names in _SAME_MEANING.items():
+    for key, names in _UV_NAMES_OF_PIP_KEYS.items():
         for name in names:
             if pip.get(key) and not (env.get(name) or env.get(name.lower())):
                 env[name] = " ".join(pip[key].split()) if key == "trusted-host" else pip[key]
@@ -96,13 +118,15 @@ def read_sources(
     no_index = offline and bool(links)
     if offline:
         env["UV_OFFLINE"] = "1"
-    own = Sources(env, tuple(links), no_index, offline, settings, config=stand_in(whole))
-    has_index = no_index or settings or any(map(env.get, _INDEX_VARIABLES))
+    own = Sources(
+        env, tuple(links), no_index, offline, settings, config=replacement_settings(whole)
+    )
+    has_index = no_index or settings or any(map(env.get, (*_INDEX_VARIABLES, "UV_FIND_LINKS")))
     return own if has_index else _with_pips_indexes(own, pip)
 
 
 def sources_to_publish_from() -> Sources:
-    """Not pip's settings: a folder of local wheels must not get into what is shipped."""
+    """Read only uv's settings, so that pip's folders of local wheels stay out of shipped files."""
     return read_sources({**os.environ, "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}, "/")
 
 
@@ -165,7 +189,7 @@ def _pip_settings(environ: Mapping[str, str], venv: str | None) -> dict[str, str
 
 
 def _pip_files(environ: Mapping[str, str], venv: str | None) -> Iterator[Path]:
-    """Each outranks those before it."""
+    """Yield pip's settings files. Each overrides those before it."""
     given = environ.get("PIP_CONFIG_FILE")
     if given == os.devnull:
         return
@@ -192,7 +216,7 @@ def _uv_settings(environ: Mapping[str, str], cwd: str) -> dict[str, Any]:
         if not _is_on(environ.get("UV_NO_SYSTEM_CONFIG", "")):
             system = (folder / "uv/uv.toml" for folder in (*_system_folders(environ), Path("/etc")))
             tables += map(_uv_table, [path for path in system if os.path.isfile(path)][:1])
-    return merged(tables)
+    return merge_tables(tables)
 
 
 def _uv_table(path: Path) -> dict[str, Any]:
@@ -201,7 +225,7 @@ def _uv_table(path: Path) -> dict[str, Any]:
         document: dict[str, Any] = toml.decode(read_settings(path))
         if path.name == "pyproject.toml":
             document = document.get("tool", {}).get("uv", {})
-        return dict(anchored(document, path.absolute().parent))
+        return dict(with_absolute_paths(document, path.absolute().parent))
     return {}
 
 

@@ -24,7 +24,7 @@ _MOST_LINES = 12
 
 
 class UvFailed(RepairError):
-    pass
+    """uv exited with an error."""
 
 
 class Unsolvable(UvFailed):
@@ -32,13 +32,13 @@ class Unsolvable(UvFailed):
 
 
 class Uv:
-    """The one installed with the doctor, whose flags are known."""
+    """Runs the uv that was installed with the doctor, because its flags are known."""
 
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
 
     def ask(self, doing: str, *arguments: str, stdin: str = "") -> str:
-        """Returns its standard output. `doing` completes "uv could not"."""
+        """Run uv and return its standard output. In an error, `doing` completes "uv could not"."""
         result = self._run(["--color=never", *arguments], stdin, subprocess.PIPE)
         if result.returncode == 0:
             return result.stdout
@@ -50,7 +50,7 @@ class Uv:
         raise kind(f"uv could not {doing}", details=list(filter(None, lines))[:_MOST_LINES])
 
     def show(self, doing: str, *arguments: str, stdin: str = "") -> None:
-        """With its progress, and any error, on standard error."""
+        """Run uv, and let it write its progress and any error to standard error."""
         sys.stderr.flush()
         if self._run(list(arguments), stdin, None).returncode:
             raise UvFailed(f"uv could not {doing}; its reason is above")

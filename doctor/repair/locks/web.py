@@ -11,8 +11,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from doctor.repair.errors import FetchError, NotFound, RepairError
+from doctor.repair.locks.settings import read_settings
 from doctor.repair.locks.sources import Sources, local_path, split_index_name
-from doctor.repair.settings_files import read_settings
 from doctor.repair.venvs.files import replacing
 from doctor.snapshot.secrets import without_credentials
 
@@ -34,9 +34,7 @@ class Web:
         for chunk in self._chunks(url):
             data += chunk
             if len(data) > _LARGEST_PAGE:
-                raise FetchError(
-                    f"{without_credentials(url)} is too large to be a page of an index"
-                )
+                raise FetchError(f"{without_credentials(url)} is too large for a page of an index")
         return bytes(data)
 
     def download(self, url: str, to: Path, hashes: Collection[str] = ()) -> None:

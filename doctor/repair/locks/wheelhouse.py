@@ -8,20 +8,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from doctor.repair.errors import RepairError
-from doctor.repair.locks.lock import Lock, Pin
-from doctor.repair.locks.reading import PylockFile, file_name
-from doctor.repair.locks.resolver import Resolver, address_of, widest
+from doctor.repair.errors import NoLockedWheel
+from doctor.repair.locks.lock import Lock, Pin, file_name
+from doctor.repair.locks.pylock import LockedPackage, hashes_of
+from doctor.repair.locks.resolver import Resolver, address_of, most_compatible
 from doctor.repair.locks.web import Web, has_hash
 
 _AT_ONCE = 4
 
 
 def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], object]) -> Lock:
-    """Returns the lock with no addresses left in it. A rerun fetches only what is missing."""
+    """Fetch the wheels that `folder` lacks, and return the lock with no addresses left in it."""
     by_name = [pin.strict for pin in lock.pins if not pin.url]
     listed = resolver.exactly([*lock.options, *by_name] if by_name else [])
-    urls = {pin: pin.url or _locked_wheel(pin, listed[pin.name].files) for pin in lock.pins}
+    urls = {pin: pin.url or _locked_wheel(pin, listed[pin.name]) for pin in lock.pins}
     folder.mkdir(parents=True, exist_ok=True)
     web = Web(resolver.uv.sources)
 
@@ -40,10 +40,8 @@ def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], obje
     return replace(lock, pins=tuple(replace(pin, url="") for pin in lock.pins), options=())
 
 
-def _locked_wheel(pin: Pin, files: list[PylockFile]) -> str:
-    locked = [file for file in files if set(file.digests) & set(pin.hashes)]
+def _locked_wheel(pin: Pin, package: LockedPackage) -> str:
+    locked = [file for file in package.files if set(hashes_of(file)) & set(pin.hashes)]
     if not locked:
-        raise RepairError(
-            f"the index has no wheel of {pin.name} {pin.version} with the lock's hash"
-        )
-    return address_of(widest(locked))
+        raise NoLockedWheel(pin.name, pin.version)
+    return address_of(most_compatible(locked))

@@ -1,8 +1,8 @@
-"""Whether a build suits a machine, by the same judgement that `check` passes on installed files."""
+"""Whether a build runs on a machine, by the analysis that `check` applies to installed files."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,18 +14,23 @@ from doctor.data.cuda import LEAST_TOOLKIT, OLDEST_CAPABILITY
 from doctor.data.kernels import CUDA_OF_PTX, XFORMERS_BY_DEFAULT
 from doctor.data.targets import GENERATIONS
 from doctor.repair.stacks.machine import DRIVER_BRANCHES, Machine
-from doctor.repair.stacks.release import Build, Part, Release
-from doctor.repair.stacks.table import MACHINE, build_of, table
+from doctor.repair.stacks.release import Build, Release, WheelBinaries
+from doctor.repair.stacks.table import TABLE_ARCH, build_of, table
 from doctor.snapshot.cuda import DriverCuda, dotted
+from doctor.snapshot.kernels import KernelSet
 
 
 class Incompatibility(NamedTuple):
-    cause: str
-    fatal: bool
-    words: str
+    """A reason why a build will not run on a machine or, unless `fatal`, why some models won't."""
+
+    reason: str
+    fatal: bool = True
+    has_too_new_ptx: bool = False
 
 
 class LeastDriver(NamedTuple):
+    """The oldest driver branch that a build needs, and the CUDA version of that branch."""
+
     branch: int
     cuda: str
 
@@ -34,37 +39,43 @@ class LeastDriver(NamedTuple):
 
 
 def incompatibilities(build: Build, machine: Machine) -> list[Incompatibility]:
-    """The fatal first. What is not known of the machine is not held against the build."""
-    return sorted(dict.fromkeys(_misfits(build, machine)), key=lambda misfit: not misfit.fatal)
+    """List them with the fatal ones first. What is not known of the machine counts as no fault."""
+    return sorted(dict.fromkeys(_incompatibilities(build, machine)), key=lambda i: not i.fatal)
 
 
 def blockers(build: Build, machine: Machine) -> list[str]:
-    return [misfit.words for misfit in incompatibilities(build, machine) if misfit.fatal]
+    """Return the reasons why a build cannot run on a machine at all."""
+    return [found.reason for found in incompatibilities(build, machine) if found.fatal]
 
 
-def suits(build: Build, machine: Machine) -> bool:
-    """The targets' test: no error, and no `ptx-too-new` warning."""
-    return not any(m.fatal or m.cause == "ptx-too-new" for m in _misfits(build, machine))
+def is_compatible(build: Build, machine: Machine) -> bool:
+    """Tell whether a build runs, and the driver can compile all the PTX that it needs."""
+    return not any(i.fatal or i.has_too_new_ptx for i in _incompatibilities(build, machine))
 
 
 def newest_for(machine: Machine, model: str | None = None) -> Release | None:
-    releases = reversed(table().releases) if machine.architecture == MACHINE else ()
-    knowing = (release for release in releases if not model or model in release.models)
-    return next((release for release in knowing if suits(build_of(release), machine)), None)
+    """Return the newest compatible release, which has to support the architecture `model`."""
+    releases = reversed(table().releases)
+    return _first_compatible((r for r in releases if not model or model in r.models), machine)
 
 
 def nearest_for(machine: Machine, version: str) -> Release | None:
-    """Counted in releases. Of two that are as near, the newer."""
-    releases = table().releases if machine.architecture == MACHINE else ()
+    """Return the compatible release that is fewest releases away. Of two, it is the newer."""
     wanted = parse_version(public_version(version))
-    older = [r for r in reversed(releases) if not wanted or Version(r.version) < wanted]
-    newer = [r for r in releases if wanted and Version(r.version) >= wanted]
+    older = [r for r in reversed(table().releases) if not wanted or Version(r.version) < wanted]
+    newer = [r for r in table().releases if wanted and Version(r.version) >= wanted]
     ranked = sorted([*enumerate(newer), *enumerate(older, 1)], key=lambda pair: pair[0])
-    return next((release for _, release in ranked if suits(build_of(release), machine)), None)
+    return _first_compatible((release for _, release in ranked), machine)
+
+
+def _first_compatible(releases: Iterable[Release], machine: Machine) -> Release | None:
+    if machine.architecture != TABLE_ARCH:
+        return None
+    return next((r for r in releases if is_compatible(build_of(r), machine)), None)
 
 
 def without_display_cards(machine: Machine) -> Machine:
-    """A GPU that no release has kernels for must not decide what the others get."""
+    """Drop the GPUs that no release has kernels for, so that they do not decide for the others."""
     builds = list(map(build_of, table().releases))
     usable = {
         capability: name
@@ -74,16 +85,17 @@ def without_display_cards(machine: Machine) -> Machine:
     return machine._replace(gpus=usable or machine.gpus)
 
 
-def least_driver(build: Build, machine: Machine, *, flawless: bool = False) -> LeastDriver | None:
-    """None if no driver would help."""
+def least_driver(build: Build, machine: Machine, *, strict: bool = False) -> LeastDriver | None:
+    """Return the oldest driver that runs a build, if any does. `strict` demands `is_compatible`."""
     for cuda, branch in DRIVER_BRANCHES.items():
         with_it = machine._replace(driver=DriverCuda(cuda))
-        if suits(build, with_it) if flawless else not blockers(build, with_it):
+        if is_compatible(build, with_it) if strict else not blockers(build, with_it):
             return LeastDriver(branch, dotted(cuda))
     return None
 
 
 def generations(build: Build) -> list[str]:
+    """Return the names of the GPU generations that a build has kernels for."""
     return [
         name
         for name, capabilities in GENERATIONS.items()
@@ -91,60 +103,56 @@ def generations(build: Build) -> list[str]:
     ]
 
 
-def gpus_of(build: Build) -> Machine:
-    """One of each kind that it has kernels for."""
+def machine_with_its_gpus(build: Build) -> Machine:
+    """Return a machine with one GPU of each compute capability that a build has kernels for."""
     return Machine(gpus={c: name for name in generations(build) for c in GENERATIONS[name]})
 
 
 def might_run_as(build: Build, cuda: tuple[int, int], machine: Machine) -> bool:
-    """A forecast for a build that has not been read: the same kernels, from another compiler."""
+    """Predict whether a build would run if its kernels were compiled by another CUDA version."""
     for capability in machine.gpus:
         too_new = cuda < LEAST_TOOLKIT.get(capability, (0, 0))
         if too_new or capability < OLDEST_CAPABILITY.get(cuda[0], (0, 0)):
             return False
-    parts = {name: _compiled_by(part, cuda) for name, part in build.parts.items()}
-    return not blockers(replace(build, parts=parts), machine)
+    wheels = {name: _compiled_by(wheel, cuda) for name, wheel in build.wheels.items()}
+    return not blockers(replace(build, wheels=wheels), machine)
 
 
-def _compiled_by(part: Part, cuda: tuple[int, int]) -> Part:
+def _compiled_by(wheel: WheelBinaries, cuda: tuple[int, int]) -> WheelBinaries:
     version = max((ptx for ptx, first in CUDA_OF_PTX.items() if first <= cuda), default=(7, 0))
-    kernels = (
-        replace(
-            file,
-            sets=tuple(
-                replace(kernels, ptx=tuple(replace(ptx, version=version) for ptx in kernels.ptx))
-                for kernels in file.sets
-            ),
-        )
-        for file in part.kernels
-    )
-    return replace(part, cuda_major=cuda[0], kernels=tuple(kernels))
+
+    def recompiled(kernels: KernelSet) -> KernelSet:
+        return replace(kernels, ptx=tuple(replace(ptx, version=version) for ptx in kernels.ptx))
+
+    files = (replace(file, sets=tuple(map(recompiled, file.sets))) for file in wheel.kernels)
+    return replace(wheel, cuda_major=cuda[0], kernels=tuple(files))
 
 
-def _misfits(build: Build, machine: Machine) -> Iterator[Incompatibility]:
+def _incompatibilities(build: Build, machine: Machine) -> Iterator[Incompatibility]:
     glibc, driver = build.glibc, machine.driver
     if machine.glibc and machine.glibc < glibc:
-        words = f"it needs glibc {dotted(glibc)}, and this host has {dotted(machine.glibc)}"
-        yield Incompatibility("glibc-too-old", True, words)
+        yield Incompatibility(
+            f"it needs glibc {dotted(glibc)}, and this host has {dotted(machine.glibc)}"
+        )
     if driver and driver[0] < build.cuda_major:
-        words = f"it needs CUDA {build.cuda_major}, and the driver stops at CUDA {dotted(driver)}"
-        yield Incompatibility("driver-too-old", True, words)
+        yield Incompatibility(
+            f"it needs CUDA {build.cuda_major}, and the driver stops at CUDA {dotted(driver)}"
+        )
         driver = None
-    files = [file for part in build.parts.values() for file in part.kernels]
-    stack = KernelStack(
-        0, files, xformers_by_default=bool(satisfies(build.version, XFORMERS_BY_DEFAULT))
-    )
+    uses_xformers = bool(satisfies(build.version, XFORMERS_BY_DEFAULT))
+    stack = KernelStack(0, build.kernels, xformers_by_default=uses_xformers)
     for capability, name in machine.gpus.items():
         for obstacle in obstacles(stack, driver, capability):
-            yield Incompatibility(obstacle.cause, obstacle.fatal, _words(obstacle, name, driver))
+            has_too_new_ptx = obstacle.cause == "ptx-too-new"
+            yield Incompatibility(_reason(obstacle, name, driver), obstacle.fatal, has_too_new_ptx)
 
 
-def _words(obstacle: Obstacle, gpu: str, driver: DriverCuda | None) -> str:
-    if obstacle.cause == "gpu-arch-unsupported":
+def _reason(obstacle: Obstacle, gpu: str, driver: DriverCuda | None) -> str:
+    if not (obstacle.ptx and driver):
         return f"it {'has no' if obstacle.fatal else 'lacks some'} kernels for the {gpu}"
-    cuda = CUDA_OF_PTX.get(obstacle.ptx or (0, 0))
+    cuda = CUDA_OF_PTX.get(obstacle.ptx)
     return (
         f"{'needed' if obstacle.fatal else 'some'} kernels reach the {gpu} only as PTX for "
         f"{f'CUDA {dotted(cuda)}' if cuda else 'a newer CUDA'}, and the driver stops at CUDA "
-        f"{dotted(driver or (0, 0))}"
+        f"{dotted(driver)}"
     )

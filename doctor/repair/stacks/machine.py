@@ -19,9 +19,11 @@ DRIVER_BRANCHES = dict(sorted((DRIVER_BRANCH_OF_CUDA | _FIRST_OF_EACH_MAJOR).ite
 
 
 class Machine(NamedTuple):
+    """A driver, GPUs, a processor and a glibc. Whatever is not known rules no build out."""
+
     driver: DriverCuda | None = None
     gpus: dict[Capability, str] = {}
-    """The name of one of each kind, in the order that a launch takes them."""
+    """One GPU's name for each compute capability, in the order that a launch takes them."""
     architecture: str = "x86_64"
     glibc: tuple[int, int] | None = None
 
@@ -40,7 +42,8 @@ def machine_of(snapshot: Snapshot) -> Machine:
     return Machine(_driver(snapshot), kinds, (host and host.machine) or "x86_64", glibc)
 
 
-def class_of(target: Target) -> Machine:
+def machine_for_target(target: Target) -> Machine:
+    """Return a machine with a target's oldest driver and every GPU that it is meant for."""
     gpus = {capability: f"sm {dotted(capability)}" for capability in target.capabilities}
     return Machine(DriverCuda(target.driver_cuda), gpus)
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from doctor.analysis.packages import installed_if_known, public_version
-from doctor.repair.stacks.table import MACHINE, build_of, find_release
+from doctor.repair.stacks.table import TABLE_ARCH, build_of, find_release
 from doctor.snapshot.fact import known
 from doctor.snapshot.model import Snapshot
 
 
 def as_published(snapshot: Snapshot) -> Snapshot:
-    """With the pins of its vLLM, and the kernels too if torch is the one that came with it."""
+    """Add the pins of the snapshot's vLLM, and the kernels too if its torch is the pinned one."""
     packages = installed_if_known(snapshot)
     vllm, torch, host = packages.get("vllm"), snapshot.torch.value, snapshot.host.value
     release = find_release(vllm.version) if vllm and vllm.origin == "index" else None
@@ -21,10 +21,9 @@ def as_published(snapshot: Snapshot) -> Snapshot:
     pins = tuple(f"{name}=={pin}" for name, pin in release.pins.items() if name in packages)
     distributions = packages | {"vllm": replace(vllm, requires=pins)}
     snapshot = replace(snapshot, distributions=known(tuple(distributions.values())))
-    parts = build_of(release).parts
-    if not torch or "torch" not in parts or (host and host.machine not in (None, MACHINE)):
+    pinned = (build := build_of(release)).wheels.get("torch")
+    if not (torch and pinned) or (host and host.machine not in (None, TABLE_ARCH)):
         return snapshot
-    if (public_version(torch.version), torch.cuda) != (release.pins["torch"], parts["torch"].cuda):
+    if (public_version(torch.version), torch.cuda) != (release.pins["torch"], pinned.cuda):
         return snapshot
-    files = tuple(file for part in parts.values() for file in part.kernels)
-    return replace(snapshot, kernel_files=known(files))
+    return replace(snapshot, kernel_files=known(build.kernels))

@@ -20,13 +20,14 @@ from doctor.snapshot.model import Snapshot
 
 
 class Python(NamedTuple):
+    """A Python's major and minor version, and its interpreter."""
+
     version: str
-    """Major and minor."""
     path: str | None = None
     """None if uv is to fetch it."""
 
 
-class _Listed(Struct):
+class _UvPython(Struct):
     version: str
     path: str | None
     implementation: str
@@ -38,7 +39,7 @@ def minor_of(version: str) -> str:
 
 
 def examined_python(snapshot: Snapshot) -> Python | None:
-    """For a venv, the interpreter that it was made from, which runs none of the venv's hooks."""
+    """Return the examined Python. For a venv it is the base one, which runs none of its hooks."""
     interpreter = snapshot.interpreter.value
     if interpreter is None:
         return None
@@ -51,14 +52,19 @@ def examined_python(snapshot: Snapshot) -> Python | None:
 
 
 class Pythons(NamedTuple):
+    """Chooses among the examined Python, the others on this machine, and those uv can fetch."""
+
     uv: Uv
     examined: Python | None
     asked_for: str | None = None
     must_exist: bool = True
-    """A lock can be made for any."""
+    """False when only a lock is made, which needs no interpreter."""
 
     def among(self, supported: Sequence[str], what: str) -> Iterator[Python]:
-        """Best first: the one in use, others on this machine, and one to fetch."""
+        """Yield the supported Pythons: the one in use, others on this machine, and one to fetch.
+
+        `what` names the release or lock in an error.
+        """
         if self.asked_for and self.asked_for not in supported:
             raise RepairError(f"{what} is for Python {', '.join(supported)}, not {self.asked_for}")
         left = [self.asked_for] if self.asked_for else sorted(supported, key=self._rank)
@@ -67,7 +73,7 @@ class Pythons(NamedTuple):
         if not self.must_exist:
             yield from map(Python, left)
             return
-        for find in (self._at_hand, self._installed):
+        for find in (self._already_known, self._installed):
             found = find()
             for version in [version for version in left if version in found]:
                 left.remove(version)
@@ -78,8 +84,8 @@ class Pythons(NamedTuple):
         in_use = self.examined and version == self.examined.version
         return not in_use, version != RECOMMENDED_PYTHON, -int(version.partition(".")[2])
 
-    def _at_hand(self) -> dict[str, str]:
-        """Known without a search, which takes a second where pyenv's shims are on PATH."""
+    def _already_known(self) -> dict[str, str]:
+        """Return those known without a search, which takes a second with pyenv's shims."""
         own = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
         found = {"{}.{}".format(*sys.version_info): own}
         if self.examined and self.examined.path:
@@ -98,7 +104,7 @@ class Pythons(NamedTuple):
         with suppress(UvFailed, DecodeError):
             flags = ("--only-installed", "--output-format=json")
             listing = self.uv.ask("list the Pythons", "python", "list", *flags)
-            for python in reversed(json.decode(listing, type=list[_Listed])):
+            for python in reversed(json.decode(listing, type=list[_UvPython])):
                 usual = (python.implementation, python.variant) == ("cpython", "default")
                 if python.path and usual and re.fullmatch(r"[\d.]+", python.version):
                     found[minor_of(python.version)] = python.path

@@ -1,4 +1,4 @@
-"""What one build of vLLM needs of a machine."""
+"""The records of the release table: what each build of vLLM needs of a machine."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from doctor.snapshot.fact import Record
 from doctor.snapshot.kernels import KernelFile
 
 
-class Part(Record, frozen=True):
-    """What was read from one wheel."""
+class WheelBinaries(Record, frozen=True):
+    """What the shared objects of one wheel need and hold."""
 
     cuda_major: int
-    """Of the runtime that it links; 0 if none."""
+    """The major version of the CUDA runtime that they link, or 0 if they link none."""
     glibc: tuple[int, int]
     kernels: tuple[KernelFile, ...]
     cuda: tuple[int, int] | None = None
@@ -18,37 +18,43 @@ class Part(Record, frozen=True):
 
 
 class Release(Record, frozen=True):
+    """One published version of vLLM."""
+
     version: str
-    vllm: Part
+    vllm: WheelBinaries
     date: str = ""
     pythons: tuple[str, ...] = ()
-    """Those for which it and all that it pins have wheels."""
+    """The Python versions for which it and all that it pins have wheels."""
     pins: dict[str, str] = {}
-    """The versions of torch and xFormers that it demands."""
+    """The versions of torch and xFormers that it requires."""
     models: tuple[str, ...] = ()
-    """Of the architectures that targets demand, those that it knows."""
+    """The model architectures that some target requires and that this release supports."""
 
 
-class Table(Record, frozen=True):
-    """Of the x86-64 wheels on the default index."""
+class ReleaseTable(Record, frozen=True):
+    """The contents of `data/releases.json`, read from the x86-64 wheels on the default index."""
 
     made: str
     releases: tuple[Release, ...]
     """Oldest first."""
-    companions: dict[str, Part]
-    """By `name==version`."""
+    companions: dict[str, WheelBinaries]
+    """The wheels of torch and xFormers, by `name==version`."""
 
 
 class Build(Record, frozen=True):
     """A vLLM with the packages whose kernels it runs."""
 
     version: str
-    parts: dict[str, Part]
+    wheels: dict[str, WheelBinaries]
 
     @property
     def cuda_major(self) -> int:
-        return max(part.cuda_major for part in self.parts.values())
+        return max(wheel.cuda_major for wheel in self.wheels.values())
+
+    @property
+    def kernels(self) -> tuple[KernelFile, ...]:
+        return tuple(file for wheel in self.wheels.values() for file in wheel.kernels)
 
     @property
     def glibc(self) -> tuple[int, int]:
-        return max(part.glibc for part in self.parts.values())
+        return max(wheel.glibc for wheel in self.wheels.values())

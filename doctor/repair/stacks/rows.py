@@ -8,7 +8,7 @@ from doctor.data.advisories import Notice
 
 
 class TargetRow(NamedTuple):
-    """None stands for what is not known."""
+    """One target's versions and needs, and whether it suits this machine. None means unknown."""
 
     name: str
     vllm: str | None = None
@@ -17,7 +17,7 @@ class TargetRow(NamedTuple):
     kernel_cuda: str | None = None
     """The compiler of vLLM's own kernels."""
     least_driver: int | None = None
-    """Its branch."""
+    """The oldest driver branch that runs it."""
     least_driver_cuda: str | None = None
     generations: tuple[str, ...] = ()
     pythons: tuple[str, ...] = ()
@@ -29,6 +29,8 @@ class TargetRow(NamedTuple):
 
 
 class Overview(NamedTuple):
+    """Every target, as the release table of `table_date` describes it."""
+
     table_date: str
     targets: tuple[TargetRow, ...]
     auto: str | None

@@ -15,7 +15,10 @@ DEFAULT_INDEX = "https://download.pytorch.org/whl"
 
 
 def torch_pages(vllm: str, torch: str | None, sources: Sources) -> tuple[str, ...]:
-    """Only the family's pages: the index also has old copies of many other packages."""
+    """Return the index's pages that this vLLM's torch must come from, or none if the default does.
+
+    They are only those of torch's own packages, since the index has old copies of many others.
+    """
     build = re.search(r"[+.](cu(\d+)\d)$", vllm)
     newest = table().releases[-1].pins["torch"]
     default = table().companions.get(f"torch=={torch}") or table().companions[f"torch=={newest}"]

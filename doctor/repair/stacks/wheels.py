@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -17,11 +16,11 @@ from doctor.collect.native.kernels import read_kernel_file
 from doctor.data.kernels import CUDA_OF_PTX
 from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import linux_markers
-from doctor.repair.stacks.release import Part
+from doctor.repair.stacks.release import WheelBinaries
 
 
-def read_part(package: str, root: Path, files: Iterable[Path], tags: str) -> Part:
-    """`tags` is text that holds the wheel's platform tags, such as its file name."""
+def read_binaries(package: str, root: Path, files: Iterable[Path], tags: str) -> WheelBinaries:
+    """Read an unpacked wheel's shared objects. `tags` holds its platform tags, as its name does."""
     kernels, needs, glibc = [], set(), [(2, 5)]
     for path in sorted(files):
         file = read_kernel_file(package, str(path))
@@ -36,28 +35,27 @@ def read_part(package: str, root: Path, files: Iterable[Path], tags: str) -> Par
     glibc += [(2, int(minor)) for minor in re.findall(r"\bGLIBC_2\.(\d+)", " ".join(needs))]
     runtimes = map(int, re.findall(r"libcudart\.so\.(\d+)", " ".join(needs)))
     ptx = max((p.version for f in kernels for s in f.sets for p in s.ptx), default=(0, 0))
-    return Part(max(runtimes, default=0), max(glibc), tuple(kernels), CUDA_OF_PTX.get(ptx))
+    return WheelBinaries(max(runtimes, default=0), max(glibc), tuple(kernels), CUDA_OF_PTX.get(ptx))
 
 
-def read_vllm_wheel(wheel: Path) -> tuple[Part, str]:
-    """With the text of its METADATA."""
+def read_vllm_wheel(wheel: Path) -> tuple[WheelBinaries, str]:
+    """Return the binaries of a vLLM wheel, and the text of its METADATA."""
     try:
         with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory(dir=wheel.parent) as to:
-            root, names = Path(to), archive.namelist()
-            for name in (n for n in names if n.startswith("vllm/") and n.endswith(".so")):
-                # Flat, so that no name in the archive chooses where it lands.
-                with archive.open(name) as source, open(root / Path(name).name, "wb") as copy:
-                    shutil.copyfileobj(source, copy)
+            names = archive.namelist()
+            libraries = (n for n in names if n.startswith("vllm/") and n.endswith(".so"))
+            # `extract` drops any `..` from a name, so nothing lands outside the folder.
+            files = [Path(archive.extract(name, to)) for name in libraries]
             (metadata,) = (n for n in names if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
-            part = read_part("vllm", root, root.iterdir(), wheel.name)
-            return part, archive.read(metadata).decode(errors="replace")
+            binaries = read_binaries("vllm", Path(to), files, wheel.name)
+            return binaries, archive.read(metadata).decode(errors="replace")
     except (zipfile.BadZipFile, ValueError, ElfError) as error:
         reason = error.reason if isinstance(error, ElfError) else "it is damaged, or no wheel"
         raise RepairError(f"{wheel.name} cannot be read: {reason}") from None
 
 
 def exact_pins(requirements: Iterable[Requirement], python: str, machine: str) -> dict[str, str]:
-    """The versions that a wheel demands with `==` there, extras aside."""
+    """Return the versions required with `==` on this Python and processor, extras aside."""
     markers = {**linux_markers(python, machine), "extra": ""}
     return {
         requirement.name.lower(): clause.version
@@ -69,5 +67,5 @@ def exact_pins(requirements: Iterable[Requirement], python: str, machine: str) -
 
 
 def companion_pins(pins: Mapping[str, str]) -> dict[str, str]:
-    """Those of the packages whose kernels vLLM runs."""
+    """Keep the pins of the packages whose kernels vLLM runs."""
     return {name: pins[name] for name in ("torch", "xformers") if name in pins}

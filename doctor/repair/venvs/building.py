@@ -1,4 +1,4 @@
-"""Build the venv of a plan, beside the place that it is for."""
+"""Build the venv of a plan, beside the folder that it will replace."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ from doctor.repair.venvs.files import remove_tree
 from doctor.repair.venvs.loose_files import SAVED_LOCK, copy_loose_files
 from doctor.repair.venvs.scripts import keep_activation, relocate
 from doctor.repair.venvs.store import ID_KEY, Store
-from doctor.repair.venvs.transplant import transplant
+from doctor.repair.venvs.transplant import copy_package
 from doctor.snapshot.secrets import without_credentials
 
 
 def build(
     new: NewVenv, store: Store, uv: Uv, copied: Collection[str], *, in_place: bool
 ) -> tuple[Path, list[LeftOut]]:
-    """`copied` names those of the carried packages that have files to copy.
+    """Build the venv in `store.building`. `copied` names the carried packages with files to copy.
 
-    Returns the folder of its packages, and those that turned out not to fit.
+    Returns its site-packages folder, and the packages whose files clash with another's.
     """
     built, venv = store.building, store.venv
     remove_tree(built)
@@ -43,7 +43,7 @@ def build(
     left_out = [
         LeftOut(package, reason)
         for package in new.carried
-        if package.name in copied and (reason := transplant(package, site, venv))
+        if package.name in copied and (reason := copy_package(package, site, venv))
     ]
     if in_place:
         keep_activation(venv, built)

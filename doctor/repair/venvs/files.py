@@ -1,7 +1,9 @@
-"""Writes that leave a file whole, and leave its other hard links alone."""
+"""File operations that are atomic, and that leave a file's other hard links alone."""
 
 from __future__ import annotations
 
+import ctypes
+import errno
 import os
 import shutil
 import stat
@@ -11,9 +13,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 _WORTH_SHARING = 1 << 20
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """Write a file atomically. With `durable`, the data is on disk before it gets the name."""
     with replacing(path) as file:
         file.write(data)
         if durable:
@@ -23,6 +27,7 @@ def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a temporary file that is renamed to `path` if the block ends without an error."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with open(partial, "wb") as file:
@@ -34,15 +39,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def duplicate(source: Path, destination: Path) -> None:
-    """Small files are copied: editing one in the new venv must not change the kept one."""
+def copy_or_link(source: Path, destination: Path) -> None:
+    """Copy a file or a folder without its bytecode. Only large files become hard links.
+
+    Editing a small file in the new venv must not change the one in the kept venv.
+    """
     status = source.lstat()
     destination.parent.mkdir(parents=True, exist_ok=True)
     if stat.S_ISDIR(status.st_mode):
         destination.mkdir(exist_ok=True)
         for child in source.iterdir():
             if child.name != "__pycache__":
-                duplicate(child, destination / child.name)
+                copy_or_link(child, destination / child.name)
         shutil.copymode(source, destination)
     elif stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode):
         with suppress(OSError):
@@ -50,6 +58,19 @@ def duplicate(source: Path, destination: Path) -> None:
                 return os.link(source, destination)
         shutil.copy2(source, destination, follow_symlinks=False)
     return None
+
+
+def exchange(first: Path, second: Path) -> bool:
+    """Swap two paths atomically. Returns False where that fails, as on NFS. Source: rename(2)."""
+    rename = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+    if rename is None:
+        return False
+    if not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE):
+        return True
+    code = ctypes.get_errno()
+    if code in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+        return False
+    raise OSError(code, os.strerror(code), str(second))
 
 
 def remove_tree(folder: Path) -> None:

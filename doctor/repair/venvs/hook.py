@@ -1,4 +1,4 @@
-"""The two files through which a venv mends variables for itself."""
+"""Write the module and the `.pth` file with which a venv overrides variables as it starts."""
 
 from __future__ import annotations
 
@@ -10,16 +10,20 @@ from doctor.collect.runtime.venv_variables import MODULE, EnvOverride
 from doctor.repair.venvs.files import replace_file
 
 
-def hook_text(mends: list[EnvOverride]) -> str | None:
-    if not mends:
+def hook_text(overrides: list[EnvOverride]) -> str | None:
+    """Return the source of the module that applies these overrides, or None if there are none."""
+    if not overrides:
         return None
-    rows = "".join(f"    {mend!a},\n" for mend in mends)
+    rows = "".join(f"    {override!a},\n" for override in overrides)
     script = Path(variables_script.__file__).read_text()
     return script.replace('" = []\n', f'" = [\n{rows}]\n', 1)
 
 
 def write_hook(site: Path, text: str | None) -> None:
-    """The `.pth` file comes last and goes first, so that it never names a missing module."""
+    """Install the hook, or with None remove it.
+
+    The `.pth` file is written last and removed first, so that it never names a missing module.
+    """
     module, trigger, cache = site / f"{MODULE}.py", site / f"{MODULE}.pth", site / "__pycache__"
     if text is None:
         trigger.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from doctor.collect.runtime.venv_variables import MODULE
 from doctor.files import read_text
-from doctor.repair.venvs.files import duplicate
+from doctor.repair.venvs.files import copy_or_link
 from doctor.snapshot.packages import normalized
 
 SAVED_LOCK = "vllm-doctor-lock.txt"
@@ -24,7 +24,10 @@ _STANDARD_IN_SITE = re.compile(
 
 
 def find_loose_files(venv: Path, site: Path | None, replaced: Collection[str]) -> list[str]:
-    """Those that no RECORD lists, relative to `venv`. `replaced` names packages that are locked."""
+    """Return the paths that no RECORD lists, relative to `venv`.
+
+    Those that belong to a `replaced` package, such as its `.egg-info`, are left out.
+    """
     inside: set[str] = set()
     outside: set[str] = set()
     for record in site.glob("*.dist-info/RECORD") if site else ():
@@ -37,12 +40,12 @@ def find_loose_files(venv: Path, site: Path | None, replaced: Collection[str]) -
         for path in (sorted(site.resolve().iterdir()) if site else ())
         if path.name not in inside and not _STANDARD_IN_SITE.fullmatch(path.name)
         if normalized(re.split(r"-\d|\.egg-", path.name)[0]) not in replaced
-        if path.is_relative_to(venv) and not _is_hollow(path)
+        if path.is_relative_to(venv) and not _is_leftover_folder(path)
     ]
     return [*_unlisted(venv, venv, outside), *in_site]
 
 
-def _is_hollow(path: Path) -> bool:
+def _is_leftover_folder(path: Path) -> bool:
     """Wheels bring empty folders that no RECORD lists, and uninstalling leaves bytecode."""
     files = (name for _, _, names in os.walk(path) for name in names)
     return path.is_dir() and all(name.endswith(".pyc") for name in files)
@@ -54,22 +57,22 @@ def _unlisted(venv: Path, folder: Path, listed: set[str]) -> Iterator[str]:
         if _STANDARD.fullmatch(name) or str(path) in listed:
             continue
         shared = name in ("bin", "include", "lib") or any(p.startswith(f"{path}/") for p in listed)
-        if path.is_dir() and not path.is_symlink() and (shared or _is_hollow(path)):
+        if path.is_dir() and not path.is_symlink() and (shared or _is_leftover_folder(path)):
             yield from _unlisted(venv, path, listed)
         else:
             yield name
 
 
 def copy_loose_files(venv: Path, names: Collection[str], site: Path) -> None:
-    """What the new venv has already, stays."""
+    """Copy these paths into the venv that holds `site`, without overwriting anything there."""
     for name in names:
         in_site = re.fullmatch(r"lib/python[^/]+/site-packages/(.+)", name)
         _merge(venv / name, site / in_site[1] if in_site else site.parents[2] / name, not in_site)
 
 
-def _merge(source: Path, destination: Path, inside_too: bool) -> None:
+def _merge(source: Path, destination: Path, recursive: bool) -> None:
     if not os.path.lexists(destination):
-        duplicate(source, destination)
-    elif inside_too and source.is_dir() and destination.is_dir():
+        copy_or_link(source, destination)
+    elif recursive and source.is_dir() and destination.is_dir():
         for child in source.iterdir():
             _merge(child, destination / child.name, True)

@@ -18,8 +18,10 @@ _PROJECT_FILES = (".git", "pyproject.toml", "setup.py")
 
 
 class Place(NamedTuple):
+    """The folder that `fix` writes to, and the environment that it starts from."""
+
     venv: Path
-    """Where the result goes, behind any links."""
+    """Where the result goes, with links resolved."""
     source: Choice | None
     """The environment to examine, if there is one."""
     by_default: bool = False
@@ -32,9 +34,10 @@ class Place(NamedTuple):
 
 
 def locate(given: str | None, dest: str | None, context: Context) -> Place:
+    """Work out the folders from `--python`, `--dest` and the shell's active environment."""
     if dest is not None:
-        return _elsewhere(given, dest, context)
-    if folder := _yet_to_be(given, context):
+        return _with_dest(given, dest, context)
+    if folder := _missing_venv(given, context):
         return Place(folder, None)
     source = _chosen(given, context)
     if source and source.kind == "venv" and source.environment:
@@ -43,6 +46,7 @@ def locate(given: str | None, dest: str | None, context: Context) -> Place:
 
 
 def why_not_replaced(venv: Path) -> str | None:
+    """Return the reason why a venv must not be swapped for another, or None if it may be."""
     mounts = re.findall(rb"^(?:\S+ ){4}(\S+)", Path("/proc/self/mountinfo").read_bytes(), re.M)
     for escaped in mounts:
         mount = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), escaped))
@@ -52,20 +56,21 @@ def why_not_replaced(venv: Path) -> str | None:
         if os.path.lexists(venv / name):
             return f"{venv} holds {name}, so it is a project's folder as well as a venv"
     parent = next(folder for folder in venv.parents if folder.exists())
-    return why_not_written(venv) or why_not_written(parent, anyones=True)
+    return why_not_written(venv) or why_not_written(parent, any_owner=True)
 
 
-def why_not_written(folder: Path, *, anyones: bool = False) -> str | None:
+def why_not_written(folder: Path, *, any_owner: bool = False) -> str | None:
+    """Return the reason why this user should not write to a folder, or None if they may."""
     if not folder.exists():
         return None
     if not os.access(folder, os.W_OK | os.X_OK):
         return f"{folder} may not be written by this user"
-    if not anyones and os.geteuid() == 0 and (owner := folder.stat().st_uid):
+    if not any_owner and os.geteuid() == 0 and (owner := folder.stat().st_uid):
         return f"{folder} belongs to user {owner}, who could not change what root builds there"
     return None
 
 
-def _elsewhere(given: str | None, dest: str, context: Context) -> Place:
+def _with_dest(given: str | None, dest: str, context: Context) -> Place:
     if not dest:
         raise RepairError("--dest was given an empty path")
     folder = Path(dest).expanduser().resolve()
@@ -77,8 +82,8 @@ def _elsewhere(given: str | None, dest: str, context: Context) -> Place:
     return Place(folder, _chosen(given, context))
 
 
-def _yet_to_be(given: str | None, context: Context) -> Path | None:
-    """A venv that was named and is not there: new, deleted, or in the middle of a swap."""
+def _missing_venv(given: str | None, context: Context) -> Path | None:
+    """Return a venv that was named and is missing: new, deleted, or in the middle of a swap."""
     named = given if given is not None else context.env.get("VIRTUAL_ENV")
     if named is None and not context.env.get("CONDA_PREFIX"):
         local = Path(context.cwd, ".venv").resolve()
@@ -98,5 +103,5 @@ def _chosen(given: str | None, context: Context) -> Choice | None:
         if given is None and not context.env.get("VIRTUAL_ENV"):
             return None
         command = ("vllm-doctor", "fix", "--dest", "~/vllm-env")
-        way = Instructions("Build a new venv elsewhere", (command,))
-        raise RepairError(f"{error}; it was left alone", ways=[way]) from None
+        step = Instructions("Build a new venv elsewhere", (command,))
+        raise RepairError(f"{error}; it was left alone", ways=[step]) from None

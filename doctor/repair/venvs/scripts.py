@@ -1,4 +1,4 @@
-"""Make the scripts of a venv that is built beside its place work at that place."""
+"""Make the scripts of a venv work at its final path, although it is built at another."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import re
 import shlex
 from pathlib import Path
 
-from doctor.repair.venvs.files import duplicate, replace_file
+from doctor.repair.venvs.files import copy_or_link, replace_file
 
 _LONGEST_SHEBANG = 127
 _FIRST_LINES = re.compile(
@@ -19,8 +19,9 @@ _FIRST_LINES = re.compile(
 
 
 def relocate(built: Path, venv: Path, site: Path) -> None:
-    """`built` is `venv` with a plain suffix, so dropping that is right however a script quotes.
+    """Rewrite the scripts in `built` to name `venv`.
 
+    `built` is `venv` with a plain suffix, so dropping that is right however a script quotes.
     uv's relocatable venvs would not do: their `activate` cannot find itself in a POSIX shell.
     """
     suffix = bytes(built).removeprefix(bytes(venv))
@@ -39,6 +40,8 @@ def relocate(built: Path, venv: Path, site: Path) -> None:
 
 
 def update_record(record: Path, scripts: dict[str, bytes]) -> None:
+    """Give a RECORD the new hash and size of each of its scripts that was rewritten."""
+
     def row(found: re.Match[bytes]) -> bytes:
         data = scripts.get(os.fsdecode(found[1]))
         if data is None:
@@ -53,8 +56,8 @@ def update_record(record: Path, scripts: dict[str, bytes]) -> None:
             replace_file(record, after)
 
 
-def for_venv(script: bytes, venv: Path) -> bytes:
-    """A Python script from any environment, as an installer would write it for `venv`."""
+def with_shebang(script: bytes, venv: Path) -> bytes:
+    """Give a Python script the first lines that an installer would write for `venv`."""
     start = _FIRST_LINES.match(script)
     if not start:
         return script
@@ -66,10 +69,10 @@ def for_venv(script: bytes, venv: Path) -> bytes:
 
 
 def keep_activation(venv: Path, built: Path) -> None:
-    """People add their own lines to `activate`. One that names another folder is of no use."""
+    """Copy the `activate` scripts, to which people add lines, unless they name another folder."""
     naming = re.compile(rb"""VIRTUAL_ENV[= ]+['"]?([^'"\n]+)""")
     for script in (venv / "bin").glob("activate*"):
         named = map(os.fsdecode, naming.findall(script.read_bytes()) if script.is_file() else [])
         if any(path.startswith("/") and Path(path).resolve() == venv for path in named):
             (built / "bin" / script.name).unlink(missing_ok=True)
-            duplicate(script, built / "bin" / script.name)
+            copy_or_link(script, built / "bin" / script.name)

@@ -1,6 +1,6 @@
 """The folder beside a venv where its successor is built, and its predecessors are kept.
 
-VENV.vllm-doctor/journal.json   what was changed, and any move that is under way
+VENV.vllm-doctor/journal.json   what was changed, and any swap that is under way
                  building/      never the user's, and so the only one that is deleted freely
                  ready/         verified, and about to be swapped in
                  previous-1/    a venv that was replaced
@@ -24,17 +24,19 @@ from msgspec import DecodeError, Meta, Struct, json
 from doctor.collect.environment.target import venv_settings
 from doctor.files import read_bytes
 from doctor.repair.errors import RepairError
-from doctor.repair.venvs import swap
-from doctor.repair.venvs.files import remove_tree, replace_file
+from doctor.repair.venvs.files import exchange, remove_tree, replace_file
 
 SCHEMA = 1
 SUFFIX = ".vllm-doctor"
 ID_KEY = "vllm-doctor"
 _READY = "ready"
+_STOP_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 Folder = Annotated[str, Meta(pattern=r"^(ready|(previous|undone)-[0-9]+)$")]
 
 
-class Change(Struct, frozen=True):
+class JournalEntry(Struct, frozen=True):
+    """One run of `fix` that a rollback can undo."""
+
     at: str
     summary: str
     venv: str
@@ -43,33 +45,40 @@ class Change(Struct, frozen=True):
     kept: Folder | None = None
     """The venv that it replaced, if there was one."""
     hook_before: str | None = None
-    """Where only variables were mended: the text of the hook before, if there was one."""
+    """If only variables were overridden, the text that the hook had before."""
 
 
-class Move(Struct, frozen=True):
+class PendingSwap(Struct, frozen=True):
+    """A swap that has begun: `incoming` becomes the venv, and the venv becomes `outgoing`."""
+
     incoming: Folder | None
     outgoing: Folder | None
     arrival: str | None
-    """The identity of `incoming`. Once the venv has it, the move has happened."""
-    then: tuple[Change, ...]
+    """The identity of `incoming`. Once the venv has it, the swap has happened."""
+    then: tuple[JournalEntry, ...]
+    """The journal's entries once it has happened."""
 
 
 class Journal(Struct, frozen=True):
+    """The contents of `journal.json`."""
+
     schema: int
-    changes: tuple[Change, ...] = ()
-    pending: Move | None = None
+    changes: tuple[JournalEntry, ...] = ()
+    pending: PendingSwap | None = None
 
 
-class _Version(Struct):
+class _SchemaOnly(Struct):
     schema: int
 
 
 def identity(venv: Path) -> str | None:
-    """What `fix` wrote into `pyvenv.cfg`: empty for any other folder, None for no folder."""
+    """Return the id that `fix` wrote into `pyvenv.cfg`: empty if none, None for no folder."""
     return venv_settings(str(venv)).get(ID_KEY, "") if os.path.lexists(venv) else None
 
 
 class Store:
+    """The folder beside a venv. Its journal lets a later run finish or undo a swap."""
+
     def __init__(self, venv: Path) -> None:
         self.venv = venv
         self.folder = Path(f"{venv}{SUFFIX}")
@@ -78,10 +87,10 @@ class Store:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """The kernel lets go when the process ends, however it ends."""
+        """Lock the folder against another `fix`. The kernel unlocks it however this one ends."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with open(self.folder / "held", "a") as guard:
-            self._take(guard.fileno())
+            self._lock(guard.fileno())
             try:
                 with suppress(OSError):
                     (self.folder / ".gitignore").write_text("*\n")
@@ -92,12 +101,12 @@ class Store:
 
     def refuse_if_held(self) -> None:
         with suppress(FileNotFoundError, PermissionError), open(self.folder / "held", "r+") as file:
-            self._take(file.fileno())
+            self._lock(file.fileno())
 
     def journal(self) -> Journal:
         try:
             data = read_bytes(str(self._journal))
-            if (schema := json.decode(data, type=_Version).schema) > SCHEMA:
+            if (schema := json.decode(data, type=_SchemaOnly).schema) > SCHEMA:
                 raise RepairError(f"{self._journal} has format {schema}: use a newer vllm-doctor")
             return json.decode(data, type=Journal)
         except FileNotFoundError:
@@ -108,58 +117,57 @@ class Store:
                 "go on without its rollbacks"
             ) from None
 
-    def record(self, changes: tuple[Change, ...], pending: Move | None = None) -> None:
+    def record(self, changes: tuple[JournalEntry, ...], pending: PendingSwap | None = None) -> None:
+        """Write the journal."""
         text = json.format(json.encode(Journal(SCHEMA, changes, pending))) + b"\n"
         replace_file(self._journal, text, durable=True)
 
     def free_name(self, kind: str) -> str:
+        """Return an unused folder name such as `previous-2`."""
         taken = {change.kept for change in self.journal().changes}
         names = (f"{kind}-{number}" for number in count(1))
         return next(n for n in names if n not in taken and not os.path.lexists(self.folder / n))
 
-    def swap_in(self, change: Change) -> None:
-        """`building` becomes the venv."""
+    def swap_in(self, change: JournalEntry) -> None:
+        """Make `building` the venv, and record `change`."""
         if os.path.lexists(self.folder / _READY):
             (self.folder / _READY).rename(self.folder / self.free_name("undone"))
         then = (*self.journal().changes, change)
-        self._move(Move(_READY, change.kept, change.venv, then))
+        self._swap(PendingSwap(_READY, change.kept, change.venv, then))
 
     def swap_back(self) -> Path | None:
-        """Undoes the last change, a rebuild. Returns where the venv that it built now lies."""
+        """Undo the last change, a rebuild. Returns where the venv that it built is now."""
         *earlier, last = self.journal().changes
         outgoing = self.free_name("undone") if os.path.lexists(self.venv) else None
         arrival = identity(self.folder / last.kept) if last.kept else None
-        self._move(Move(last.kept, outgoing, arrival, tuple(earlier)))
+        self._swap(PendingSwap(last.kept, outgoing, arrival, tuple(earlier)))
         return self.folder / outgoing if outgoing else None
 
-    def recover(self) -> Move | None:
-        """Settles a move that was cut short. Returns it if it has now happened."""
+    def recover(self) -> PendingSwap | None:
+        """Finish or abandon a swap that was interrupted. Returns it if it has now happened."""
         remove_tree(self.building)
         journal = self.journal()
-        move = journal.pending
-        if move is None:
+        if (pending := journal.pending) is None:
             return None
-        incoming = self.folder / move.incoming if move.incoming else None
+        incoming = self.folder / pending.incoming if pending.incoming else None
         if incoming and incoming.exists() and not os.path.lexists(self.venv):
             incoming.rename(self.venv)
-        done = identity(self.venv) == move.arrival
-        if incoming and incoming.exists() and (done or move.incoming == _READY):
-            if not done and identity(incoming) == move.arrival:
+        done = identity(self.venv) == pending.arrival
+        if incoming and incoming.exists() and (done or pending.incoming == _READY):
+            if not done and identity(incoming) == pending.arrival:
                 incoming.rename(self.building)
                 remove_tree(self.building)
             else:
-                incoming.rename(self.folder / (move.outgoing or self.free_name("undone")))
-        self.record(move.then if done else journal.changes)
-        return move if done else None
+                incoming.rename(self.folder / (pending.outgoing or self.free_name("undone")))
+        self.record(pending.then if done else journal.changes)
+        return pending if done else None
 
-    def _move(self, move: Move) -> None:
-        held_back = signal.pthread_sigmask(
-            signal.SIG_BLOCK, {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
-        )
+    def _swap(self, pending: PendingSwap) -> None:
+        old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
-            self.record(self.journal().changes, move)
+            self.record(self.journal().changes, pending)
             try:
-                self._rename(move)
+                self._rename(pending)
             finally:
                 self.recover()
         except OSError as error:
@@ -170,18 +178,17 @@ class Store:
                 "container's image. It is unchanged; --dest builds a new venv elsewhere"
             ) from None
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, held_back)
+            signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
 
-    def _rename(self, move: Move) -> None:
-        """Only clears the way, or exchanges. `recover` does the rest, as it would after a kill."""
-        if move.incoming == _READY:
+    def _rename(self, pending: PendingSwap) -> None:
+        """Exchange the venv or move it aside. `recover` does the rest, as it would after a kill."""
+        if pending.incoming == _READY:
             self.building.rename(self.folder / _READY)
-        if not move.outgoing:
-            return
-        if not (move.incoming and swap.exchange(self.folder / move.incoming, self.venv)):
-            self.venv.rename(self.folder / move.outgoing)
+        incoming = self.folder / pending.incoming if pending.incoming else None
+        if pending.outgoing and not (incoming and exchange(incoming, self.venv)):
+            self.venv.rename(self.folder / pending.outgoing)
 
-    def _take(self, guard: int) -> None:
+    def _lock(self, guard: int) -> None:
         try:
             fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # The last holder may have removed it since it was opened.

@@ -9,8 +9,8 @@ import re
 from pathlib import Path
 
 from doctor.files import read_text
-from doctor.repair.venvs.files import duplicate, replace_file
-from doctor.repair.venvs.scripts import for_venv, update_record
+from doctor.repair.venvs.files import copy_or_link, replace_file
+from doctor.repair.venvs.scripts import update_record, with_shebang
 from doctor.snapshot.packages import Distribution
 
 _STRAY_FILES = 3
@@ -18,6 +18,7 @@ _STRAY_FILES = 3
 
 
 def can_move(distribution: Distribution, from_python: str | None, to_python: str) -> bool:
+    """Tell whether a package's files can be copied, and would work on the other Python version."""
     path = distribution.metadata_path
     if distribution.is_the_systems or distribution.unreadable:
         return False
@@ -36,10 +37,10 @@ def _number(python: str) -> int:
     return int(python.replace(".", ""))
 
 
-def transplant(distribution: Distribution, site: Path, venv: Path) -> str | None:
-    """`venv` is where the one that holds `site` will end up. Returns why it was not done."""
+def copy_package(distribution: Distribution, site: Path, venv: Path) -> str | None:
+    """Copy a package into `site`, or return the reason why not. `venv` is the final path."""
     built = site.parents[2]
-    pairs = _placed(distribution, site)
+    pairs = _destinations(distribution, site)
     taken = [(old, new) for old, new in pairs if os.path.lexists(new)]
     clashes = [new for old, new in taken if not (new.is_file() and filecmp.cmp(old, new, False))]
     if len(clashes) > _STRAY_FILES or any(".so" in new.suffixes for new in clashes):
@@ -47,16 +48,16 @@ def transplant(distribution: Distribution, site: Path, venv: Path) -> str | None
     scripts = {}
     for old, new in pairs:
         if not os.path.lexists(new):
-            duplicate(old, new)
+            copy_or_link(old, new)
             if new.parent == built / "bin" and not new.is_symlink():
-                scripts[new.name] = for_venv(new.read_bytes(), venv)
+                scripts[new.name] = with_shebang(new.read_bytes(), venv)
                 replace_file(new, scripts[new.name])
     update_record(site / Path(distribution.metadata_path).name / "RECORD", scripts)
     return None
 
 
-def _placed(distribution: Distribution, site: Path) -> list[tuple[Path, Path]]:
-    """Each of its files, with where it goes."""
+def _destinations(distribution: Distribution, site: Path) -> list[tuple[Path, Path]]:
+    """Pair each of a package's files with its destination."""
     built, pairs = site.parents[2], {}
     text = read_text(f"{distribution.metadata_path}/RECORD")
     own = f"{Path(distribution.metadata_path).name}/RECORD"

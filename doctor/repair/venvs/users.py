@@ -11,7 +11,7 @@ from doctor.repair.errors import RepairError
 
 
 def refuse_if_in_use(venv: Path) -> None:
-    """Python imports late, so a process would mix the old venv's modules with the new one's."""
+    """Raise if a process runs from the venv: its later imports would come from the new one."""
     pids = [int(name) for name in list_folder("/proc") if name.isdecimal()]
     users = [pid for pid in pids if _runs_from(pid, f"{venv}/")]
     if os.getpid() in users:
@@ -21,13 +21,13 @@ def refuse_if_in_use(venv: Path) -> None:
         )
     if users:
         # Not the command line, which may hold an API key.
-        named = [f"process {pid} ({os.fsdecode(_read(pid, 'comm')).strip()})" for pid in users]
+        named = [f"process {pid} ({_read(pid, 'comm').strip()})" for pid in users]
         raise RepairError(f"{venv} is in use; stop what runs from it first", details=named[:10])
 
 
 def _runs_from(pid: int, venv: str) -> bool:
-    """Of another user's process only the command line can be seen."""
-    arguments = os.fsdecode(_read(pid, "cmdline")).split("\0")
+    """For another user's process, only the command line can be seen."""
+    arguments = _read(pid, "cmdline").split("\0")
     if not arguments[0]:
         return False
     cwd, program = "/", arguments[0]
@@ -38,21 +38,18 @@ def _runs_from(pid: int, venv: str) -> bool:
     paths = [arguments[0], program]
     if "python" in os.path.basename(program):
         # A worker that has retitled itself is known by the libraries that it has loaded.
-        if b" " + os.fsencode(venv) in _read(pid, "maps"):
+        if f" {venv}" in _read(pid, "maps"):
             return True
         if "/" not in arguments[0]:
-            pairs = (
-                entry.partition("=") for entry in os.fsdecode(_read(pid, "environ")).split("\0")
-            )
-            env = {name: value for name, _, value in pairs}
+            env = dict(e.partition("=")[::2] for e in _read(pid, "environ").split("\0"))
             paths[0] = next(on_path(arguments[0], env, cwd), "")
     # The last name is left as it is: a venv's python is a link out of the venv.
     folders = (os.path.dirname(os.path.join(cwd, path)) for path in paths if "/" in path)
     return any(f"{os.path.realpath(folder)}/".startswith(venv) for folder in folders)
 
 
-def _read(pid: int, name: str) -> bytes:
+def _read(pid: int, name: str) -> str:
     try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
+        return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
     except OSError:
-        return b""
+        return ""

@@ -14,7 +14,7 @@ import pytest
 
 from doctor.image.inside import health, toolkit
 from doctor.image.stack import INSIDE
-from tests.support.contexts import authority
+from tests.support.build_contexts import authority
 from tests.support.native import library
 
 

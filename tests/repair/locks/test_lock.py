@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.contexts import PYTHON
+from tests.support.build_contexts import PYTHON
 from tests.support.repair_harness import nightly
 from tests.support.running import ROOT
 from tests.support.wheels import wheel
@@ -34,7 +34,7 @@ def test_with_no_dates_the_known_bounds_hold(harness):
 
 def test_a_dependency_that_came_late_is_found(harness):
     harness.index.add(
-        harness.bench.vllm("0.8.4", "2.6.0", requires=["cowsay>=2"]), date="2025-04-15"
+        harness.wheels.vllm("0.8.4", "2.6.0", requires=["cowsay>=2"]), date="2025-04-15"
     )
     text = lock(harness, "--vllm=0.8.4").stdout
     assert "cowsay==2.0 " in text
@@ -42,9 +42,9 @@ def test_a_dependency_that_came_late_is_found(harness):
 
 
 def test_a_date_is_not_enough(harness):
-    pure, index = harness.bench.pure, harness.index
+    pure, index = harness.wheels.pure, harness.index
     wanted = ["nvidia-cuda-nvcc", "nvidia-cuda-runtime==13.0.96", "opencv-python-headless"]
-    index.add(harness.bench.vllm("0.8.4", "2.6.0", requires=wanted), date="2025-04-15")
+    index.add(harness.wheels.vllm("0.8.4", "2.6.0", requires=wanted), date="2025-04-15")
     index.add(*(pure("nvidia-cuda-nvcc", version) for version in ("13.0.88", "13.5.1")))
     index.add(pure("nvidia-cuda-runtime", "13.0.96"), pure("opencv-python-headless", "4.12.0.88"))
     assert "does not fit here, so a video" in lock(harness, "--vllm=0.8.4").stderr
@@ -57,7 +57,7 @@ def test_a_date_is_not_enough(harness):
 def test_every_wheel_that_an_installer_may_pick_has_its_hash(harness):
     for glibc, date in ((17, "2025-04-20"), (28, "2026-01-01"), (40, "2025-04-20")):
         tag = f"cp38-abi3-manylinux_2_{glibc}_x86_64"
-        harness.index.add(harness.bench.pure("transformers", "4.51.4", tag=tag), date=date)
+        harness.index.add(harness.wheels.pure("transformers", "4.51.4", tag=tag), date=date)
     text = lock(harness, "--vllm=0.8.5").stdout
     assert text.partition("transformers==4.51.4")[2].partition("vllm==")[0].count("--hash") == 3
     harness.fix("--vllm=0.8.5", "--yes")
@@ -112,8 +112,8 @@ def test_each_format_installs_with_uv_and_with_fix(harness, form, path, dates):
 @pytest.mark.parametrize("wanted", [["--lock-format=uv", "-o", "out"], ["--wheelhouse=out"]])
 def test_no_format_takes_a_file_that_the_lock_does_not_vouch_for(harness, wanted):
     lock(harness, "--vllm=0.8.5", "-o", "lock.txt")
-    harness.index.add(harness.bench.pure("transformers", "4.51.3", script="changed"))
-    harness.bench.pure("transformers", "4.51.3")
+    harness.index.add(harness.wheels.pure("transformers", "4.51.3", script="changed"))
+    harness.wheels.pure("transformers", "4.51.3")
     words = lock(harness, "--lock=lock.txt", *wanted, expect=2).words
     assert "no wheel of transformers 4.51.3 with the lock's hash" in words
 
@@ -184,7 +184,9 @@ def test_a_nightlys_wheelhouse_needs_no_index(harness):
 
 @pytest.mark.parametrize("metadata", [None, b"<html>", b'[{"package_name": "vllm"}]'])
 def test_an_index_with_no_usable_nightly(harness, metadata):
-    harness.index.publish("nightly", FIRST, {}, default=harness.bench.vllm("0.99.dev1+ga", "2.7.0"))
+    harness.index.publish(
+        "nightly", FIRST, {}, default=harness.wheels.vllm("0.99.dev1+ga", "2.7.0")
+    )
     if metadata:
         harness.index.files["/vllm/nightly/vllm/metadata.json"] = metadata
     words = lock(harness, "--target=cu130-nightly", expect=2).words
@@ -216,7 +218,7 @@ def test_a_password_in_a_given_lock_is_not_written(harness, place):
     if place == "option":
         text += f"--index-url {harness.index.url}\n"
     else:
-        name = harness.bench.pure("transformers", "4.51.3").name
+        name = harness.wheels.pure("transformers", "4.51.3").name
         text = text.replace(
             "transformers==4.51.3", f"transformers @ {harness.index.root}/files/{name}"
         )
@@ -235,7 +237,7 @@ def test_arm_gets_a_refusal_or_a_lock_of_its_own(harness):
     assert "is for x86_64, and this is aarch64" in words
     assert "vllm-doctor lock --from arm.json" in words
     arm = "cp38-abi3-manylinux_2_28_aarch64"
-    harness.index.add(harness.bench.pure("vllm", "0.11.2", tag=arm))
+    harness.index.add(harness.wheels.pure("vllm", "0.11.2", tag=arm))
     assert "# machine: aarch64" in lock(harness, "--from=arm.json", "--vllm=0.11.2").stdout
 
 

@@ -1,4 +1,4 @@
-"""The image's entrypoint, laid out as it is there, before a miniature vLLM."""
+"""The image's entrypoint, laid out as it is there, before a tiny vLLM."""
 
 import json
 import os

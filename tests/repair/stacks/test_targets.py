@@ -1,4 +1,4 @@
-"""The release table and the shipped locks, held to what they claim."""
+"""The release table and the shipped locks, checked against what they claim."""
 
 import json
 
@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from doctor.data.cuda import RECOMMENDATIONS
 from doctor.data.targets import TARGETS
-from doctor.repair.locks.bounds import broken_bounds, hits_release
+from doctor.repair.locks.bounds import affects_release, broken_bounds
 from doctor.repair.stacks.compatibility import (
     blockers,
     generations,
@@ -15,7 +15,7 @@ from doctor.repair.stacks.compatibility import (
     newest_for,
     without_display_cards,
 )
-from doctor.repair.stacks.machine import Machine, class_of
+from doctor.repair.stacks.machine import Machine, machine_for_target
 from doctor.repair.stacks.table import build_of, find_release, shipped_lock, table
 from tests.support.running import ROOT, doctor
 
@@ -27,7 +27,7 @@ def test_the_table_is_whole():
     assert releases[0].version == "0.7.3"
     for release in releases:
         build = build_of(release)
-        assert build.parts.keys() == {"vllm", *release.pins}
+        assert build.wheels.keys() == {"vllm", *release.pins}
         assert "3.12" in release.pythons
         assert {"Turing", "Ampere", "Hopper"} <= set(generations(build)), release.version
 
@@ -35,7 +35,7 @@ def test_the_table_is_whole():
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_lock_is_the_newest_release_for_its_class(name):
     target, lock = TARGETS[name], shipped_lock(name)
-    release = newest_for(class_of(target), target.model)
+    release = newest_for(machine_for_target(target), target.model)
     assert lock.pythons == release.pythons
     assert "://" not in (ROOT / f"lockfiles/{name}.txt").read_text()
     assert all(pin.hashes for pin in lock.pins)
@@ -44,7 +44,7 @@ def test_a_lock_is_the_newest_release_for_its_class(name):
         versions = narrowed.versions
         assert len(versions) == len(narrowed.pins)
         assert {"vllm": release.version, **release.pins}.items() <= versions.items()
-        assert list(broken_bounds(versions, hits_release(release.version), {})) == []
+        assert list(broken_bounds(versions, affects_release(release.version), {})) == []
 
 
 @pytest.mark.parametrize("advice", RECOMMENDATIONS)

@@ -19,10 +19,10 @@ from tests.support.wheels import ANY_PYTHON, wheel
 KILLED = """
 import os, sys
 from doctor.cli.main import run
-from doctor.repair.venvs import swap
+from doctor.repair.venvs import store
 
 left, atomic, events = int(sys.argv.pop(1)), sys.argv.pop(1) == "True", sys.argv.pop(1).split()
-ours, exchange = os.getpid(), swap.exchange
+ours, exchange = os.getpid(), store.exchange
 
 def step(event, arguments):
     global left
@@ -31,7 +31,7 @@ def step(event, arguments):
     if event in events and os.getpid() == ours and (left := left - 1) < 0:
         os.kill(ours, 9)
 
-swap.exchange = lambda *paths: step("os.rename", ()) or (atomic and exchange(*paths))
+store.exchange = lambda *paths: step("os.rename", ()) or (atomic and exchange(*paths))
 sys.addaudithook(step)
 run()
 """
@@ -155,7 +155,7 @@ def test_an_index_that_fails(harness, fault, dates):
         harness.index.open()
     assert fingerprint(harness.venv) == old
     assert not harness.store.exists()
-    harness.index.add(*harness.bench.cuda())
+    harness.index.add(*harness.wheels.cuda())
     harness.fix("--lock=lock.txt", "-y")
     assert harness.loads()
 

@@ -1,15 +1,12 @@
-"""Reading and writing locks, and the user's settings, with no index."""
+"""Reading and writing locks, with no index."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from doctor.repair.errors import RepairError
-from doctor.repair.locks.lock import Lock, Pin, as_requirements, merged
+from doctor.repair.locks.lock import Lock, Pin, as_requirements, merge_locks
 from doctor.repair.locks.reading import MAX_BYTES, read_lock
-from doctor.repair.locks.resolver import admitted
-from doctor.repair.locks.sources import read_sources
-from doctor.repair.locks.uv import Unsolvable
 from tests.support.running import ROOT
 
 STORED = (ROOT / "tests/stored/repair/lock.format-1.txt").read_text()
@@ -81,47 +78,57 @@ def test_a_merged_lock_gives_each_python_its_own(chosen):
         for python, numbers in chosen.items()
     }
     for python, lock in locks.items():
-        assert merged(locks).for_python(python, "x86_64").pins == lock.pins
+        assert merge_locks(locks).for_python(python, "x86_64").pins == lock.pins
 
 
-@given(st.lists(st.integers(1, 9), max_size=12))
-def test_halving_admits_what_trying_one_by_one_would(weights):
-    def attempt(some):
-        if sum(some) > 15:
-            raise Unsolvable("too heavy")
-
-    expected = []
-    for weight in weights:
-        expected += [weight] * (sum(expected) + weight <= 15)
-    assert admitted(weights, attempt) == expected
-
-
-def sources(tmp_path, pip="", **variables):
-    (tmp_path / "pip.conf").write_text(pip)
-    env = {"HOME": str(tmp_path), "PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), **variables}
-    return read_sources(env, str(tmp_path))
+WHEEL = "https://index.example/vllm-0.8.5-cp38-abi3-manylinux1_x86_64.whl"
+PYLOCK = f"""\
+lock-version = "1.0"
+created-by = "uv"
+[[packages]]
+name = "vllm"
+version = "0.8.5"
+wheels = [{{ url = "{WHEEL}", hashes = {{ sha256 = "{HASH[7:]}" }} }}]
+"""
 
 
-def test_pips_settings_reach_uv(tmp_path):
-    env = sources(
-        tmp_path,
-        "[global]\nindex-url = https://a.example\nproxy = http://p%40x.example\ncert = /ca.pem\n"
-        "trusted-host =\n  a.example\n  b.example\n[install]\nindex-url = https://b.example\n",
-        PIP_EXTRA_INDEX_URL="https://c.example file:///nonexistent",
-    ).env
-    assert {
-        "UV_DEFAULT_INDEX": "https://b.example",
-        "UV_INDEX": "https://c.example",
-        "UV_INDEX_STRATEGY": "unsafe-best-match",
-        "UV_INSECURE_HOST": "a.example b.example",
-        "HTTPS_PROXY": "http://p%40x.example",
-        "SSL_CERT_FILE": "/ca.pem",
-    }.items() <= env.items()
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("", ""),
+        ('"1.0"', '"1.7"'),
+        ('created-by = "uv"', 'requires-python = "any"\nenvironments = ["?"]'),
+        ('name = "vllm"', 'name = "vLLM"\nmarker = ""\nrequires-python = "3.*+"'),
+        ("wheels =", 'sdist = { url = "https://index.example/vllm.tar.bz2" }\nwheels ='),
+        ("vllm-0.8.5-", "other-0.8.5+cu124-"),
+        (f'url = "{WHEEL}"', 'upload-time = "last week"'),
+        ("} }]", '} }, { path = "unhashed.whl", hashes = {} }]'),
+    ],
+)
+def test_a_pylock_may_break_the_specification_where_that_changes_no_pin(tmp_path, caplog, old, new):
+    assert read(tmp_path, PYLOCK.replace(old, new)).pins == (Pin("vllm", "0.8.5", (HASH,)),)
+    assert not caplog.records
 
 
-def test_uvs_own_settings_outrank_pips(tmp_path):
-    pip = "[global]\nindex-url = https://pip.example\ncert = /pip.pem\n"
-    assert sources(tmp_path, pip, SSL_CERT_FILE="/uv.pem").env["SSL_CERT_FILE"] == "/uv.pem"
-    assert "UV_DEFAULT_INDEX" not in sources(tmp_path, pip, UV_INDEX_URL="https://uv.example").env
-    (tmp_path / "uv.toml").write_text('[[index]]\nurl = "https://uv.example"\ndefault = true\n')
-    assert "UV_DEFAULT_INDEX" not in sources(tmp_path, pip).env
+def test_a_pylocks_local_build_keeps_its_address_and_gets_markers(tmp_path):
+    names = [f"torch-2.6.0+cu124-cp312-{tag}.whl" for tag in ("cp312-linux_x86_64", "cp312-win32")]
+    wheels = ", ".join(f'{{ path = "wheels/{name}" }}' for name in names)
+    text = f'{PYLOCK}[[packages]]\nname = "torch"\nversion = "2.6.0+cu124"\nwheels = [{wheels}]'
+    marker = 'python_version == "3.12" and platform_machine == "x86_64"'
+    url = f"{tmp_path.as_uri()}/wheels/{names[0]}"
+    assert read(tmp_path, text).pins[1:] == (Pin("torch", "2.6.0+cu124", (), marker, url),)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ('"1.0"', '"2.0"', "lock-version is not 1"),
+        ("wheels =", "others =", "vllm has no wheel"),
+        ("wheels =", 'marker = "os_name ?"\nwheels =', "Expected marker operator"),
+        ('name = "vllm"', "name = 3", "not a sound pylock.toml"),
+        ('version = "0.8.5"', "", "is not a pin"),
+    ],
+)
+def test_a_pylock_that_cannot_be_used(tmp_path, old, new, reason):
+    with pytest.raises(RepairError, match=reason):
+        read(tmp_path, PYLOCK.replace(old, new))

@@ -1,4 +1,4 @@
-"""Build contexts from a `Clinic`'s index."""
+"""Run `vllm-doctor docker` in a `RepairHarness`, and read the build context that it writes."""
 
 import shlex
 import sys
@@ -12,7 +12,7 @@ THIS_PYTHON = "{}.{}".format(*sys.version_info)
 PYTHON = f"--python-version={THIS_PYTHON}"
 
 
-class Context:
+class BuildContext:
     def __init__(self, harness, *arguments, output="out", **how):
         self.result = harness.doctor("docker", "-o", output, *arguments, **how)
         self.folder, self.words = harness.folder / output, self.result.words
