@@ -7,18 +7,13 @@ Each log is written to FOLDER, timed from the page cache, and removed.
 
 from __future__ import annotations
 
-import argparse
 import json
-import os
 import random
 import statistics
-import subprocess
-import sys
-import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-DOCTOR = str(Path(sys.executable).with_name("vllm-doctor"))
+from timing import DOCTOR, Command, argument_parser, timed
+
 SITE = "/srv/venv/lib/python3.12/site-packages"
 START = """\
 INFO 03-01 10:00:00 [api_server.py:1] vLLM API server version 0.11.0
@@ -45,65 +40,53 @@ FAILURE = START + "".join(
 )
 
 
-def traffic(dice: random.Random) -> str:
-    stamp = f"03-01 11:{dice.randrange(60):02}:{dice.randrange(60):02}"
-    request = f"chatcmpl-{dice.getrandbits(128):032x}"
+def traffic(rng: random.Random) -> str:
+    stamp = f"03-01 11:{rng.randrange(60):02}:{rng.randrange(60):02}"
+    request = f"chatcmpl-{rng.getrandbits(128):032x}"
     return (
         f"(APIServer pid=1) INFO {stamp} [logger.py:4] Received request {request}: params: "
         "SamplingParams(n=1, temperature=0.7, top_p=0.8, max_tokens=512), lora_request: None.\n"
-        f"(APIServer pid=1) INFO:     10.0.0.{dice.randrange(256)}:{dice.randrange(65536)} - "
+        f"(APIServer pid=1) INFO:     10.0.0.{rng.randrange(256)}:{rng.randrange(65536)} - "
         '"POST /v1/chat/completions HTTP/1.1" 200 OK\n'
         f"(APIServer pid=1) INFO {stamp} [loggers.py:1] Engine 000: Avg prompt throughput: "
-        f"{dice.uniform(0, 9000):.1f} tokens/s, Running: {dice.randrange(99)} reqs\n"
+        f"{rng.uniform(0, 9000):.1f} tokens/s, Running: {rng.randrange(99)} reqs\n"
     )
 
 
-def with_refusals(dice: random.Random) -> str:
+def with_refusals(rng: random.Random) -> str:
     """One request in a hundred is too long, and leaves a traceback."""
-    if dice.random() > 0.01:
-        return traffic(dice)
-    error = f"ValueError: This model's maximum context length is {dice.randrange(9999)} tokens."
+    if rng.random() > 0.01:
+        return traffic(rng)
+    error = f"ValueError: This model's maximum context length is {rng.randrange(9999)} tokens."
     prefix = "(APIServer pid=1) ERROR 03-01 11:00:00 [serving_chat.py:2] "
     return traceback(prefix, ["create_chat_completion", "_validate_input"], error)
 
 
-def one_line(dice: random.Random) -> str:
-    return traffic(dice).replace("\n", " ")
+def one_line(rng: random.Random) -> str:
+    return traffic(rng).replace("\n", " ")
 
 
 def log_of(megabytes: int, record: Callable[[random.Random], str]) -> Iterator[str]:
-    dice, size = random.Random(0), 0
-    yield SERVING * bool(megabytes)
+    rng, size = random.Random(0), 0
+    yield SERVING if megabytes else ""
     while size < megabytes * 1e6:
-        yield (text := record(dice))
+        yield (text := record(rng))
         size += len(text)
     yield "\n" + FAILURE
 
 
-def measure(command: list[str]) -> tuple[float, float, bytes]:
-    """Seconds, peak resident megabytes, and the output. grep stops early if that is /dev/null."""
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    began = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as process:
-        output = process.stdout.read() if process.stdout else b""
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6, output
-
-
-def row(name: str, command: list[str], beside: list[str], rounds: int) -> str:
-    pairs = [(measure(command), measure(beside)) for _ in range(rounds + 1)][1:]
-    ours, theirs = (statistics.median(pair[side][0] for pair in pairs) for side in (0, 1))
-    memory = max(pair[0][1] for pair in pairs)
-    found = json.loads(pairs[0][0][2])["findings"][0]["id"]
+def row(name: str, command: Command, other: Command, rounds: int) -> str:
+    pairs = [(timed(command, statuses=[1]), timed(other)) for _ in range(rounds + 1)][1:]
+    ours, theirs = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
+    memory = max(pair[0].megabytes for pair in pairs)
+    found = json.loads(pairs[0][0].output)["findings"][0]["id"]
     if found != "cuda-graph-oom":
         raise SystemExit(f"{name}: the answer is {found}")
     return f"| {name} | {ours:.2f} s | {theirs:.3f} s | {ours / theirs:.1f} x | {memory:.0f} MB |"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser = argument_parser(__doc__, "folder", rounds=7)
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 300, 1000])
     options = parser.parse_args()
     path, least = options.folder / "explain-benchmark.log", options.megabytes[0]
@@ -118,9 +101,9 @@ def main() -> None:
         with path.open("x") as file:
             file.writelines(log_of(size, record))
         try:
-            beside = ["grep", "-c", "Error", str(path)] if size else [DOCTOR, "rules"]
-            explain = [DOCTOR, "explain", str(path), "--format", "json"]
-            print(row(name, explain, beside, options.rounds), flush=True)
+            other: Command = ["grep", "-c", "Error", path] if size else [DOCTOR, "rules"]
+            explain: Command = [DOCTOR, "explain", path, "--format", "json"]
+            print(row(name, explain, other, options.rounds), flush=True)
         finally:
             path.unlink()
 

@@ -8,15 +8,13 @@ files. The commands take turns, after a round that fills the page cache and vLLM
 
 from __future__ import annotations
 
-import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from timing import DOCTOR, ENV, Command, argument_parser, timed
 
 LAYERS, EXPERTS, HIDDEN, WIDTH, SHARDS = 94, 128, 4096, 1536, 118
 CONFIG = {
@@ -62,30 +60,22 @@ def write_model(folder: Path) -> None:
             file.truncate(file.tell() + len(header) * size)
 
 
-def seconds_to_reject(command: list[str]) -> float:
+def seconds_to_reject(command: Command) -> float:
     quiet = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    began = time.perf_counter()
-    result = subprocess.run(command, env=env | quiet, capture_output=True, text=True, check=False)
-    if not result.returncode or "max_model_len" not in (result.stdout + result.stderr).replace(
-        "-", "_"
-    ):
-        sys.exit(f"{command[0]} did not reject the length:\n{result.stderr[-2000:]}")
-    return time.perf_counter() - began
+    run = timed(command, ENV | quiet, statuses=(1, 2))
+    if "max_model_len" not in run.output.replace("-", "_"):
+        sys.exit(f"{command[0]} did not reject the length:\n{run.output[-2000:]}")
+    return run.seconds
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("venv", type=Path)
-    parser.add_argument("--rounds", type=int, default=7)
-    options = parser.parse_args()
-    doctor = [str(Path(sys.executable).with_name("vllm-doctor")), "preflight", "--"]
+    options = argument_parser(__doc__, "venv", rounds=7).parse_args()
     print("| fault | `preflight` | vLLM | ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         write_model(Path(folder))
-        serve = [str(options.venv.absolute() / "bin/vllm"), "serve", folder, "--host", "127.0.0.1"]
+        serve = [options.venv / "bin/vllm", "serve", folder, "--host", "127.0.0.1"]
         for fault, flags in FAULTS.items():
-            commands = ([*doctor, *serve, *flags], [*serve, *flags])
+            commands = ([DOCTOR, "preflight", "--", *serve, *flags], [*serve, *flags])
             rounds = [list(map(seconds_to_reject, commands)) for _ in range(options.rounds + 1)]
             ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
             print(f"| {fault} | {ours:.2f} s | {theirs:.1f} s | {theirs / ours:.1f} x |")

@@ -10,27 +10,23 @@ require. Their files are hard links, so it is built on VENV's disk. VENV is not 
 
 from __future__ import annotations
 
-import argparse
 import os
 import re
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from startup import collect_env_of, variables_for
+from timing import DOCTOR, Command, argument_parser, timed
 
-DOCTOR = str(Path(sys.executable).with_name("vllm-doctor"))
 FACTORS = (1, 2, 5, 10)
 # An environment has one of each, however large it is.
 _SINGLE = ("vllm", "torch", "nvidia_")
 
 
 def multiplied(venv: Path, factor: int, to: Path) -> int:
-    """Returns how many packages it has."""
+    """Copy a venv with `factor` times its packages, and return how many that is."""
     bytecode = shutil.ignore_patterns("__pycache__")
     shutil.copytree(venv, to, symlinks=True, copy_function=os.link, ignore=bytecode)
     (site,) = to.glob("lib/python*/site-packages")
@@ -47,7 +43,7 @@ def multiplied(venv: Path, factor: int, to: Path) -> int:
 
 
 def _copy(info: Path, name: str) -> str:
-    """Its metadata is its own, and lists the original's files."""
+    """Copy a package's metadata under another name. It lists the original's files."""
     copy = info.with_name(f"{name}-{info.name.partition('-')[2]}")
     shutil.copytree(info, copy)
     text = (copy / "METADATA").read_text()
@@ -55,13 +51,10 @@ def _copy(info: Path, name: str) -> str:
     return name
 
 
-def seconds(command: list[str], env: dict[str, str], *, cold: bool = False) -> float:
-    if cold:
-        os.sync()
-        Path("/proc/sys/vm/drop_caches").write_text("3")
-    began = time.perf_counter()
-    subprocess.run(command, env=env, cwd="/", check=True, capture_output=True)
-    return time.perf_counter() - began
+def cold_seconds(command: Command, env: dict[str, str]) -> float:
+    os.sync()
+    Path("/proc/sys/vm/drop_caches").write_text("3")
+    return timed(command, env, "/").seconds
 
 
 def by_size(venv: Path, rounds: int) -> None:
@@ -69,8 +62,8 @@ def by_size(venv: Path, rounds: int) -> None:
     with tempfile.TemporaryDirectory(dir=venv.parent) as folder:
         copies = [Path(folder, str(factor)) for factor in FACTORS]
         counts = [multiplied(venv, f, copy) for f, copy in zip(FACTORS, copies, strict=True)]
-        commands = [[DOCTOR, "--python", str(copy)] for copy in copies]
-        times = [[seconds(command, env) for command in commands] for _ in range(rounds + 1)][1:]
+        commands: list[Command] = [[DOCTOR, "--python", copy] for copy in copies]
+        times = [[timed(c, env, "/").seconds for c in commands] for _ in range(rounds + 1)][1:]
     medians = [statistics.median(samples) for samples in zip(*times, strict=True)]
     print("| packages | median | for each further package |\n|---|---|---|")
     for count, median in zip(counts, medians, strict=True):
@@ -80,19 +73,19 @@ def by_size(venv: Path, rounds: int) -> None:
 
 
 def when_cold(venv: Path, rounds: int) -> None:
-    env, commands = variables_for(venv), ([DOCTOR, "--python", str(venv)], collect_env_of(venv))
-    times = [[seconds(command, env, cold=True) for command in commands] for _ in range(rounds)]
+    commands: list[Command] = [[DOCTOR, "--python", venv], collect_env_of(venv)]
+    times = [
+        [cold_seconds(command, variables_for(venv)) for command in commands] for _ in range(rounds)
+    ]
     doctor, theirs = (statistics.median(samples) for samples in zip(*times, strict=True))
     print(f"cold: check {doctor:.2f} s, collect_env {theirs:.2f} s, {theirs / doctor:.1f} x")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("venv", type=Path)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser = argument_parser(__doc__, "venv", rounds=9)
     parser.add_argument("--cold", action="store_true")
     options = parser.parse_args()
-    (when_cold if options.cold else by_size)(options.venv.absolute(), options.rounds)
+    (when_cold if options.cold else by_size)(options.venv, options.rounds)
 
 
 if __name__ == "__main__":

@@ -8,39 +8,27 @@ fill the page cache and to write its bytecode.
 
 from __future__ import annotations
 
-import argparse
-import os
 import statistics
 import subprocess
-import sys
 import tempfile
-import time
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from timing import DOCTOR, ENV, Command, argument_parser, timed
 from uv import find_uv_bin
 
-DOCTOR, COLLECT_ENV = "vllm-doctor check", "python -m vllm.collect_env"
+CHECK, COLLECT_ENV = "vllm-doctor check", "python -m vllm.collect_env"
 IN_COLOUR = "vllm-doctor check (in colour)"
 DOCTOR_RUNS_PER_ROUND = 5
+ANY_STATUS = range(-255, 256)
 
 
-def start(command: list[str], env: dict[str, str], cwd: str) -> subprocess.Popen[bytes]:
+def peak_megabytes(command: Command, env: dict[str, str], cwd: str) -> tuple[float, int]:
+    """Return the peak of all its processes together, shared pages counted once, and its status."""
     quiet = subprocess.DEVNULL
-    return subprocess.Popen(command, env=env, cwd=cwd, stdin=quiet, stdout=quiet, stderr=quiet)
-
-
-def seconds(command: list[str], env: dict[str, str], cwd: str) -> float:
-    began = time.perf_counter()
-    start(command, env, cwd).wait()
-    return time.perf_counter() - began
-
-
-def peak_megabytes(command: list[str], env: dict[str, str], cwd: str) -> tuple[float, int]:
-    """The peak of all its processes together, with shared pages counted once; and its status."""
-    process = start(command, env, cwd)
+    process = subprocess.Popen(command, env=env, cwd=cwd, stdin=quiet, stdout=quiet, stderr=quiet)
     root, peak = psutil.Process(process.pid), 0
     while process.poll() is None:
         total = 0
@@ -52,7 +40,7 @@ def peak_megabytes(command: list[str], env: dict[str, str], cwd: str) -> tuple[f
     return peak / 1e6, process.returncode
 
 
-def install_env_doctor(python: str, folder: str) -> list[str]:
+def install_env_doctor(python: str, folder: str) -> Command:
     """It must run on the examined interpreter, but is kept out of that environment."""
     install = [find_uv_bin(), "pip", "install", "--quiet", "--python", python, "--target", folder]
     subprocess.run([*install, "env-doctor==0.3.5"], check=True)
@@ -60,14 +48,13 @@ def install_env_doctor(python: str, folder: str) -> list[str]:
     return [python, "-c", program, "check"]
 
 
-def collect_env_of(venv: Path) -> list[str]:
+def collect_env_of(venv: Path) -> Command:
     return [str(venv / "bin/python"), "-m", "vllm.collect_env"]
 
 
 def variables_for(venv: Path) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     # collect_env lists packages with uv when UV is set, and a uv venv has no pip.
-    env |= {"UV": find_uv_bin(), "VIRTUAL_ENV": str(venv), "VLLM_NO_USAGE_STATS": "1"}
+    env = ENV | {"UV": find_uv_bin(), "VIRTUAL_ENV": str(venv), "VLLM_NO_USAGE_STATS": "1"}
     env["PATH"] = f"{venv}/bin:{Path(find_uv_bin()).parent}:{env['PATH']}"
     # env-doctor would fetch its tables from the web; a dead proxy makes it use its own at once.
     env |= {"HTTPS_PROXY": "http://127.0.0.1:9", "NO_PROXY": ""}
@@ -75,16 +62,11 @@ def variables_for(venv: Path) -> dict[str, str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("venv", type=Path)
-    parser.add_argument("--rounds", type=int, default=7)
-    options = parser.parse_args()
-
-    venv = options.venv.absolute()
-    python = str(venv / "bin/python")
-    check = [str(Path(sys.executable).with_name("vllm-doctor")), "check", "--python", python]
-    commands = {
-        DOCTOR: check,
+    options = argument_parser(__doc__, "venv", rounds=7).parse_args()
+    venv, python = options.venv, str(options.venv / "bin/python")
+    check: Command = [DOCTOR, "check", "--python", python]
+    commands: dict[str, Command] = {
+        CHECK: check,
         # As on a terminal, where rich is imported too.
         IN_COLOUR: ["env", "FORCE_COLOR=1", *check],
         'python -c "import vllm"': [python, "-c", "import vllm"],
@@ -95,20 +77,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cwd:
         commands["env-doctor check"] = install_env_doctor(python, f"{cwd}/env-doctor")
         for command in commands.values():
-            seconds(command, env, cwd)
+            timed(command, env, cwd, ANY_STATUS)
         for _ in range(options.rounds):
             for name, command in commands.items():
-                runs = DOCTOR_RUNS_PER_ROUND if name.startswith(DOCTOR) else 1
-                times[name] += [seconds(command, env, cwd) for _ in range(runs)]
+                runs = DOCTOR_RUNS_PER_ROUND if name.startswith(CHECK) else 1
+                times[name] += [timed(command, env, cwd, ANY_STATUS).seconds for _ in range(runs)]
         peaks = {
             name: max(
-                peak_megabytes(command, env, cwd)
-                for _ in range(3 if name.startswith(DOCTOR) else 1)
+                peak_megabytes(command, env, cwd) for _ in range(3 if name.startswith(CHECK) else 1)
             )
             for name, command in commands.items()
         }
 
-    doctor = statistics.median(times[DOCTOR])
+    doctor = statistics.median(times[CHECK])
     print("| command | median | range | against the doctor | peak memory | exit status |")
     print("|---|---|---|---|---|---|")
     for name, samples in times.items():

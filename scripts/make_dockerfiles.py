@@ -11,7 +11,7 @@ from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.image.dockerfile import Recipe, dockerfile
 from doctor.image.stack import BASE_IMAGE, BASE_PYTHON, ImageStack
 from doctor.repair.locks.lock import Lock, Pin
-from doctor.repair.stacks.table import MACHINE, shipped_lock
+from doctor.repair.stacks.table import TABLE_ARCH, shipped_lock
 
 FOLDER = Path(__file__).parents[1] / "docker"
 ANY_NIGHTLY = Lock((Pin("vllm", "0"),))
@@ -21,5 +21,5 @@ if __name__ == "__main__":
     locks = {name: shipped_lock(name) for name in TARGETS} | {NIGHTLY: ANY_NIGHTLY}
     for name, lock in locks.items():
         (FOLDER / name).mkdir(parents=True, exist_ok=True)
-        recipe = Recipe(ImageStack(lock, BASE_PYTHON, MACHINE, name), BASE_IMAGE)
+        recipe = Recipe(ImageStack(lock, BASE_PYTHON, TABLE_ARCH, name), BASE_IMAGE)
         (FOLDER / name / "Dockerfile").write_text(dockerfile(recipe))

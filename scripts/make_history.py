@@ -24,12 +24,15 @@ from make_releases import newest
 from doctor.collect.capabilities.parser import read_parser
 from doctor.collect.capabilities.support import read_support
 from doctor.pysource.source import Package
+from doctor.repair.locks.resolver import address_of
 from doctor.repair.stacks.table import table
 
 HISTORY = Path(__file__).parents[1] / "doctor/data/history.json"
 
 
 class RemoteFile(io.RawIOBase):
+    """A file on an HTTP server, of which only the parts that are read are fetched."""
+
     def __init__(self, url: str) -> None:
         self._url, self._position = url, 0
         with self._range(0, 1) as answer:
@@ -64,8 +67,8 @@ def source_of(version: str, folder: Path) -> Package:
     root = folder / version
     if not (root / "ok").exists():
         print(f"fetching {version}", file=sys.stderr)
-        file = io.BufferedReader(RemoteFile(newest(f"vllm=={version}").wheels[0].url), 2 << 20)
-        with zipfile.ZipFile(file) as wheel:
+        file = RemoteFile(address_of(newest(f"vllm=={version}").files[0]))
+        with zipfile.ZipFile(io.BufferedReader(file, 2 << 20)) as wheel:
             wheel.extractall(root, (name for name in wheel.namelist() if name.endswith(".py")))
         (root / "ok").touch()
     return Package(str(root / "vllm"))

@@ -21,21 +21,22 @@ from doctor.repair.locks.uv import Uv
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "doctor/image/inside"
 CUDAS = ("12.4", "12.6", "12.8", "12.9")
-"""Those that a torch on the default index, or a build of vLLM, brings."""
+"""The CUDA versions that a torch on the default index, or a build of vLLM, brings."""
 COMPILER = (
-    *("cuda-cccl_linux-64", "cuda-crt-dev_linux-64", "cuda-crt-tools"),
-    *("cuda-cudart-static_linux-64", "cuda-nvcc-dev_linux-64", "cuda-nvcc-tools"),
+    "cuda-cccl_linux-64",
+    "cuda-crt-dev_linux-64",
+    "cuda-crt-tools",
+    "cuda-cudart-static_linux-64",
+    "cuda-nvcc-dev_linux-64",
+    "cuda-nvcc-tools",
     "cuda-nvvm-tools",
 )
 
 
 def pin_wheels(name: str, requirements: Sequence[str]) -> None:
     flags = ("--universal", "--python-version=3.10", "--generate-hashes", "--only-binary=:all:")
-    text = Uv(sources_to_publish_from()).ask(
-        f"pin {name}",
-        *("pip", "compile", "-", "--no-header", "--no-annotate", *flags),
-        stdin="\n".join(requirements),
-    )
+    command = ("pip", "compile", "-", "--no-header", "--no-annotate", *flags)
+    text = Uv(sources_to_publish_from()).ask(f"pin {name}", *command, stdin="\n".join(requirements))
     (FOLDER / f"{name}.txt").write_text(text)
 
 

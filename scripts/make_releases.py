@@ -8,26 +8,28 @@ on disk at a time.
 
 from __future__ import annotations
 
+import ast
 import datetime
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import PathDistribution
 from pathlib import Path
+from typing import Any
 
 from msgspec import json
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from doctor.data.targets import TARGETS
-from doctor.repair.locks.reading import PylockPackage, file_name
-from doctor.repair.locks.resolver import Platform, Resolver
+from doctor.repair.locks.lock import file_name
+from doctor.repair.locks.pylock import LockedPackage
+from doctor.repair.locks.resolver import Platform, Resolver, address_of
 from doctor.repair.locks.sources import sources_to_publish_from
 from doctor.repair.locks.uv import Unsolvable, Uv
-from doctor.repair.stacks.release import Part, Release, Table
-from doctor.repair.stacks.wheels import companion_pins, exact_pins, read_part
+from doctor.repair.stacks.release import Release, ReleaseTable, WheelBinaries
+from doctor.repair.stacks.wheels import companion_pins, exact_pins, read_binaries
 from doctor.snapshot.cuda import major_minor
 
 TABLE = Path(__file__).parents[1] / "doctor/data/releases.json"
@@ -36,42 +38,45 @@ PYTHONS = [f"3.{minor}" for minor in range(9, 16)]
 UV = Uv(sources_to_publish_from())
 
 
-def platform(python: str = "3.12") -> list[str]:
-    return [
-        *("--no-deps", "--only-binary=:all:", f"--python={sys.executable}"),
-        *(f"--python-version={python}", "--python-platform=x86_64-manylinux_2_39"),
-    ]
+def platform(python: str) -> list[str]:
+    flags = ["--no-deps", "--only-binary=:all:", "--python-platform=x86_64-manylinux_2_39"]
+    return [*flags, f"--python={sys.executable}", f"--python-version={python}"]
 
 
-def newest(requirement: str) -> PylockPackage:
+def newest(requirement: str) -> LockedPackage:
     (package,) = Resolver(UV, Platform("3.12", "x86_64", (2, 39))).exactly([requirement]).values()
     return package
 
 
 def tags(name: str, version: str) -> str:
-    """From the file's name: vLLM renames its wheels, and leaves other tags inside."""
-    return " ".join(file_name(wheel.url) for wheel in newest(f"{name}=={version}").wheels)
+    """Return the wheels' file names. vLLM renames its wheels, and leaves other tags inside."""
+    return " ".join(file_name(address_of(wheel)) for wheel in newest(f"{name}=={version}").files)
+
+
+def upload_dates(package: LockedPackage) -> list[datetime.date]:
+    return [wheel.upload_time.date() for wheel in package.files if wheel.upload_time]
 
 
 def published() -> Iterator[tuple[str, str]]:
-    """Each version with its date, newest first. Yanked ones are passed over."""
+    """Yield each version with its date, newest first. Yanked ones are passed over."""
     wanted = f"vllm>={FIRST}"
     while True:
         package = newest(wanted)
         version = package.version
-        yield version, min(wheel.uploaded for wheel in package.wheels).date().isoformat()
+        yield version, min(upload_dates(package)).isoformat()
         if version == FIRST:
             return
         wanted += f",!={version}"
 
 
 @contextmanager
-def unpacked(name: str, version: str) -> Iterator[tuple[Path, PathDistribution]]:
+def unpacked(name: str, version: str, python: str = "3.12") -> Iterator[Path]:
+    """Install one wheel into a temporary folder."""
     print(f"reading {name} {version}", file=sys.stderr)
     with tempfile.TemporaryDirectory() as folder:
-        arguments = ("--no-cache", f"--target={folder}", *platform(), f"{name}=={version}")
+        arguments = ("--no-cache", f"--target={folder}", *platform(python), f"{name}=={version}")
         UV.ask(f"fetch {name} {version}", "pip", "install", *arguments)
-        yield Path(folder), PathDistribution(next(Path(folder).glob("*.dist-info")))
+        yield Path(folder)
 
 
 def has_wheels(pins: dict[str, str], python: str) -> bool:
@@ -84,12 +89,14 @@ def has_wheels(pins: dict[str, str], python: str) -> bool:
 
 
 def read_release(version: str, date: str) -> Release:
-    with unpacked("vllm", version) as (root, wheel):
-        part = read_part("vllm", root, root.glob("vllm/**/*.so"), tags("vllm", version))
-        registry = (root / "vllm/model_executor/models/registry.py").read_text()
+    with unpacked("vllm", version) as root:
+        wheel = PathDistribution(next(root.glob("*.dist-info")))
+        binaries = read_binaries("vllm", root, root.glob("vllm/**/*.so"), tags("vllm", version))
+        registry = ast.parse((root / "vllm/model_executor/models/registry.py").read_text())
         requirements = list(map(Requirement, wheel.requires or ()))
         pins = {python: exact_pins(requirements, python, "x86_64") for python in PYTHONS}
         allowed = Requirement(f"python{wheel.metadata['Requires-Python']}").specifier
+    models = {node.value for node in ast.walk(registry) if isinstance(node, ast.Constant)}
     # A pin that comes only as source says nothing of any one Python.
     as_wheels = {name for name, pin in pins["3.12"].items() if has_wheels({name: pin}, "3.12")}
     pythons = [
@@ -98,32 +105,42 @@ def read_release(version: str, date: str) -> Release:
         if python in allowed
         and has_wheels({n: v for n, v in pins[python].items() if n in as_wheels}, python)
     ]
-    if not (part.kernels and part.cuda_major and pythons and "torch" in as_wheels):
+    if not (binaries.kernels and binaries.cuda_major and pythons and "torch" in as_wheels):
         sys.exit(f"vLLM {version} does not look like a CUDA release")
     return Release(
         version,
-        part,
+        binaries,
         date,
         tuple(pythons),
         companion_pins(pins["3.12"]),
-        tuple(t.model for t in TARGETS.values() if t.model and f'"{t.model}"' in registry),
+        tuple(t.model for t in TARGETS.values() if t.model and t.model in models),
     )
 
 
-def read_companion(name: str, version: str) -> Part:
-    with unpacked(name, version) as (root, _):
+def assigned(module: Path, name: str) -> Any:
+    """Return the literal that a module assigns to `name`, or None."""
+    for node in ast.parse(module.read_text()).body:
+        match node:
+            case ast.Assign([ast.Name(target)], value) | ast.AnnAssign(ast.Name(target), _, value):
+                if target == name and value:
+                    return ast.literal_eval(value)
+    return None
+
+
+def read_companion(name: str, version: str) -> WheelBinaries:
+    with unpacked(name, version) as root:
         files = root.glob("torch/lib/libtorch_cuda.so" if name == "torch" else f"{name}/*.so")
-        part = read_part(name, root, files, tags(name, version))
+        binaries = read_binaries(name, root, files, tags(name, version))
         if name != "torch":
-            return part
-        cuda = re.search(r"^cuda\b.*'(.+)'", (root / "torch/version.py").read_text(), re.M)
-    if not (cuda and part.kernels):
+            return binaries
+        cuda = assigned(root / "torch/version.py", "cuda")
+    if not (cuda and binaries.kernels):
         sys.exit(f"torch {version} is no CUDA build")
-    return replace(part, cuda=major_minor(cuda[1]))
+    return replace(binaries, cuda=major_minor(cuda))
 
 
-def write(releases: list[Release], companions: dict[str, Part]) -> None:
-    """A line for each wheel, so that a new release is a small change."""
+def write(releases: list[Release], companions: dict[str, WheelBinaries]) -> None:
+    """Write a line for each wheel, so that a new release is a small change."""
     rows = b",\n".join(map(json.encode, releases))
     parts = b",\n".join(json.encode({k: v})[1:-1] for k, v in sorted(companions.items()))
     made = json.encode(datetime.date.today())
@@ -134,7 +151,9 @@ def write(releases: list[Release], companions: dict[str, Part]) -> None:
 
 def main() -> None:
     fresh = "--afresh" in sys.argv[1:] or not TABLE.exists()
-    table = Table("", (), {}) if fresh else json.decode(TABLE.read_bytes(), type=Table)
+    table = (
+        ReleaseTable("", (), {}) if fresh else json.decode(TABLE.read_bytes(), type=ReleaseTable)
+    )
     known, companions = {r.version: r for r in table.releases}, dict(table.companions)
     versions = list(published())[::-1]
     if len(versions) < len(known):

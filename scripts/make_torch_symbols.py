@@ -11,16 +11,14 @@ from __future__ import annotations
 import json
 import re
 import sys
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
+from make_releases import unpacked
 
 from doctor.collect.logs.symbols import TABLE, digest
-from doctor.repair.locks.sources import sources_to_publish_from
-from doctor.repair.locks.uv import Uv
 from doctor.repair.stacks.table import table
 
 LIBRARIES = ("libc10.so", "libc10_cuda.so", "libtorch_cpu.so", "libtorch_cuda.so")
@@ -32,25 +30,15 @@ WANTED = re.compile(
 
 
 def defined(minor: str) -> set[str]:
-    print(f"reading torch {minor}", file=sys.stderr)
-    with tempfile.TemporaryDirectory() as folder:
-        Uv(sources_to_publish_from()).ask(
-            f"fetch torch {minor}",
-            *("pip", "install", "--no-cache", "--no-deps", f"--target={folder}"),
-            *(f"--python={sys.executable}", "--python-version=3.11"),
-            *("--python-platform=x86_64-manylinux_2_39", f"torch=={minor}.*"),
-        )
-        return {name for library in LIBRARIES for name in _in(Path(folder, "torch/lib", library))}
+    with unpacked("torch", f"{minor}.*", python="3.11") as root:
+        return {name for library in LIBRARIES for name in _exports(root / "torch/lib" / library)}
 
 
-def _in(path: Path) -> list[str]:
+def _exports(path: Path) -> list[str]:
     with path.open("rb") as file:
-        tables = (
-            s
-            for s in ELFFile(file).iter_sections("SHT_DYNSYM")
-            if isinstance(s, SymbolTableSection)
-        )
-        symbols = (symbol for table in tables for symbol in table.iter_symbols())
+        section = ELFFile(file).get_section_by_name(".dynsym")
+        assert isinstance(section, SymbolTableSection)
+        symbols = section.iter_symbols()
         return [s.name for s in symbols if s["st_shndx"] != "SHN_UNDEF" and WANTED.match(s.name)]
 
 

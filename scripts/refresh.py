@@ -26,7 +26,7 @@ STEPS = {
     "image_pins": "doctor/image/inside/*.txt",
     "dockerfiles": "docker/*/Dockerfile",
 }
-"""In order, with what each one's `scripts/make_STEP.py` writes."""
+"""The steps in order, each with the files that its `scripts/make_STEP.py` writes."""
 _COPIED = ("doctor", "docker", "lockfiles", "scripts")
 _ADDRESS = re.compile(rb"\w://")
 
@@ -36,7 +36,7 @@ class Failed(Exception):
 
 
 def generate(steps: Sequence[str], arguments: dict[str, list[str]]) -> dict[Path, bytes]:
-    """The files that would change, from the root."""
+    """Run the steps on a copy, and return the files that would change, by their relative path."""
     with tempfile.TemporaryDirectory(prefix="vllm-doctor-refresh.") as scratch:
         copy = Path(scratch)
         for folder in _COPIED:
@@ -56,7 +56,7 @@ def generate(steps: Sequence[str], arguments: dict[str, list[str]]) -> dict[Path
     return {path: data for path, data in made.items() if data != _present(path)}
 
 
-def vet(changes: dict[Path, bytes]) -> None:
+def validate(changes: dict[Path, bytes]) -> None:
     """An address would tie every user to this machine's index, and could hold its password."""
     for path, data in changes.items():
         if not data.strip():
@@ -66,7 +66,7 @@ def vet(changes: dict[Path, bytes]) -> None:
 
 
 def install(changes: dict[Path, bytes]) -> None:
-    """All are written before any is renamed, so that a full disk spoils none."""
+    """Write all the files before renaming any, so that a full disk spoils none."""
     staged = {ROOT / path: ROOT / path.with_name(f".{path.name}.new") for path in changes}
     try:
         for (target, new), data in zip(staged.items(), changes.values(), strict=True):
@@ -97,11 +97,11 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.steps) - STEPS.keys():
         parser.error(f"there is no step {', '.join(sorted(unknown))}")
-    arguments = dict.fromkeys(("releases", "torch_symbols"), ["--afresh"] * options.afresh)
+    arguments = dict.fromkeys(("releases", "torch_symbols"), ["--afresh"] if options.afresh else [])
     arguments["history"] = [str(options.sources)] if options.sources else []
     try:
         changes = generate([step for step in STEPS if step in (options.steps or STEPS)], arguments)
-        vet(changes)
+        validate(changes)
         if not options.dry_run:
             install(changes)
     except (Failed, OSError, KeyboardInterrupt) as error:

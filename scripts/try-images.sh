@@ -2,7 +2,7 @@
 # usage: scripts/try-images.sh [--stand-in] DIR [small|cu121|cu128|cu130]...
 #
 # Builds each image with `vllm-doctor docker --build`, runs tests/containers in it, and deletes it
-# before the next. `small` is an image of a miniature vLLM. A real one needs 45 GB free in DIR,
+# before the next. `small` is an image of a tiny vLLM. A real one needs 45 GB free in DIR,
 # which holds a container store of its own: yours is not touched.
 #
 # It needs buildah, podman and runc. --stand-in is for a machine that reaches no registry: as

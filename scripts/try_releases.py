@@ -23,25 +23,24 @@ from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
+from make_releases import UV, newest, upload_dates
 from packaging.version import Version
 
 from doctor.repair.errors import RepairError
-from doctor.repair.locks.resolver import Platform, Resolver
-from doctor.repair.locks.sources import sources_to_publish_from
-from doctor.repair.locks.uv import Uv
-from doctor.repair.stacks.table import MACHINE, table
+from doctor.repair.stacks.table import table
 from doctor.snapshot import store
 from doctor.snapshot.linkage import Binary, Linkage
 
 TESTS = Path(__file__).absolute().parents[1] / "tests"
 DOCTOR = Path(sys.executable).with_name("vllm-doctor")
-UV = Uv(sources_to_publish_from())
 ABOUT_THIS_HOST = "shm-too-small,host-oom,wsl,jit-toolchain-missing,toolkit-mismatch,fabric-manager"
 """These judge the machine that runs the script, which is not the simulated one."""
 HEADINGS = ("vLLM", "torch", "`check` finds", "really imports", "files that link", "agrees")
 
 
-class Outcome(NamedTuple):
+class StageResult(NamedTuple):
+    """What the doctor says of one vLLM with one torch, and what really happens."""
+
     vllm: str
     torch: str
     findings: tuple[str, ...]
@@ -67,28 +66,31 @@ class Outcome(NamedTuple):
 
     @property
     def cells(self) -> tuple[str, ...]:
+        aborts = f"; {self.crashes} then abort" if self.crashes else ""
         return (
             self.vllm,
             self.torch,
             ", ".join(self.findings) or "nothing",
             "yes" if self.imports else "no",
-            f"{sum(self.loaded.values())} of {len(self.loaded)}"
-            + f"; {self.crashes} then abort" * bool(self.crashes),
+            f"{sum(self.loaded.values())} of {len(self.loaded)}{aborts}",
             "no: " + "; ".join(self.differences) if self.differences else "yes",
         )
 
 
-class Bench(NamedTuple):
+class ReleaseTester(NamedTuple):
+    """Installs releases under `folder`, and examines them on the simulated `machine`."""
+
     folder: Path
     machine: str
     python: str
     least_free_gb: int
 
-    def try_release(self, version: str, torches: Sequence[str]) -> Iterator[Outcome]:
+    def try_release(self, version: str, torches: Sequence[str]) -> Iterator[StageResult]:
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             venv = Path(scratch, "venv")
             UV.ask("make a venv", "venv", "--no-project", f"--python={self.python}", str(venv))
-            self._install(venv, f"vllm=={version}", f"--exclude-newer={day_after(version)}")
+            day = max(upload_dates(newest(f"vllm=={version}"))) + timedelta(1)
+            self._install(venv, f"vllm=={version}", f"--exclude-newer={day}T23:59:59Z")
             yield (released := self._examine(venv))
             for torch in torches or neighbours(released.torch):
                 self._install(venv, f"torch=={torch}")
@@ -100,7 +102,7 @@ class Bench(NamedTuple):
         print(f"installing {requirement}", file=sys.stderr)
         UV.ask(f"install {requirement}", "pip", "install", f"--python={venv}", requirement, *flags)
 
-    def _examine(self, venv: Path) -> Outcome:
+    def _examine(self, venv: Path) -> StageResult:
         saved = self._run(venv, DOCTOR, "snapshot", "--python", venv).stdout
         checked = self._run(
             venv, DOCTOR, "check", "--python", venv, "--format=json", f"--ignore={ABOUT_THIS_HOST}"
@@ -124,7 +126,7 @@ class Bench(NamedTuple):
         for suffix, text in kept.items():
             (self.folder / f"{vllm}-torch{torch}.{suffix}").write_text(text)
         roots = [f for f in report["findings"] if not f["caused_by"] and f["severity"] != "info"]
-        return Outcome(
+        return StageResult(
             vllm,
             torch,
             tuple(dict.fromkeys(f"{f['severity']} `{f['id']}`" for f in roots)),
@@ -179,14 +181,8 @@ def loads(binary: Binary, linkage: Linkage) -> bool:
     )
 
 
-def day_after(version: str) -> str:
-    resolver = Resolver(UV, Platform("3.12", MACHINE, (2, 39)))
-    wheels = resolver.exactly([f"vllm=={version}"])["vllm"].wheels
-    return f"{max(wheel.uploaded for wheel in wheels).date() + timedelta(1)}T23:59:59Z"
-
-
 def neighbours(torch: str) -> list[str]:
-    """The nearest older and newer minor releases that some vLLM pins."""
+    """Return the nearest older and newer minor releases that some vLLM pins."""
     pinned = sorted({Version(release.pins["torch"]) for release in table().releases})
     own = Version(torch).release[:2]
     older = [version for version in pinned if version.release[:2] < own]
@@ -216,15 +212,17 @@ def main() -> int:
     )
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    bench = Bench(options.folder.absolute(), options.machine, options.python, options.least_free)
+    tester = ReleaseTester(
+        options.folder.absolute(), options.machine, options.python, options.least_free
+    )
     show(HEADINGS)
     print("|" + "---|" * len(HEADINGS))
     agreed = True
     for release in options.releases:
         version, _, torches = release.partition(":")
-        for outcome in bench.try_release(version, torches.split(",") if torches else ()):
-            show(outcome.cells)
-            agreed &= not outcome.differences
+        for result in tester.try_release(version, torches.split(",") if torches else ()):
+            show(result.cells)
+            agreed &= not result.differences
     return 0 if agreed else 1
 
 
