@@ -9,18 +9,40 @@ from random import Random
 import pytest
 
 from doctor.cli.main import main
-from doctor.engine.catalog import LAUNCH_RULES
 from doctor.snapshot import store
 from tests.support import generated, models
 from tests.support.real import built
-from tests.support.running import ROOT, Checked, doctor, run
+from tests.support.running import ABOUT_THIS_HOST, ROOT, Checked, doctor, run
 
 RELEASES = ("healthy", "newest")
 QUIET = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-LAUNCHES = int(os.environ.get("VLLM_DOCTOR_LAUNCHES", "60"))
-OF_A_LAUNCH = {rule.id for rule in LAUNCH_RULES} | {"transformers-too-old"}
-ABOUT_MEMORY = ("weights-oom", "kv-cache-too-small", "warmup-oom")
-CITES_A_PLACE = r"(?:raises?|refuses|asserts|fail or wait) .*\bin (?:vllm/|\w+[._]\w+)"
+USUAL_LAUNCHES = 60
+LAUNCHES = int(os.environ.get("VLLM_DOCTOR_LAUNCHES", USUAL_LAUNCHES))
+# vLLM measures memory only after it has made its configuration, so it cannot confirm these.
+ABOUT_MEMORY = {"weights-oom", "kv-cache-too-small", "warmup-oom"}
+# With these, vLLM says nothing about the launch: it needs a real GPU, or this host has little RAM.
+NO_VERDICT = re.compile("Found no NVIDIA driver|Too large swap space")
+KNOWN_MISSES = [
+    # preflight does not know the bounds of most flags.
+    r"\nseed\n +Input should be greater than or equal to 0",
+    # The default depends on the GPU and on the engine, so preflight at most warns.
+    r"max_num_batched_tokens \(2048\) must be greater than or equal to max_num_seqs",
+    # Rare quantization methods and formats.
+    r"Cannot find the config file for (marlin|bitblas|gptq_bitblas)\b",
+    r"the `quantization` argument \((marlin|modelopt|gptq_bitblas)\)",
+    r"HFValidationError: Repo id must use alphanumeric chars",
+    # Rare flags that need another flag, or other hardware.
+    r"Seed must be set when using external launcher",
+    r"offload_num_in_group \(1\) must be",
+    r"Mamba SSU algorithm selection is only supported with",
+    r"Stochastic rounding for Mamba cache",
+    r"--per-request-spec-decode-metrics requires",
+    r"dbo_schedule=all-reduce-overlap",
+    r"--kda-prefill-backend=fused is only available on ROCm",
+    # In vLLM 0.8.5 its choices differ from run to run, and preflight passes those of any run.
+    r"argument --guided-decoding-backend: invalid choice",
+]
+"""vLLM's messages for the faults that preflight is known not to report as errors."""
 
 
 def saved_snapshot(release, rig, folder):
@@ -33,14 +55,28 @@ def real_answers(release, rig, count, launches, folder):
     (folder / "launches.json").write_text(json.dumps(launches))
     script = ROOT / "tests/support/oracle.py"
     command = [built(release) / "bin/python", script, "launches.json", "answers.json", str(count)]
-    result = run(command, rig=rig, env={**QUIET, "HOME": folder}, cwd=folder)
+    # The choices of a flag in vLLM 0.8.5 depend on the order of a set.
+    env = {**QUIET, "HOME": folder, "PYTHONHASHSEED": "0"}
+    result = run(command, rig=rig, env=env, cwd=folder)
     assert result.returncode == 0, result.stderr[-3000:]
     return json.loads((folder / "answers.json").read_text())
 
 
-def is_a_fault(answer):
-    """Some launches make vLLM start CUDA early, which a simulated machine cannot."""
-    return answer is not None and "Found no NVIDIA driver" not in answer
+def is_refusal(answer):
+    return isinstance(answer, str) and not NO_VERDICT.search(answer)
+
+
+def is_known_miss(refusal):
+    return any(re.search(pattern, refusal) for pattern in KNOWN_MISSES)
+
+
+def found_by_the_workers(settings, rig, count):
+    """Return the ids of the faults in vLLM's own configuration that only its workers raise."""
+    ids = {"too-few-gpus"} if settings["world_size"] > count else set()
+    has_fp8_cache = settings["kv_cache_dtype"].startswith("fp8")
+    if rig == "t4" and (settings["dtype"] == "torch.bfloat16" or has_fp8_cache):
+        ids.add("dtype-unsupported")
+    return ids
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -68,7 +104,7 @@ def test_what_is_read_from_the_source_is_what_the_real_parser_has(release, tmp_p
 
 @pytest.mark.parametrize(("rig", "count"), [("4xa10", 4), ("t4", 1), ("8xh100", 8)])
 @pytest.mark.parametrize("release", RELEASES)
-def test_no_launch_that_vllm_accepts_gets_an_error(
+def test_preflight_agrees_with_vllm_on_generated_launches(
     release, rig, count, tmp_path, capsys, monkeypatch
 ):
     generated.prepare(tmp_path)
@@ -78,38 +114,50 @@ def test_no_launch_that_vllm_accepts_gets_an_error(
     random = Random(f"{release} {rig}")
     launches = [generated.a_launch(random, flags) for _ in range(LAUNCHES)]
 
-    def judged(words):
-        assert main(["preflight", "--from", str(path), "--format", "json", "--", *words]) < 2
-        report = json.loads(capsys.readouterr().out)
-        assert "bug in vllm-doctor" not in str(report["not_checked"])
-        errors = [f for f in report["findings"] if f["severity"] == "error"]
-        return [f for f in errors if f["id"] in OF_A_LAUNCH], report["launch"]["corrected_command"]
+    options = ["--from", str(path), "--format=json", f"--ignore={','.join(ABOUT_THIS_HOST)}"]
 
-    verdicts = [judged(words) for words in launches]
-    corrections = [shlex.split(command) for _, command in verdicts if command]
-    assert [words for words in corrections if judged(words) != ([], None)] == []
+    def report(*arguments):
+        assert main(arguments) < 2
+        document = json.loads(capsys.readouterr().out)
+        assert "bug in vllm-doctor" not in str(document["not_checked"])
+        return document, {f["id"] for f in document["findings"] if f["severity"] == "error"}
+
+    _, of_the_machine = report("check", *options)
+
+    def preflight(words):
+        document, errors = report("preflight", *options, "--", *words)
+        return errors - of_the_machine, document["launch"]["corrected_command"]
+
+    verdicts = [preflight(words) for words in launches]
+    # A value that looks like a secret is printed as a shell variable, which nothing expands here.
+    corrections = [shlex.split(line) for _, line in verdicts if line and "${" not in line]
+    assert [words for words in corrections if preflight(words) != (set(), None)] == []
     answers = real_answers(release, rig, count, launches + corrections, tmp_path)
-    record = list(zip(launches, verdicts, answers, strict=False))
-    accepted = [(words, errors) for words, (errors, _), answer in record if answer is None]
-    rejected = [(words, errors, why) for words, (errors, _), why in record if is_a_fault(why)]
-    missed = [
-        (shlex.join(words), why)
-        for words, errors, why in rejected
-        if all(error["id"] in ABOUT_MEMORY for error in errors)
-    ]
-    still_rejected = [why for why in answers[LAUNCHES:] if is_a_fault(why)]
-    print(f"accepted {len(accepted)}, rejected {len(rejected)}, missed {len(missed)}: {missed}")
-    print(f"corrected {len(corrections)}, still rejected {len(still_rejected)}: {still_rejected}")
-    assert len(accepted) > LAUNCHES / 5
-    assert len(missed) < len(rejected) / 4
-    assert len(still_rejected) < len(corrections) / 4
-    assert [
-        (shlex.join(words), error["title"])
-        for words, errors in accepted
-        for error in errors
-        if error["id"] not in ABOUT_MEMORY
-        and not any(re.search(CITES_A_PLACE, line) for line in error["evidence"])
-    ] == []
+
+    accepted, rejected, false_errors, missed = 0, 0, {}, {}
+    for words, (errors, _), answer in zip(launches, verdicts, answers, strict=False):
+        if isinstance(answer, dict):
+            accepted += 1
+            if wrong := errors - ABOUT_MEMORY - found_by_the_workers(answer, rig, count):
+                false_errors[shlex.join(words)] = wrong
+        elif is_refusal(answer):
+            rejected += 1
+            if errors <= ABOUT_MEMORY:
+                missed[shlex.join(words)] = answer
+    bad_corrections = list(filter(is_refusal, answers[LAUNCHES:]))
+    print(
+        f"{release} on {rig}: vLLM accepted {accepted} and rejected {rejected}; "
+        f"{len(false_errors)} false errors, {len(missed)} missed; "
+        f"{len(corrections)} corrections, {len(bad_corrections)} rejected"
+    )
+    assert min(accepted, rejected, len(corrections)) > LAUNCHES / 6
+    assert false_errors == {}
+    assert {launch: why for launch, why in missed.items() if not is_known_miss(why)} == {}
+    assert len(missed) <= 1 + rejected / 20
+    # Among more launches, some have a known miss beside the fault that is corrected.
+    if LAUNCHES > USUAL_LAUNCHES:
+        bad_corrections = [why for why in bad_corrections if not is_known_miss(why)]
+    assert bad_corrections == []
 
 
 @pytest.mark.parametrize(

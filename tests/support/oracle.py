@@ -2,7 +2,7 @@
 
 usage: python oracle.py LAUNCHES ANSWERS GPU_COUNT
 
-An answer is null if vLLM accepts the launch, and its error if not.
+An answer is vLLM's error if it rejects the launch, and else some settings of its configuration.
 """
 
 import argparse
@@ -16,10 +16,12 @@ import vllm.entrypoints.cli.main
 from vllm.engine import arg_utils
 from vllm.entrypoints.cli.serve import ServeSubcommand
 from vllm.entrypoints.openai import api_server
+from vllm.model_executor.models import registry
 from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
 
 launches, answers, count = sys.argv[1:]
+settings = {}
 
 
 def configure(args):
@@ -36,7 +38,12 @@ def configure(args):
         ReasoningParserManager.get_reasoning_parser(args.reasoning_parser)
         # It would want the tokenizer next, and these models have none.
         engine.reasoning_parser = ""
-    engine.create_engine_config(UsageContext.OPENAI_API_SERVER)
+    config = engine.create_engine_config(UsageContext.OPENAI_API_SERVER)
+    settings.update(
+        dtype=str(config.model_config.dtype),
+        kv_cache_dtype=config.cache_config.cache_dtype,
+        world_size=config.parallel_config.world_size,
+    )
 
 
 def reject(_, message):
@@ -47,6 +54,8 @@ ServeSubcommand.cmd = staticmethod(configure)
 argparse.ArgumentParser.error = reject
 # It parses the source anew for each launch, which takes seconds.
 arg_utils.get_attr_docs = cache(arg_utils.get_attr_docs)
+# It imports all of vLLM again in a new process for each architecture, only to keep CUDA unstarted.
+registry._run_in_subprocess = lambda inspect: inspect()
 # CUDA counts no GPU on a simulated machine; only NVML does.
 type(current_platform).device_count = classmethod(lambda _: int(count))
 for module in list(sys.modules.values()):
@@ -57,9 +66,10 @@ found, variables = [], dict(os.environ)
 with open(launches) as file:
     for words in json.load(file):
         sys.argv = words
+        settings.clear()
         try:
             vllm.entrypoints.cli.main.main()
-            found.append(None)
+            found.append(dict(settings))
         except BaseException as error:
             found.append("".join(traceback.format_exception_only(error))[:600])
         os.environ.clear()
