@@ -1,18 +1,27 @@
 #!/usr/bin/env bash
-# usage: scripts/try-clean-debian.sh [--tests] DIR [RELEASE]
+# usage: scripts/try-clean-debian.sh [--tests] [--root ROOT] DIR [RELEASE]
 #
-# Follows the README in a new Debian root under DIR, as a user who is not root. The root has Python
-# and git, without their recommended packages; --tests then adds a C compiler and runs the tests.
-# It needs root and debootstrap, and takes the commit at HEAD.
+# Follows the README in a new Debian root under DIR, as a user who is not root. The root has Python,
+# without its recommended packages; --tests then adds git and a C compiler and runs the tests.
+# It needs root, and debootstrap unless --root names one from make-debian-root.sh to copy.
 set -euo pipefail
-tests=false
+tests=false base=
 [ "${1:-}" != --tests ] || { tests=true; shift; }
+[ "${1:-}" != --root ] || { base=$2; shift 2; }
 [ $# -ge 1 ] || { sed -n 2p "$0" | cut -c3- >&2; exit 2; }
 root=$(mktemp -d "$(cd "$1" && pwd)/debian.XXXXXX")
 trap 'rm -rf --one-file-system "$root"' EXIT
+scripts=$(dirname "$0")
+if [ -n "$base" ]; then
+    cp -a "$base/." "$root"
+else
+    "$scripts/make-debian-root.sh" "$root" "${2:-stable}"
+fi
 chmod 755 "$root"
-debootstrap --variant=minbase "${2:-stable}" "$root" >/dev/null
-git -C "$(dirname "$0")" bundle create --quiet "$root/tmp/repository" HEAD
+# The working tree, without .git, .venv and the other hidden files at its top.
+tar --create --file "$root/tmp/source.tar" --directory "$scripts/.." \
+    --exclude='./.*' --exclude=__pycache__ .
+chmod 644 "$root/tmp/source.tar"
 cp /etc/hosts "$root/etc/"
 
 # All that it takes from this machine is the way to a package index.
@@ -35,12 +44,12 @@ as() {
 }
 add() { as 0 "apt-get update -qq; apt-get install -qq --no-install-recommends $* >/dev/null 2>&1"; }
 
-add python3 git
+add python3
 as 0 'useradd --create-home --uid 1000 user; rm -f /var/lib/apt/lists/*_*'
-as 1000 'cd; git clone --quiet /tmp/repository clone 2>/dev/null; cd clone; ./install.sh || [ $? = 1 ]' |
+as 1000 'mkdir ~/clone; cd ~/clone; tar -xf /tmp/source.tar; ./install.sh || [ $? = 1 ]' |
     tee "$root/report"
 grep -q '^error: vllm-missing' "$root/report"
 if $tests; then
-    add gcc libc6-dev
+    add git gcc libc6-dev
     as 1000 'cd ~/clone; scripts/test.sh'
 fi

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# usage: scripts/try-images.sh [--stand-in] DIR [small|cu121|cu128|cu130]...
+# usage: scripts/try-images.sh [--root ROOT] DIR [small|cu121|cu128|cu130]...
 #
 # Builds each image with `vllm-doctor docker --build`, runs tests/containers in it, and deletes it
 # before the next. `small` is an image of a tiny vLLM. A real one needs 45 GB free in DIR,
 # which holds a container store of its own: yours is not touched.
 #
-# It needs buildah, podman and runc. --stand-in is for a machine that reaches no registry: as
-# root, debootstrap makes the base, and it goes by the real one's name in that store.
+# It needs buildah, podman and runc. --root is for a machine that reaches no registry: a root from
+# make-debian-root.sh then replaces the base image, under that image's name in the store.
 set -euo pipefail
-stand_in=false
-[ "${1:-}" != --stand-in ] || { stand_in=true; shift; }
+root=
+[ "${1:-}" != --root ] || { root=$(cd "$2" && pwd); shift 2; }
 [ $# -ge 1 ] || { sed -n 2p "$0" | cut -c3- >&2; exit 2; }
 mkdir -p "$1"
 work=$(mktemp -d "$(cd "$1" && pwd)/images.XXXXXX")
@@ -44,21 +44,16 @@ trap 'forget; ! mountpoint -q "$work/store/overlay" || umount "$work/store/overl
 
 scripts/test.sh --version >/dev/null
 base=$(.venv/bin/python -c 'from doctor.image.stack import BASE_IMAGE; print(BASE_IMAGE)')
-if $stand_in; then
-    release=${base#*:}
-    debootstrap --variant=minbase "${release%%-*}" "$work/base" >"$work/debootstrap.log"
-    rm -f "$work"/base/var/cache/apt/archives/*.deb "$work"/base/var/lib/apt/lists/*_*
-fi
 
 for name; do
     mkdir -p "$work/tmp"
-    if $stand_in; then
+    if [ -n "$root" ]; then
         container=$(buildah from scratch)
-        buildah add --quiet "$container" "$work/base" / >/dev/null
+        buildah add --quiet "$container" "$root" / >/dev/null
         TMPDIR=$work/tmp buildah commit --quiet --rm "$container" "$base" >/dev/null
     fi
     tests=tests/containers/test_targets.py
     [ "$name" != small ] || tests=tests/containers/test_small.py
-    TMPDIR=$work/tmp VLLM_DOCTOR_IMAGE=$name .venv/bin/python -m pytest "$tests" -rP --show-capture=stdout
+    TMPDIR=$work/tmp VLLM_DOCTOR_IMAGE=$name .venv/bin/python -m pytest "$tests" --durations=3 -rP --show-capture=stdout
     forget
 done

@@ -55,7 +55,6 @@ def real_answers(release, rig, count, launches, folder):
     (folder / "launches.json").write_text(json.dumps(launches))
     script = ROOT / "tests/support/oracle.py"
     command = [built(release) / "bin/python", script, "launches.json", "answers.json", str(count)]
-    # The choices of a flag in vLLM 0.8.5 depend on the order of a set.
     env = {**QUIET, "HOME": folder, "PYTHONHASHSEED": "0"}
     result = run(command, rig=rig, env=env, cwd=folder)
     assert result.returncode == 0, result.stderr[-3000:]
