@@ -20,8 +20,9 @@ USUAL_LAUNCHES = 60
 LAUNCHES = int(os.environ.get("VLLM_DOCTOR_LAUNCHES", USUAL_LAUNCHES))
 # vLLM measures memory only after it has made its configuration, so it cannot confirm these.
 ABOUT_MEMORY = {"weights-oom", "kv-cache-too-small", "warmup-oom"}
-# With these, vLLM says nothing about the launch: it needs a real GPU, or this host has little RAM.
-NO_VERDICT = re.compile("Found no NVIDIA driver|Too large swap space")
+# These say nothing about the launch: vLLM needs a real GPU, this host has too little RAM, or the
+# flag is one whose choices differ from run to run in vLLM 0.8.5.
+NO_VERDICT = re.compile("no NVIDIA driver|Too large swap space|--guided-decoding-backend: invalid")
 KNOWN_MISSES = [
     # preflight does not know the bounds of most flags.
     r"\nseed\n +Input should be greater than or equal to 0",
@@ -39,8 +40,6 @@ KNOWN_MISSES = [
     r"--per-request-spec-decode-metrics requires",
     r"dbo_schedule=all-reduce-overlap",
     r"--kda-prefill-backend=fused is only available on ROCm",
-    # In vLLM 0.8.5 its choices differ from run to run, and preflight passes those of any run.
-    r"argument --guided-decoding-backend: invalid choice",
 ]
 """vLLM's messages for the faults that preflight is known not to report as errors."""
 
