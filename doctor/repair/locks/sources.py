@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import configparser
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,22 +17,40 @@ from urllib.parse import unquote, urlsplit
 from msgspec import DecodeError, toml
 
 from doctor.repair.errors import RepairError
-from doctor.repair.locks.settings import anchored, merged, stand_in
-from doctor.repair.settings_files import read_settings
+from doctor.repair.locks.settings import (
+    merge_tables,
+    read_settings,
+    replacement_settings,
+    with_absolute_paths,
+)
 
 # These would aim uv at another environment, or change what a lock holds.
-_DROPPED = (
-    *("CONDA_PREFIX", "VIRTUAL_ENV", "PYTHON", "UV_CONSTRAINT", "UV_EXCLUDE", "UV_FROZEN"),
-    *("UV_LOCKED", "UV_NO_BINARY", "UV_NO_VERIFY_HASHES", "UV_OVERRIDE", "UV_PROJECT"),
-    *("UV_REQUIRE_HASHES", "UV_RESOLUTION", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "UV_VENV_"),
-    *("UV_QUIET", "UV_WORKING_DIR", "UV_BUILD_CONSTRAINT", "UV_NO_INSTALLER_METADATA"),
+_DROPPED_PREFIXES = (
+    "CONDA_PREFIX",
+    "VIRTUAL_ENV",
+    "PYTHON",
+    "UV_BUILD_CONSTRAINT",
+    "UV_CONSTRAINT",
+    "UV_EXCLUDE",
+    "UV_FROZEN",
+    "UV_LOCKED",
+    "UV_NO_BINARY",
+    "UV_NO_INSTALLER_METADATA",
+    "UV_NO_VERIFY_HASHES",
+    "UV_OVERRIDE",
     "UV_PRERELEASE",
+    "UV_PROJECT",
+    "UV_QUIET",
+    "UV_REQUIRE_HASHES",
+    "UV_RESOLUTION",
+    "UV_SYSTEM_PYTHON",
+    "UV_TORCH_BACKEND",
+    "UV_VENV_",
+    "UV_WORKING_DIR",
 )
-_INDEX_VARIABLES = (
-    *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
-)
+_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 _INDEX_KEYS = ("index", "index-url", "extra-index-url", "find-links", "no-index")
-_SAME_MEANING = {
+_UV_NAMES_OF_PIP_KEYS = {
     "cert": ("SSL_CERT_FILE",),
     "client-cert": ("SSL_CLIENT_CERT",),
     "trusted-host": ("UV_INSECURE_HOST",),
@@ -40,8 +59,10 @@ _SAME_MEANING = {
 
 
 class Sources(NamedTuple):
+    """The indexes, folders, proxies and certificates that uv is run with."""
+
     env: dict[str, str]
-    """For uv, with pip's settings under uv's names. Not flags: `ps` would show their passwords."""
+    """uv's variables, pip's settings among them. As flags, `ps` would show their passwords."""
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     offline: bool = False
@@ -50,17 +71,17 @@ class Sources(NamedTuple):
     without_extras: Sources | None = None
     """The same without pip's extra indexes and folders, if it has any."""
     config: Mapping[str, Any] | None = None
-    """For `uv pip`, in place of files that hold harmful settings."""
+    """The settings for `uv pip`, if its own files hold harmful ones."""
 
     @property
     def flags(self) -> list[str]:
         links = [f"--find-links={link}" for link in self.find_links]
-        return links + ["--no-index"] * self.no_index
+        return [*links, "--no-index"] if self.no_index else links
 
     def indexes(self) -> list[str]:
-        """Every address that the user gave, which may hold a password."""
-        env = self.env | {"UV_FIND_LINKS": self.env.get("UV_FIND_LINKS", "").replace(",", " ")}
-        given = [word for name in _INDEX_VARIABLES for word in env.get(name, "").split()]
+        """Return every address that the user gave, which may hold a password."""
+        given = [word for name in _INDEX_VARIABLES for word in self.env.get(name, "").split()]
+        given += self.env.get("UV_FIND_LINKS", "").replace(",", " ").split()
         given += [self.settings.get("index-url", ""), *self.settings.get("extra-index-url", ())]
         named = [f"{i.get('name', '')}={i.get('url', '')}" for i in self.settings.get("index", ())]
         return [address for address in (*given, *named, *self.find_links) if address]
@@ -73,14 +94,16 @@ def read_sources(
     find_links: Sequence[str] = (),
     offline: bool = False,
 ) -> Sources:
-    env = {k: v for k, v in environ.items() if not k.startswith(_DROPPED) and k != "UV_PYTHON"}
+    """Read the settings that uv and pip would find. `venv` may hold a `pip.conf` of its own."""
+    env = {k: v for k, v in environ.items() if not k.startswith(_DROPPED_PREFIXES)}
+    env.pop("UV_PYTHON", None)
     if env.get("UV_LINK_MODE") == "symlink":
         # Cleaning the cache would then break the venv, and the one kept for a rollback.
         del env["UV_LINK_MODE"]
     pip, whole = _pip_settings(environ, venv), _uv_settings(environ, cwd)
-    for_pip = merged([whole.get("pip", {}), whole])
+    for_pip = merge_tables([whole.get("pip", {}), whole])
     settings = {key: for_pip[key] for key in _INDEX_KEYS if for_pip.get(key)}
-    for key, names in _SAME_MEANING.items():
+    for key, names in _UV_NAMES_OF_PIP_KEYS.items():
         for name in names:
             if pip.get(key) and not (env.get(name) or env.get(name.lower())):
                 env[name] = " ".join(pip[key].split()) if key == "trusted-host" else pip[key]
@@ -89,38 +112,53 @@ def read_sources(
             env.setdefault("SSL_CERT_FILE", environ[name])
     links = [link if "://" in link else os.path.join(cwd, link) for link in find_links]
     for link in links:
-        if not _is_there(link):
+        if not _exists(link):
             raise RepairError(f"--find-links {link} does not exist")
     offline = offline or _is_on(env.get("UV_OFFLINE", ""))
     no_index = offline and bool(links)
     if offline:
         env["UV_OFFLINE"] = "1"
-    own = Sources(env, tuple(links), no_index, offline, settings, config=stand_in(whole))
-    has_index = no_index or settings or any(map(env.get, _INDEX_VARIABLES))
+    own = Sources(
+        env, tuple(links), no_index, offline, settings, config=replacement_settings(whole)
+    )
+    has_index = no_index or settings or any(map(env.get, (*_INDEX_VARIABLES, "UV_FIND_LINKS")))
     return own if has_index else _with_pips_indexes(own, pip)
 
 
 def sources_to_publish_from() -> Sources:
-    """Not pip's settings: a folder of local wheels must not get into what is shipped."""
+    """Read only uv's settings, so that pip's folders of local wheels stay out of shipped files."""
     return read_sources({**os.environ, "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}, "/")
 
 
 def _with_pips_indexes(own: Sources, pip: Mapping[str, str]) -> Sources:
     env = own.env | ({"UV_DEFAULT_INDEX": pip["index-url"]} if pip.get("index-url") else {})
     plain = own._replace(env=dict(env), no_index=_is_on(pip.get("no-index", "")))
-    links = filter(_is_there, map(os.path.expanduser, pip.get("find-links", "").split()))
-    if extras := list(filter(_is_there, pip.get("extra-index-url", "").split())):
+    links = filter(_exists, map(os.path.expanduser, pip.get("find-links", "").split()))
+    if extras := list(filter(_exists, pip.get("extra-index-url", "").split())):
         # pip takes the best version from any index. uv would stop at the first that has the name.
         env |= {"UV_INDEX": " ".join(extras), "UV_INDEX_STRATEGY": "unsafe-best-match"}
     whole = plain._replace(env=env, find_links=(*own.find_links, *links))
     return plain if whole == plain else whole._replace(without_extras=plain)
 
 
-def _is_there(address: str) -> bool:
+def split_index_name(address: str) -> tuple[str, str]:
+    """Split uv's `name=address` in two. The name is empty if there is none."""
+    named = re.fullmatch(r"([\w.-]*)=(.*)", address)
+    return (named[1], named[2]) if named else ("", address)
+
+
+def is_local(address: str) -> bool:
+    return address.startswith("file:") or "://" not in address
+
+
+def local_path(address: str) -> Path:
+    """Return the path that a `file:` address, or a plain path, names."""
+    return Path(unquote(urlsplit(address).path) if address.startswith("file:") else address)
+
+
+def _exists(address: str) -> bool:
     """pip passes over a folder that is missing, where uv would stop."""
-    if address.startswith("file:"):
-        return os.path.exists(unquote(urlsplit(address).path))
-    return "://" in address or os.path.exists(address)
+    return not is_local(address) or os.path.exists(local_path(address))
 
 
 def _is_on(value: str) -> bool:
@@ -151,7 +189,7 @@ def _pip_settings(environ: Mapping[str, str], venv: str | None) -> dict[str, str
 
 
 def _pip_files(environ: Mapping[str, str], venv: str | None) -> Iterator[Path]:
-    """Each outranks those before it."""
+    """Yield pip's settings files. Each overrides those before it."""
     given = environ.get("PIP_CONFIG_FILE")
     if given == os.devnull:
         return
@@ -178,7 +216,7 @@ def _uv_settings(environ: Mapping[str, str], cwd: str) -> dict[str, Any]:
         if not _is_on(environ.get("UV_NO_SYSTEM_CONFIG", "")):
             system = (folder / "uv/uv.toml" for folder in (*_system_folders(environ), Path("/etc")))
             tables += map(_uv_table, [path for path in system if os.path.isfile(path)][:1])
-    return merged(tables)
+    return merge_tables(tables)
 
 
 def _uv_table(path: Path) -> dict[str, Any]:
@@ -187,7 +225,7 @@ def _uv_table(path: Path) -> dict[str, Any]:
         document: dict[str, Any] = toml.decode(read_settings(path))
         if path.name == "pyproject.toml":
             document = document.get("tool", {}).get("uv", {})
-        return dict(anchored(document, path.absolute().parent))
+        return dict(with_absolute_paths(document, path.absolute().parent))
     return {}
 
 
