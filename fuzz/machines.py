@@ -19,7 +19,7 @@ from doctor.snapshot.linkage import (
 from doctor.snapshot.machine import DriverLibrary, NvmlFault, NvSwitches, Toolkit
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import MissingFiles, NumpyUser, Overwritten, TorchBuild
-from doctor.snapshot.python import Landing, VllmImports
+from doctor.snapshot.python import ImportLocation, VllmImports
 from doctor.snapshot.runtime import Cache, Caches, JitTools, VllmVariable
 from doctor.snapshot.trials import Trial
 from tests.support.snapshots import SITE, dist, gpus, host, machine
@@ -66,7 +66,7 @@ def _with_bad_packages() -> Iterator[Snapshot]:
     yield machine(interpreter=absent("it does not start"))
     overwritten = (Overwritten("a.so", "vllm"),)
     yield machine(missing_files=(MissingFiles("torch", 2, ("a.py",), True, (), overwritten),))
-    checkout = Landing("/srv/vllm", "package", "working directory", "/srv")
+    checkout = ImportLocation("/srv/vllm", "package", "working directory", "/srv")
     for landing in (checkout, None):
         yield machine(vllm_imports=VllmImports(landing, landing, f"{SITE}/vllm"))
     yield machine(

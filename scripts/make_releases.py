@@ -44,7 +44,9 @@ def platform(python: str) -> list[str]:
 
 
 def newest(requirement: str) -> LockedPackage:
-    (package,) = Resolver(UV, Platform("3.12", "x86_64", (2, 39))).exactly([requirement]).values()
+    (package,) = (
+        Resolver(UV, Platform("3.12", "x86_64", (2, 39))).find_wheels([requirement]).values()
+    )
     return package
 
 

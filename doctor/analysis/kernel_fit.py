@@ -15,7 +15,7 @@ from doctor.snapshot.cuda import DriverCuda
 from doctor.snapshot.kernels import KernelFile, KernelSet
 
 Capability = tuple[int, int]
-ObstacleKind = Literal["driver-too-old", "gpu-arch-unsupported", "ptx-too-new", "ptx-unknown"]
+ObstacleKind = Literal["old-driver", "no-kernels", "newer-ptx", "unknown-ptx"]
 
 _LEAST_SHARE_OF_GENERAL_KERNELS = 0.1
 
@@ -33,8 +33,8 @@ class KernelStack(Struct, frozen=True):
 class Obstacle(Struct, frozen=True):
     """One reason why some kernels of a stack do not run on a GPU or a driver."""
 
-    cause: ObstacleKind
-    """`ptx-unknown`: the PTX and the driver are both newer than this release's table."""
+    kind: ObstacleKind
+    """`unknown-ptx`: the PTX and the driver are both newer than this release's table."""
     fatal: bool
     """Every model meets it. Otherwise only some do."""
     file: KernelFile | None = None
@@ -47,7 +47,7 @@ class Obstacle(Struct, frozen=True):
 
 def obstacles(stack: KernelStack, driver: DriverCuda | None, gpu: Capability) -> list[Obstacle]:
     """What keeps `stack` from running, the fatal first. With no driver, only the GPU is judged."""
-    found = [Obstacle("driver-too-old", True)] if driver and driver[0] < stack.cuda_major else []
+    found = [Obstacle("old-driver", True)] if driver and driver[0] < stack.cuda_major else []
     for file in stack.files:
         purpose = purpose_of(file)
         if file.sets and (purpose.used_on is None or gpu[0] in purpose.used_on):
@@ -114,26 +114,26 @@ def _in_file(
 ) -> Iterator[Obstacle]:
     if not _has_machine_code(general, gpu) and not _ptx_version(general, gpu):
         if required or _meant_for(general, gpu):
-            yield Obstacle("gpu-arch-unsupported", required, file, (general,), general=True)
+            yield Obstacle("no-kernels", required, file, (general,), general=True)
         return
     if driver is None:
         return
     blocked: dict[ObstacleKind, dict[KernelSet, tuple[int, int]]] = {}
     for kernels in _deliberate(file):
         version = None if _has_machine_code(kernels, gpu) else _ptx_version(kernels, gpu)
-        if version and (cause := _why_not_compiled(version, driver)):
-            blocked.setdefault(cause, {})[kernels] = version
-    for cause, sets in blocked.items():
+        if version and (kind := _why_not_compiled(version, driver)):
+            blocked.setdefault(kind, {})[kernels] = version
+    for kind, sets in blocked.items():
         is_general = general in sets
-        fatal = required and is_general and cause == "ptx-too-new"
-        yield Obstacle(cause, fatal, file, tuple(sets), is_general, max(sets.values()))
+        fatal = required and is_general and kind == "newer-ptx"
+        yield Obstacle(kind, fatal, file, tuple(sets), is_general, max(sets.values()))
 
 
 def _why_not_compiled(ptx: tuple[int, int], driver: DriverCuda) -> ObstacleKind | None:
     newest = max(CUDA_OF_PTX)
     if ptx > newest:
-        return "ptx-too-new" if driver <= CUDA_OF_PTX[newest] else "ptx-unknown"
-    return "ptx-too-new" if driver < CUDA_OF_PTX.get(ptx, (0, 0)) else None
+        return "newer-ptx" if driver <= CUDA_OF_PTX[newest] else "unknown-ptx"
+    return "newer-ptx" if driver < CUDA_OF_PTX.get(ptx, (0, 0)) else None
 
 
 def _meant_for(kernels: KernelSet, gpu: Capability) -> bool:

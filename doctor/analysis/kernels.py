@@ -53,13 +53,13 @@ def obstacles_by_gpu(snapshot: Snapshot) -> dict[Gpu, list[Obstacle]]:
     return {gpu: by_capability[gpu.capability] for gpu in gpus if gpu.capability}
 
 
-def blocked_gpus(snapshot: Snapshot, cause: ObstacleKind) -> Iterator[BlockedGpu]:
+def blocked_gpus(snapshot: Snapshot, kind: ObstacleKind) -> Iterator[BlockedGpu]:
     """One entry for each model of GPU with such obstacles. It is an error only for a GPU that
     the launch takes.
     """
     seen = set()
     for position, (gpu, found) in enumerate(obstacles_by_gpu(snapshot).items()):
-        ours = [obstacle for obstacle in found if obstacle.cause == cause]
+        ours = [obstacle for obstacle in found if obstacle.kind == kind]
         if ours and gpu.capability not in seen:
             seen.add(gpu.capability)
             taken = position < launch_size(snapshot)

@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from doctor.analysis.cache import per_snapshot
 from doctor.data.usage import UNDECLARED
 from doctor.snapshot.fact import NotKnown, known
-from doctor.snapshot.log import NOT_TOLD
+from doctor.snapshot.log import NOT_IN_THE_TEXT
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, Overwritten, in_use, normalized
 from doctor.snapshot.python import Interpreter
@@ -100,7 +100,7 @@ def installed_if_known(snapshot: Snapshot) -> dict[str, Distribution]:
 def vllm_distribution(snapshot: Snapshot) -> Distribution:
     vllm = installed(snapshot).get("vllm")
     if vllm is None:
-        raise NotKnown(NOT_TOLD if snapshot.log else "vLLM is not installed")
+        raise NotKnown(NOT_IN_THE_TEXT if snapshot.log else "vLLM is not installed")
     if vllm.unreadable:
         raise NotKnown("vLLM's metadata cannot be read", failed=True)
     return vllm

@@ -11,7 +11,7 @@ from doctor.app.inspection import inspect
 from doctor.app.options import Progress
 from doctor.app.stacks import StackOptions, lock_builder
 from doctor.data.targets import AUTO
-from doctor.findings import Argv, Diagnosis, Finding
+from doctor.findings import Diagnosis, Finding
 from doctor.image.certificates import read_certificates
 from doctor.image.container_run import (
     DEFAULT_MODEL,
@@ -27,6 +27,7 @@ from doctor.image.local_wheels import portable
 from doctor.image.mirrors import mirrors_of
 from doctor.image.stack import BASE_GLIBC, BASE_IMAGE, BASE_PYTHON, ImageStack, assemble
 from doctor.image.values import Published, is_pinned
+from doctor.remedies.actions import Argv
 from doctor.repair.errors import RepairError
 from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.select_stack import StackSelector

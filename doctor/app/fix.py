@@ -11,20 +11,21 @@ from typing import NamedTuple
 from doctor.app.inspection import context_of
 from doctor.app.options import TIMEOUT, Progress
 from doctor.app.stacks import StackOptions, lock_builder
+from doctor.causes.driver import no_gpu_visible
 from doctor.collect.runtime.context import Context
 from doctor.errors import DoctorError
-from doctor.findings import Finding, Severity
+from doctor.findings import Finding, Severity, Tag
 from doctor.repair.apply import Repair, last_change, roll_back
 from doctor.repair.errors import RepairError
-from doctor.repair.findings import ABOUT_FIT, NO_GPU, roots
+from doctor.repair.findings import roots
 from doctor.repair.inspection import Inspector, own_site
 from doctor.repair.installed_packages import InstalledPackages
 from doctor.repair.plan import Plan, RepairResult, StackRequest
 from doctor.repair.planning import make_plan, needs_packages
 from doctor.repair.refusals import refuse_unless_ours
 from doctor.repair.select_stack import StackSelector
-from doctor.repair.venvs.place import locate
-from doctor.repair.venvs.store import Change, Store, identity
+from doctor.repair.venvs.destination import locate
+from doctor.repair.venvs.store import JournalEntry, Store, venv_id
 from doctor.repair.venvs.users import refuse_if_in_use
 
 
@@ -42,7 +43,7 @@ class Dialog(NamedTuple):
 
     progress: Progress
     show_plan: Callable[[Plan], object]
-    show_rollback: Callable[[Store, Change], object]
+    show_rollback: Callable[[Store, JournalEntry], object]
     show_other_venv: Callable[[Path], object]
     """Told where an interrupted run left the venv that is not in use."""
     ask: Callable[[str], bool] | None = None
@@ -77,9 +78,9 @@ def fix(options: FixOptions, dialog: Dialog) -> FixResult:
         store, locked, _ = _open_store(locks, options, context, dialog)
         place = locate(options.python, options.dest, context)
         inspector = Inspector(context, options.timeout or TIMEOUT, options.expect_gpus)
-        request, was = options.request(options.force), identity(place.venv)
+        request, was = options.request(options.force), venv_id(place.venv)
         python = place.source.python if place.source else str(place.venv)
-        inspected = inspector.with_variables_mended(python, ask)
+        inspected = inspector.inspect_with_overrides(python, ask)
         found = InstalledPackages(inspected, in_place=place.in_place)
         old = found if place.source and (place.in_place or found.vllm) else None
         is_elsewhere = not (place.in_place or place.by_default)
@@ -91,19 +92,19 @@ def fix(options: FixOptions, dialog: Dialog) -> FixResult:
             plan = make_plan(place, inspected, old, builder, selector, rebuilding=rebuilding)
         else:
             venv = str(place.venv) if place.in_place else python
-            plan = Plan(venv, True, beyond=tuple(roots(inspected.report)))
+            plan = Plan(venv, True, unfixable=tuple(roots(inspected.report)))
         if plan.does_something and not options.dry_run:
             refuse_if_in_use(place.venv)
         dialog.show_plan(plan)
         if not plan.does_something:
-            return FixResult(plan, None, _has_errors(plan.beyond, request, changed=False))
+            return FixResult(plan, None, _has_errors(plan.unfixable, request, changed=False))
         if options.dry_run:
             return FixResult(plan, None, False)
         if plan.exists or not options.yes_if_new:
             _confirm(options, dialog)
         if not locked:
-            locks.enter_context(store.held())
-            if identity(place.venv) != was or store.journal().changes:
+            locks.enter_context(store.locked())
+            if venv_id(place.venv) != was or store.journal().changes:
                 raise RepairError(f"{place.venv} has been changed since this plan was made")
         repair = Repair(plan, store, inspector, builder.uv, dialog.progress.say)
         try:
@@ -111,9 +112,9 @@ def fix(options: FixOptions, dialog: Dialog) -> FixResult:
                 before = inspected.report if place.in_place and old and old.vllm else None
                 result = repair.rebuild(old, before, force=options.force)
             else:
-                result = repair.mend_variables(own_site(inspected.snapshot))
+                result = repair.override_variables(own_site(inspected.snapshot))
         except (RepairError, OSError, KeyboardInterrupt):
-            if plan.new and identity(Path(plan.venv)) == was:
+            if plan.new and venv_id(Path(plan.venv)) == was:
                 state = "is as it was" if plan.exists else "was not created"
                 dialog.progress.say(f"{plan.venv} {state}")
             raise
@@ -146,11 +147,11 @@ def _open_store(
     store = Store(locate(options.python, options.dest, context).venv)
     # Nothing is made beside the venv before the plan is agreed to.
     if options.dry_run or not store.folder.exists():
-        store.refuse_if_held()
+        store.refuse_if_locked()
         if store.journal().pending:
             raise RepairError("an earlier run was cut short; without --dry-run, fix settles it")
         return store, False, False
-    locks.enter_context(store.held())
+    locks.enter_context(store.locked())
     changes = store.journal().changes
     if not (move := store.recover()):
         return store, True, False
@@ -172,8 +173,10 @@ def _confirm(options: FixOptions, dialog: Dialog) -> None:
 
 
 def _has_errors(findings: Sequence[Finding], request: StackRequest, *, changed: bool) -> bool:
-    errors = {finding.id for finding in findings if finding.severity is Severity.ERROR}
+    errors = [finding for finding in findings if finding.severity is Severity.ERROR]
+    if request.force:
+        errors = [error for error in errors if Tag.INCOMPATIBLE_MACHINE not in error.tags]
     # A stack is built for a host with no GPU on purpose, as in an image.
     if changed or request.names_a_stack:
-        errors.discard(NO_GPU)
-    return bool(errors.difference(ABOUT_FIT) if request.force else errors)
+        errors = [error for error in errors if error.id != no_gpu_visible.cause.id]
+    return bool(errors)

@@ -11,7 +11,7 @@ from msgspec import DecodeError, Struct, ValidationError, convert, toml
 
 from doctor.app.options import IgnoreOptions, Progress
 from doctor.collect.runtime.context import Context
-from doctor.engine.catalog import all_causes
+from doctor.engine.catalog import CAUSES
 from doctor.errors import DoctorError
 from doctor.files import read_bytes
 from doctor.findings import Cause
@@ -44,7 +44,7 @@ def ignored_ids(options: IgnoreOptions, progress: Progress) -> list[str]:
 
 def find_cause(name: str) -> Cause:
     """Return the cause whose id is `name`, or raise a `DoctorError` that suggests one."""
-    causes = {cause.id: cause for cause in all_causes()}
+    causes = {cause.id: cause for cause in CAUSES}
     if name in causes:
         return causes[name]
     near = get_close_matches(name, causes, n=1)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from doctor.analysis.launch.arguments import named_config
 from doctor.analysis.launch.machine import as_launched
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.launch.settings import launch_flags, model_name
 from doctor.app.options import DEEP_TIMEOUT, TIMEOUT, InspectOptions, Progress
 from doctor.collect.deep.real_parser import ask_parser
@@ -23,7 +23,7 @@ from doctor.collect.runtime.context import Context
 from doctor.data.flags import USUAL_PORT
 from doctor.process.group import run_probes
 from doctor.snapshot.fact import Fact, NotKnown, absent, failed, known, unknown
-from doctor.snapshot.launch_spec import LaunchSpec, Serving
+from doctor.snapshot.launch_spec import LaunchFacts, LaunchSpec
 from doctor.snapshot.model import Snapshot
 
 
@@ -45,7 +45,7 @@ def with_launch_facts(
         if elsewhere or command.container
         else paths.has_ray_cluster(context)
     )
-    serving = Serving(command, ray_cluster=has_cluster, elsewhere=elsewhere)
+    serving = LaunchFacts(command, ray_cluster=has_cluster, elsewhere=elsewhere)
     snapshot = replace(snapshot, serving=serving, env=known(env) if elsewhere else snapshot.env)
     if options.deep and not command.container:
         progress.say("deep: asking vLLM's parser")
@@ -61,11 +61,11 @@ def with_launch_facts(
 def _with(snapshot: Snapshot, **probes: Callable[[Snapshot], Fact[Any]]) -> Snapshot:
     launched = as_launched(snapshot)
     facts = run_probes({name: partial(probe, launched) for name, probe in probes.items()}, {})
-    return replace(snapshot, serving=replace(serving_of(snapshot), **facts))
+    return replace(snapshot, serving=replace(launch_facts(snapshot), **facts))
 
 
 def _with_the_real_parser(snapshot: Snapshot, context: Context, timeout: float) -> Snapshot:
-    serving = serving_of(snapshot)
+    serving = launch_facts(snapshot)
     try:
         snapshot, message = ask_parser(snapshot, serving.command, context, timeout)
         rejection = known(message) if message else absent("the parser accepts the launch")
@@ -79,7 +79,7 @@ def _config_file(snapshot: Snapshot, context: Context) -> Fact[Any]:
     named = next((argument.values[0] for argument in named_config(snapshot)), None)
     if named is None:
         return absent("no --config file is named")
-    serving = serving_of(snapshot)
+    serving = launch_facts(snapshot)
     path = paths.on_host(named, context, serving.command.container)
     if serving.elsewhere and not os.path.exists(path):
         return unknown(f"{named} is not on this machine")
@@ -87,7 +87,7 @@ def _config_file(snapshot: Snapshot, context: Context) -> Fact[Any]:
 
 
 def _model(snapshot: Snapshot, context: Context, timeout: float) -> Fact[Any]:
-    serving, flags = serving_of(snapshot), launch_flags(snapshot)
+    serving, flags = launch_facts(snapshot), launch_flags(snapshot)
     container = serving.command.container
     if serving.config_file.state == "unknown":
         return serving.config_file.passed_on()
@@ -110,7 +110,7 @@ def _model(snapshot: Snapshot, context: Context, timeout: float) -> Fact[Any]:
 
 
 def _ports(snapshot: Snapshot) -> Fact[Any]:
-    serving, flags = serving_of(snapshot), launch_flags(snapshot)
+    serving, flags = launch_facts(snapshot), launch_flags(snapshot)
     container = serving.command.container
     if serving.elsewhere:
         return unknown("a snapshot does not hold the ports that are in use")

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from doctor.analysis.launch.machine import as_launched
-from doctor.analysis.launch.secrets import without_secrets
+from doctor.analysis.launch.secrets import without_launch_secrets
 from doctor.app.ignoring import ignored_ids
 from doctor.app.inspection import context_of, start_inspection
 from doctor.app.launch_facts import with_launch_facts
@@ -59,7 +59,7 @@ def preflight(
         gathered = finish()
     gathered = with_launch_facts(gathered, launch, context, options, progress)
     snapshot = as_launched(gathered)
-    report = without_secrets(diagnose(snapshot, ignored, PREFLIGHT_RULES), snapshot)
+    report = without_launch_secrets(diagnose(snapshot, ignored, PREFLIGHT_RULES), snapshot)
     return PreflightResult(report, snapshot, corrected(gathered, ignored), launch, context)
 
 

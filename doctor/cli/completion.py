@@ -10,7 +10,7 @@ import shtab
 from doctor.cli.commands import COMMANDS
 from doctor.cli.flags import add_check
 from doctor.cli.parser import parser_for
-from doctor.engine.catalog import all_causes
+from doctor.engine.catalog import CAUSES
 from doctor.errors import EXIT_OK
 
 _FILES = ("FILE", "PATH", "SNAPSHOT")
@@ -31,6 +31,6 @@ def _add_completions(parser: ArgumentParser) -> None:
             for command in action.choices.values():
                 _add_completions(command)
         elif action.metavar == "ID":
-            action.choices = [cause.id for cause in all_causes()]
+            action.choices = [cause.id for cause in CAUSES]
         elif action.metavar in (*_FILES, "DIR"):
             vars(action)["complete"] = shtab.DIRECTORY if action.metavar == "DIR" else shtab.FILE

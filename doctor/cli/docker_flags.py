@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 
+from doctor.cli import docker_values as values
 from doctor.cli.flags import add_inspection
 from doctor.cli.repair_flags import add_sources, add_stack
-from doctor.image import values
 from doctor.image.engines import ENGINES
+from doctor.image.values import Published
 
 
 def add_docker(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,7 @@ def add_docker(parser: argparse.ArgumentParser) -> None:
     launch.add_argument(
         "--publish",
         type=values.published,
-        default=values.Published(),
+        default=Published(),
         metavar="[ADDRESS:]PORT",
         help="default: 127.0.0.1:8000",
     )

@@ -10,7 +10,7 @@ from doctor.app.fix import Dialog, FixOptions, fix, undo_fix
 from doctor.cli.repair_errors import showing_repair_errors
 from doctor.cli.terminal import PROGRESS, show
 from doctor.errors import EXIT_FOUND, EXIT_OK
-from doctor.repair.venvs.store import Change, Store
+from doctor.repair.venvs.store import JournalEntry, Store
 from doctor.report.page import BOLD
 from doctor.report.repair import write_kept, write_plan, write_result
 from doctor.text import printable
@@ -37,7 +37,7 @@ def run(args: Namespace) -> int:
     return EXIT_OK
 
 
-def _show_rollback(store: Store, last: Change) -> None:
+def _show_rollback(store: Store, last: JournalEntry) -> None:
     how = f"put {store.folder / last.kept} back" if last.kept else "move the venv aside"
     how = how if last.rebuilt else "take the mended variables back"
     title = f"Plan: undo the change of {last.at} to {store.venv} ({last.summary}): {how}"

@@ -6,13 +6,13 @@ import sys
 from argparse import Namespace
 
 from doctor.app.ignoring import find_cause
-from doctor.engine.catalog import all_causes
+from doctor.engine.catalog import CAUSES
 from doctor.errors import EXIT_OK
 from doctor.report import rule_pages
 
 
 def run(args: Namespace) -> int:
-    rules = tuple(all_causes()) if args.id is None else (find_cause(args.id),)
+    rules = tuple(CAUSES) if args.id is None else (find_cause(args.id),)
     if args.format == "json":
         text = rule_pages.render_rules_json(rules)
     elif args.format == "markdown":

@@ -15,7 +15,7 @@ from doctor.collect.machine.host import find_nvswitches, find_uv, read_host
 from doctor.collect.machine.nvml import gpu_facts
 from doctor.collect.machine.nvml_query import query_nvml
 from doctor.collect.runtime.context import Context
-from doctor.collect.runtime.venv_variables import read_mends, with_mends
+from doctor.collect.runtime.venv_variables import read_overrides, with_overrides
 from doctor.process.forked import Forked
 from doctor.process.group import Facts, ProbeGroup, Probes, run_probes
 from doctor.snapshot.fact import failed, known
@@ -53,7 +53,7 @@ def start_gathering(
     try:
         chosen = choose_target(python, context)
         if chosen.kind == "venv" and chosen.environment:
-            context = with_mends(context, read_mends(chosen.environment))
+            context = with_overrides(context, read_overrides(chosen.environment))
         session = children.enter_context(start_interpreter(chosen.python, context, timeout))
         facts["target"] = known(chosen)
     except NoTarget as error:

@@ -23,7 +23,3 @@ PREFLIGHT_RULES = sorted(
 )
 
 SIGNATURES = sorted((s for cause in CAUSES for s in cause.signatures), key=lambda s: s.priority)
-
-
-def all_causes() -> list[Cause]:
-    return CAUSES

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from doctor.analysis.launch.machine import as_launched
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.engine.catalog import LAUNCH_RULES
 from doctor.engine.diagnose import diagnose
 from doctor.findings import Finding, Severity
@@ -36,7 +36,7 @@ def corrected(snapshot: Snapshot, ignore: Collection[str] = ()) -> Correction | 
     One remedy is applied at a time, since each changes what the others should be.
     """
     mended: list[Finding] = []
-    best, seen = None, [serving_of(snapshot).command]
+    best, seen = None, [launch_facts(snapshot).command]
     for _ in range(_MOST_ROUNDS):
         launched = as_launched(snapshot)
         findings = diagnose(launched, ignore, LAUNCH_RULES).findings
@@ -50,7 +50,7 @@ def corrected(snapshot: Snapshot, ignore: Collection[str] = ()) -> Correction | 
         mended.append(finding)
         seen.append(command)
         serving = replace(
-            serving_of(snapshot), command=command, rejection=absent("the command has changed")
+            launch_facts(snapshot), command=command, rejection=absent("the command has changed")
         )
         env = {**snapshot.env.require(), **finding.remedy.env} if finding.remedy.env else None
         snapshot = replace(snapshot, serving=serving, env=known(env) if env else snapshot.env)

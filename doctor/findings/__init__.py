@@ -5,16 +5,12 @@ from doctor.findings.cause import Cause
 from doctor.findings.finding import Diagnosis, Finding, NotChecked
 from doctor.findings.signature import Clue, Match, Priority, Role, Symptom
 from doctor.findings.tag import Tag
-from doctor.remedies.actions import Argv
-from doctor.remedies.instructions import Instructions
 
 __all__ = [
-    "Argv",
     "Cause",
     "Clue",
     "Diagnosis",
     "Finding",
-    "Instructions",
     "Match",
     "NotChecked",
     "Priority",

@@ -13,7 +13,7 @@ from doctor.fleet.differences import Difference, differences, not_compared
 from doctor.fleet.member import Member
 
 
-class Shared(Struct, frozen=True):
+class SharedCause(Struct, frozen=True):
     """A root cause and the machines that have it. `finding` is that of the first."""
 
     finding: Finding
@@ -28,7 +28,7 @@ class Group(Struct, frozen=True):
     members: list[Member]
     differences: list[Difference]
     not_compared: dict[str, str]
-    findings: list[Shared]
+    findings: list[SharedCause]
     gone: list[Finding]
     """The baseline's root causes that no member has."""
 
@@ -85,10 +85,10 @@ def _typical(group: Sequence[Member]) -> Member:
 
 def _compare_group(baseline: Member, members: list[Member], least: Weight) -> Group:
     known = baseline.causes
-    shared: dict[tuple[str, Severity], Shared] = {}
+    shared: dict[tuple[str, Severity], SharedCause] = {}
     for member in members:
         for kind, finding in member.causes.items():
-            cause = shared.setdefault(kind, Shared(finding, [], kind not in known))
+            cause = shared.setdefault(kind, SharedCause(finding, [], kind not in known))
             cause.machines.append(member.name)
     typical = _typical(members)
     return Group(

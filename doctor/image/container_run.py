@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from doctor.analysis.gpus import visible_gpus
 from doctor.engine.catalog import CHECK_RULES
 from doctor.engine.diagnose import diagnose
-from doctor.findings import Argv, Finding, Tag
+from doctor.findings import Finding, Tag
 from doctor.image.values import Published
+from doctor.remedies.actions import Argv
 from doctor.repair.stacks.machine import Machine
 from doctor.snapshot.fact import NotKnown, known
 from doctor.snapshot.model import Snapshot

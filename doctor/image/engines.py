@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import platform
 import shutil
-import subprocess
 import sys
 
-from doctor.findings import Argv
 from doctor.image.dockerfile import Recipe
 from doctor.image.mirrors import Mirrors
 from doctor.image.stack import platform_of
+from doctor.process.child import NoAnswer
+from doctor.process.program import Program, run
+from doctor.remedies.actions import Argv
 from doctor.repair.errors import RepairError
 
 # What has to succeed, and what is wrong if it does not.
@@ -43,8 +44,8 @@ def _problem(engine: str) -> str | None:
         return "not on PATH"
     for words, problem in _CHECKS[engine].items():
         try:
-            subprocess.run([engine, *words], capture_output=True, timeout=_TIMEOUT, check=True)
-        except (OSError, subprocess.SubprocessError):
+            Program([engine, *words], _TIMEOUT).output()
+        except NoAnswer:
             return problem
     return None
 
@@ -68,8 +69,7 @@ def build(command: Argv, netrc: str) -> None:
     flags = [f"--secret=id=netrc,env={_NETRC}"] if netrc else []
     flags += ["--build-arg=CA_CERT"] if os.environ.get("CA_CERT") else []
     env = {**os.environ, "DOCKER_BUILDKIT": "1", **({_NETRC: netrc} if netrc else {})}
-    sys.stderr.flush()
-    if subprocess.run([*command[:-1], *flags, command[-1]], env=env, stdout=sys.stderr).returncode:
+    if run([*command[:-1], *flags, command[-1]], env, stdout=sys.stderr, stderr=None).returncode:
         raise RepairError(
             f"{command[0]} could not build the image; its reason is above",
             details=["If it is a certificate that cannot be verified, give --ca-cert FILE"],

@@ -22,7 +22,7 @@ _ENGINES_MAY_BE_ELSEWHERE = re.compile(
 )
 
 
-def as_launched(snapshot: Snapshot, command: Sequence[str]) -> Snapshot:
+def as_in_container(snapshot: Snapshot, command: Sequence[str]) -> Snapshot:
     """Add what only the entrypoint knows: that this is a container, and vLLM's command."""
     # Not every runtime leaves a sign of itself.
     if (host := snapshot.host.value) and not host.container:

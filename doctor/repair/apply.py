@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from doctor.collect.runtime.venv_variables import read_hook, read_mends, site_folders
+from doctor.collect.runtime.venv_variables import read_hook, read_overrides, site_folders
 from doctor.findings import Diagnosis, Finding, Severity
 from doctor.repair.errors import RepairError
 from doctor.repair.findings import roots
@@ -15,11 +15,11 @@ from doctor.repair.inspection import InspectedEnv, Inspector
 from doctor.repair.installed_packages import InstalledPackages
 from doctor.repair.locks.uv import Uv
 from doctor.repair.plan import LeftOut, NewVenv, Plan, RepairResult, VariableChange
-from doctor.repair.variables import moved, moved_mend
+from doctor.repair.variables import moved, moved_override
 from doctor.repair.venvs.building import build
 from doctor.repair.venvs.hook import hook_text, write_hook
 from doctor.repair.venvs.loose_files import SAVED_LOCK
-from doctor.repair.venvs.store import JournalEntry, Store, identity
+from doctor.repair.venvs.store import JournalEntry, Store, venv_id
 from doctor.repair.venvs.users import refuse_if_in_use
 from doctor.repair.verify import require_passing_check, unloadable_packages, verify_imports
 
@@ -33,7 +33,7 @@ class Repair(NamedTuple):
     uv: Uv
     say: Callable[[str], object]
 
-    def mend_variables(self, site: Path | None) -> RepairResult:
+    def override_variables(self, site: Path | None) -> RepairResult:
         """Make the venv override the plan's variables, and leave its packages alone."""
         store, variables = self.store, self.plan.variables
         if site is None:
@@ -81,7 +81,7 @@ class Repair(NamedTuple):
             copied = {d.name for d in new.carried if old and old.is_copied(d, new.python)}
             site, clashing = build(new, self.store, self.uv, copied, in_place=self.plan.exists)
             self._write_hook(site, self.plan.variables, self.store.building)
-            found = self.inspector.with_variables_mended(str(self.store.building), lambda _: False)
+            found = self.inspector.inspect_with_overrides(str(self.store.building), lambda _: False)
             return found, site, clashing
 
         inspected, site, clashing = attempt(new)
@@ -108,8 +108,11 @@ class Repair(NamedTuple):
     def _write_hook(self, site: Path, changes: Sequence[VariableChange], at: Path) -> None:
         """Write the venv's earlier overrides and these, with their paths into it moved to `at`."""
         venv = self.store.venv
-        overrides = [*read_mends(str(venv)), *(o for change in changes for o in change.mends)]
-        write_hook(site, hook_text([moved_mend(override, venv, at) for override in overrides]))
+        overrides = [
+            *read_overrides(str(venv)),
+            *(o for change in changes for o in change.overrides),
+        ]
+        write_hook(site, hook_text([moved_override(override, venv, at) for override in overrides]))
 
     def _remaining(self) -> tuple[Finding, ...]:
         return tuple(roots(self.inspector.inspect(str(self.store.venv)).report))
@@ -120,7 +123,7 @@ def last_change(store: Store) -> JournalEntry:
     changes = store.journal().changes
     if not changes:
         raise RepairError(f"there is nothing to roll back: fix has not changed {store.venv}")
-    last, present = changes[-1], identity(store.venv)
+    last, present = changes[-1], venv_id(store.venv)
     kept = store.folder / last.kept if last.kept else None
     if kept and not kept.is_dir():
         raise RepairError(f"the earlier venv is no longer at {kept}")
@@ -147,4 +150,4 @@ def roll_back(store: Store) -> Path | None:
 
 def _entry(summary: str, venv: Path, **details: Any) -> JournalEntry:
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    return JournalEntry(now, summary, identity(venv) or "", **details)
+    return JournalEntry(now, summary, venv_id(venv) or "", **details)

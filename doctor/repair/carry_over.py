@@ -46,7 +46,7 @@ def carry_over(
     reasons = dict.fromkeys(unwanted & chosen.keys(), "it is the cause of a finding")
     uncopyable = {name: d for name, d in chosen.items() if not old.survives(d, python)}
     published = (d for d in uncopyable.values() if d.version and not is_special_build(d))
-    fetched = resolver.those_on_index([f"{d.name}=={d.version}" for d in published])
+    fetched = resolver.find_available_wheels([f"{d.name}=={d.version}" for d in published])
     for name in uncopyable.keys() - fetched.keys():
         why = "is damaged" if name in old.damaged else f"cannot be copied to Python {python}"
         reasons[name] = f"it {why}, and the index has no such wheel"

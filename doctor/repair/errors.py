@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from doctor.findings import Instructions
+from doctor.remedies.instructions import Instructions
 
 
 class RepairError(Exception):
     """The job cannot or must not be done.
 
-    The message is one line. `details` are printed below it, and `ways` are the user's next steps.
+    The message is one line. `details` are printed below it, and then the `next_steps`.
     """
 
     def __init__(
-        self, message: str, *, details: Sequence[str] = (), ways: Sequence[Instructions] = ()
+        self, message: str, *, details: Sequence[str] = (), next_steps: Sequence[Instructions] = ()
     ) -> None:
         super().__init__(message)
         self.details = tuple(details)
-        self.ways = tuple(ways)
+        self.next_steps = tuple(next_steps)
 
 
 class FetchError(RepairError):

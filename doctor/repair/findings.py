@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from doctor.causes.driver import no_gpu_visible
-from doctor.engine.catalog import CAUSES
 from doctor.findings import Diagnosis, Finding, Severity, Tag
 from doctor.remedies.actions import SetEnv, UnsetInShell
 from doctor.remedies.render.rebuild import package_goals
-
-ABOUT_FIT = frozenset(c.id for c in CAUSES if Tag.INCOMPATIBLE_MACHINE in c.tags)
-ABOUT_PACKAGES = frozenset(c.id for c in CAUSES if Tag.FIXED_BY_PACKAGES in c.tags)
-NO_GPU = no_gpu_visible.cause.id
 
 
 def roots(report: Diagnosis) -> list[Finding]:

@@ -13,7 +13,7 @@ from doctor.analysis.packages import installed_if_known
 from doctor.collect.environment.distributions import read_distributions
 from doctor.collect.gather import gather
 from doctor.collect.runtime.context import Context
-from doctor.collect.runtime.venv_variables import read_mends, site_folders, with_mends
+from doctor.collect.runtime.venv_variables import read_overrides, site_folders, with_overrides
 from doctor.engine.diagnose import diagnose
 from doctor.files import list_folder
 from doctor.findings import Diagnosis
@@ -48,7 +48,7 @@ class Inspector(NamedTuple):
         snapshot = replace(snapshot, expected_gpus=self.expected_gpus)
         return InspectedEnv(snapshot, diagnose(snapshot), tuple(after))
 
-    def with_variables_mended(self, python: str, ask: Callable[[str], bool]) -> InspectedEnv:
+    def inspect_with_overrides(self, python: str, ask: Callable[[str], bool]) -> InspectedEnv:
         """Inspect an environment, and override each variable that a finding's remedy sets.
 
         A wrong path can hide or cause other findings, so it is inspected again after each override.
@@ -56,8 +56,8 @@ class Inspector(NamedTuple):
         inspected, seen = self.inspect(python), set()
         for _ in range(_MOST_ROUNDS):
             target = inspected.snapshot.target.value
-            own = read_mends(target.environment) if target and target.environment else []
-            env = with_mends(self._after(inspected.variables), own).env
+            own = read_overrides(target.environment) if target and target.environment else []
+            env = with_overrides(self._after(inspected.variables), own).env
             for finding in roots(inspected.report):
                 if (finding.id, finding.title) not in seen:
                     seen.add((finding.id, finding.title))
@@ -69,7 +69,7 @@ class Inspector(NamedTuple):
         return inspected
 
     def _after(self, changes: Sequence[VariableChange]) -> Context:
-        return with_mends(self.context, [o for change in changes for o in change.mends])
+        return with_overrides(self.context, [o for change in changes for o in change.overrides])
 
 
 def own_site(snapshot: Snapshot) -> Path | None:

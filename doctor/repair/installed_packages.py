@@ -11,7 +11,7 @@ from doctor.remedies.render.rebuild import package_goals
 from doctor.repair.findings import roots
 from doctor.repair.inspection import InspectedEnv, own_site, with_stranded_packages
 from doctor.repair.stacks.pythons import minor_of
-from doctor.repair.venvs.transplant import can_move
+from doctor.repair.venvs.copy_package import can_copy
 from doctor.snapshot.packages import Distribution
 
 
@@ -61,7 +61,7 @@ class InstalledPackages:
 
     def is_copied(self, package: Distribution, python: str) -> bool:
         """Whether a package's files can be copied into a venv with this Python."""
-        return self.is_own(package) and can_move(package, self.python, python)
+        return self.is_own(package) and can_copy(package, self.python, python)
 
 
 def is_special_build(package: Distribution) -> bool:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from doctor.analysis.packages import public_version
 from doctor.data.targets import NIGHTLY, TARGETS
-from doctor.findings import Instructions
+from doctor.remedies.instructions import Instructions
 from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import Lock, file_name
 from doctor.repair.locks.reading import read_lock
@@ -118,7 +118,9 @@ class LockBuilder(NamedTuple):
         if (machine := self.machine.architecture) != TABLE_ARCH:
             flags = ("--vllm", shipped_lock("cu130").versions["vllm"])
             step = self.rerun("Name a release, and it is resolved for this machine", *flags)
-            raise RepairError(f"{what_is} for {TABLE_ARCH}, and this is {machine}", ways=[step])
+            raise RepairError(
+                f"{what_is} for {TABLE_ARCH}, and this is {machine}", next_steps=[step]
+            )
 
     def _nightly(self) -> LockedStack:
         fetched = self.vllm_index.nightly(13)
@@ -187,7 +189,7 @@ class LockBuilder(NamedTuple):
         if not bare:
             return lock
         resolver = self.resolver(python.version)
-        found = resolver.lock(resolver.exactly([*lock.options, *bare]), "")
+        found = resolver.lock(resolver.find_wheels([*lock.options, *bare]), "")
         pins = sorted([*(p for p in lock.pins if p.hashes), *found.pins], key=lambda p: p.name)
         download = found.download if found.pins == tuple(pins) else 0
         lock = replace(lock, pins=tuple(pins), download=download)

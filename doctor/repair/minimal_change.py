@@ -26,7 +26,7 @@ from doctor.repair.stacks.torch_index import torch_pages
 from doctor.snapshot.packages import Distribution
 
 
-class Smallest(NamedTuple):
+class MinimalChange(NamedTuple):
     """A lock that changes as little of the environment as it can."""
 
     lock: Lock
@@ -34,9 +34,9 @@ class Smallest(NamedTuple):
     """Parts of the stack that no index can give again, and that the lock therefore lacks."""
 
 
-def smallest_change(
+def minimal_change(
     old: InstalledPackages, resolver: Resolver, again: tuple[str, ...], *, new_torch: bool = False
-) -> Smallest:
+) -> MinimalChange:
     """Lock the installed vLLM with every version that can stay. `new_torch` says that this
     machine cannot run the installed build of torch.
     """
@@ -50,7 +50,7 @@ def smallest_change(
     wanted = {n: r for aim in old.aims for n, r in aim.wanted.items() if n != "vllm"}
     # Those that must move are named, so that uv gives them the newest that fits, and first.
     moving = [n for n in wanted if n in old.packages and not n.startswith("nvidia-")]
-    wishes = [Bound(name, range_) for name, range_ in wanted.items() if range_]
+    preferences = [Bound(name, range_) for name, range_ in wanted.items() if range_]
     preferred = {
         name: package.version if name in staying else public_version(package.version)
         for name, package in old.packages.items()
@@ -67,7 +67,7 @@ def smallest_change(
         outcome = within_bounds(
             solve,
             partial(concerns_this_vllm, old.snapshot),
-            wishes=list(dict.fromkeys([*wishes, *_what_the_users_packages_need(old)])),
+            preferences=list(dict.fromkeys([*preferences, *_what_the_users_packages_need(old)])),
             staying={name: package.version for name, package in staying.items()},
         )
     versions = {**outcome.versions, "vllm": old.vllm.version}
@@ -77,8 +77,10 @@ def smallest_change(
         if name in versions and Version(versions[name]) == Version(package.version)
     }
     pins = {name: Pin(name, version).strict for name, version in versions.items()} | {"vllm": vllm}
-    found = resolver.exactly([pin for name, pin in pins.items() if name not in same])
-    found |= resolver.those_on_index([pins[n] for n, d in same.items() if not is_special_build(d)])
+    found = resolver.find_wheels([pin for name, pin in pins.items() if name not in same])
+    found |= resolver.find_available_wheels(
+        [pins[n] for n, d in same.items() if not is_special_build(d)]
+    )
     # `==1.0` also matches 1.0+other.
     found = {
         name: package
@@ -86,7 +88,7 @@ def smallest_change(
         if name not in same or Version(package.version) == Version(same[name].version)
     }
     lock = resolver.lock(found, f"vLLM {old.vllm.version}, with every version that can stay")
-    return Smallest(
+    return MinimalChange(
         lock.noting(*outcome.notes), tuple(d for n, d in same.items() if n not in found)
     )
 
@@ -123,7 +125,9 @@ def _vllm_requirement(vllm: Distribution, stays: bool, again: tuple[str, ...]) -
     raise RepairError(
         f"this vLLM {vllm.version} is a build of its own, which cannot be carried over or fetched "
         "again, and fix drops none unasked",
-        ways=[Instructions("Replace it with a published build", ((*again, "--vllm", release),))],
+        next_steps=[
+            Instructions("Replace it with a published build", ((*again, "--vllm", release),))
+        ],
     )
 
 

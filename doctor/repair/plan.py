@@ -70,7 +70,7 @@ class VariableChange(NamedTuple):
     finding: Finding
     values: dict[str, str]
     """An empty value unsets the variable."""
-    mends: list[dict[str, Any]]
+    overrides: list[dict[str, Any]]
 
 
 class Plan(NamedTuple):
@@ -82,7 +82,7 @@ class Plan(NamedTuple):
     variables: tuple[VariableChange, ...] = ()
     clears: tuple[Finding, ...] = ()
     """The findings that the new venv is for."""
-    beyond: tuple[Finding, ...] = ()
+    unfixable: tuple[Finding, ...] = ()
     """The findings that `fix` cannot clear."""
     notes: tuple[str, ...] = ()
 

@@ -16,12 +16,11 @@ from doctor.repair.findings import calls_for_packages, roots
 from doctor.repair.inspection import InspectedEnv
 from doctor.repair.installed_packages import InstalledPackages, described
 from doctor.repair.lock_builder import LockBuilder
-from doctor.repair.locks.lock import Lock
-from doctor.repair.locks.reading import file_name
+from doctor.repair.locks.lock import Lock, file_name
 from doctor.repair.plan import NewVenv, PackageChange, Plan, StackRequest, VariableChange
 from doctor.repair.select_stack import SelectedStack, StackSelector
+from doctor.repair.venvs.destination import Destination
 from doctor.repair.venvs.loose_files import find_loose_files
-from doctor.repair.venvs.place import Place
 from doctor.snapshot.packages import Distribution
 
 _UNPACKED_PER_DOWNLOADED = 2.2
@@ -41,7 +40,7 @@ def needs_packages(
 
 
 def make_plan(
-    place: Place,
+    place: Destination,
     inspected: InspectedEnv,
     old: InstalledPackages | None,
     builder: LockBuilder,
@@ -53,7 +52,7 @@ def make_plan(
     found = roots(inspected.report)
     ours = [finding for finding in found if calls_for_packages(finding)]
     plan = Plan(
-        str(place.venv), place.in_place, None, _variables(place, inspected), beyond=tuple(found)
+        str(place.venv), place.in_place, None, _variables(place, inspected), unfixable=tuple(found)
     )
     if place.in_place and not rebuilding:
         return plan
@@ -70,12 +69,12 @@ def make_plan(
     return plan._replace(
         new=new,
         clears=tuple(f for f in gone if place.in_place),
-        beyond=tuple(f for f in found if f not in gone and place.in_place),
+        unfixable=tuple(f for f in found if f not in gone and place.in_place),
         notes=(*chosen.warnings, *chosen.lock.notes),
     )
 
 
-def _variables(place: Place, inspected: InspectedEnv) -> tuple[VariableChange, ...]:
+def _variables(place: Destination, inspected: InspectedEnv) -> tuple[VariableChange, ...]:
     """A venv elsewhere must not be pointed at the libraries of the one that it came from."""
     source = place.source.environment if place.source and not place.in_place else None
     return tuple(
@@ -86,7 +85,7 @@ def _variables(place: Place, inspected: InspectedEnv) -> tuple[VariableChange, .
 
 
 def _new_venv(
-    place: Place, old: InstalledPackages | None, chosen: SelectedStack, builder: LockBuilder
+    place: Destination, old: InstalledPackages | None, chosen: SelectedStack, builder: LockBuilder
 ) -> NewVenv:
     python = chosen.python.version
     lock = chosen.lock.for_python(python, builder.machine.architecture)

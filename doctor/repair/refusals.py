@@ -7,20 +7,20 @@ import os
 from doctor.analysis.packages import installed_if_known
 from doctor.collect.environment.target import ACTIVE_CONDA, LAST_RESORT
 from doctor.data.targets import TARGETS
-from doctor.findings import Instructions
+from doctor.remedies.instructions import Instructions
 from doctor.remedies.render.pip import uv_program
 from doctor.repair.errors import RepairError
 from doctor.repair.inspection import InspectedEnv
 from doctor.repair.plan import StackRequest
 from doctor.repair.stacks.table import shipped_lock
-from doctor.repair.venvs.place import Place, why_not_replaced, why_not_written
+from doctor.repair.venvs.destination import Destination, why_not_replaced, why_not_written
 from doctor.snapshot.model import Snapshot
 
 _LOCK = "vllm-lock.txt"
 
 
 def refuse_unless_ours(
-    place: Place, inspected: InspectedEnv, request: StackRequest, *, rebuilding: bool
+    place: Destination, inspected: InspectedEnv, request: StackRequest, *, rebuilding: bool
 ) -> None:
     """Raise `RepairError`, with other ways to go on, if `fix` must not change this environment."""
     source, snapshot = place.source, inspected.snapshot
@@ -38,16 +38,16 @@ def refuse_unless_ours(
         raise RepairError(f"{why}; name another folder with --dest")
     else:
         reason = why
-    ways = [change.finding.instructions for change in inspected.variables]
-    ways += _alternatives(snapshot, request) if rebuilding else ()
-    raise RepairError(f"{reason}, so fix changes nothing there", ways=ways)
+    next_steps = [change.finding.instructions for change in inspected.variables]
+    next_steps += _alternatives(snapshot, request) if rebuilding else ()
+    raise RepairError(f"{reason}, so fix changes nothing there", next_steps=next_steps)
 
 
 def _alternatives(snapshot: Snapshot, request: StackRequest) -> list[Instructions]:
     target, interpreter = snapshot.target.require(), snapshot.interpreter.value
     python = target.python
     subject = ("--python", python, *request.flags)
-    ways = [
+    next_steps = [
         Instructions(
             "Build a new venv elsewhere, and leave this as it is",
             (("vllm-doctor", "fix", *subject, "--dest", "~/vllm-env"),),
@@ -70,7 +70,7 @@ def _alternatives(snapshot: Snapshot, request: StackRequest) -> list[Instruction
         elif not request.names_a_stack and "vllm" in packages:
             version = packages["vllm"].version
         stack = f"vllm=={version} and its pinned dependencies" if version else "the pinned stack"
-        ways.append(
+        next_steps.append(
             Instructions(f"Or install {stack} into it yourself, with no rollback", commands)
         )
-    return ways
+    return next_steps

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from doctor.analysis.gpus import launch_size
 from doctor.analysis.packages import parse_version, public_version, satisfies
 from doctor.analysis.stack import require_nvidia, vllm_cuda_major
+from doctor.causes.packages import python_unsupported
 from doctor.data.targets import AUTO, NIGHTLY, TARGETS
-from doctor.findings import Diagnosis, Instructions
+from doctor.findings import Diagnosis, Tag
+from doctor.remedies.instructions import Instructions
 from doctor.repair.errors import FetchError, NotFound, RepairError
-from doctor.repair.findings import ABOUT_FIT, errors
+from doctor.repair.findings import errors
 from doctor.repair.installed_packages import (
     InstalledPackages,
     described,
@@ -20,7 +22,7 @@ from doctor.repair.installed_packages import (
 )
 from doctor.repair.lock_builder import LockBuilder, LockedStack
 from doctor.repair.locks.lock import Lock
-from doctor.repair.minimal_change import smallest_change
+from doctor.repair.minimal_change import minimal_change
 from doctor.repair.plan import StackRequest
 from doctor.repair.stacks.compatibility import (
     blockers,
@@ -81,12 +83,14 @@ class StackSelector(NamedTuple):
             for name, target in TARGETS.items():
                 driver, gpus = dotted(target.driver_cuda), f"{target.oldest} to {target.newest}"
                 steps.append(builder.rerun(f"For a CUDA {driver} driver, {gpus}", "--target", name))
-            raise RepairError("no GPU is visible, so name a target with --target", ways=steps)
+            raise RepairError("no GPU is visible, so name a target with --target", next_steps=steps)
         if release := newest_for(machine):
             return self._checked(builder.shipped_or_release(release.version))
         newest = newest_for(machine._replace(driver=None))
         steps = _newer_driver(build_of(newest), machine) if newest else []
-        raise RepairError("no release in the table runs on this driver and these GPUs", ways=steps)
+        raise RepairError(
+            "no release in the table runs on this driver and these GPUs", next_steps=steps
+        )
 
     def _release(self, version: str) -> SelectedStack:
         build = self.builder.known_build(version)
@@ -121,7 +125,7 @@ class StackSelector(NamedTuple):
         first = dict(list(machine.gpus.items())[: launch_size(old.snapshot)])
         build = self._installed_build(old, vllm)
         reasons = blockers(build, machine._replace(gpus=first)) if build else []
-        incompatible = any(finding.id in ABOUT_FIT for finding in errors(report))
+        incompatible = any(Tag.INCOMPATIBLE_MACHINE in finding.tags for finding in errors(report))
         if build and reasons and not self.request.force:
             return self._instead_of(vllm, build, reasons)
         python = self._python_for(old, vllm, report)
@@ -129,7 +133,7 @@ class StackSelector(NamedTuple):
         torch = old.packages.get("torch")
         new_torch = bool(incompatible and not reasons and torch and is_special_build(torch))
         resolver = builder.resolver(python.version)
-        lock, kept = smallest_change(old, resolver, builder.command, new_torch=new_torch)
+        lock, kept = minimal_change(old, resolver, builder.command, new_torch=new_torch)
         _require_cuda_torch(old, lock)
         for name, version in lock.versions.items():
             package = old.packages.get(name)
@@ -198,12 +202,14 @@ class StackSelector(NamedTuple):
             steps.append(builder.rerun("For another machine, name the release", *flags))
         if self.request.target in (*TARGETS, NIGHTLY):
             name = f"target {self.request.target}, with {name},"
-        return RepairError(f"{name} cannot run here: {reasons[0]}", details=reasons[1:], ways=steps)
+        return RepairError(
+            f"{name} cannot run here: {reasons[0]}", details=reasons[1:], next_steps=steps
+        )
 
     def _python_for(self, old: InstalledPackages, vllm: Distribution, report: Diagnosis) -> Python:
         pythons, allowed = self.builder.pythons, vllm.requires_python or ""
         supported = [python for python in pythons_of(vllm.version) if satisfies(python, allowed)]
-        unsupported = any(finding.id == "python-unsupported" for finding in report.findings)
+        unsupported = any(finding.id == python_unsupported.cause.id for finding in report.findings)
         if old.python and not unsupported and old.python not in supported:
             supported.append(old.python)
         if old.stranded and old.python and old.python in supported and not pythons.asked_for:
@@ -220,7 +226,7 @@ class StackSelector(NamedTuple):
             summary = "Take this vLLM with its published dependencies"
             raise RepairError(
                 f"{what} would have to give way to {version}, and fix drops no local build unasked",
-                ways=[self.builder.rerun(summary, "--vllm", public_version(vllm))],
+                next_steps=[self.builder.rerun(summary, "--vllm", public_version(vllm))],
             )
 
 

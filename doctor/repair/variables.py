@@ -38,12 +38,12 @@ def change_for(
         "may then name other cards?"
     ):
         return None
-    mends = [mend_of(name, env.get(name), value) for name, value in values.items()]
-    for mend in mends:
-        mend["for"] = finding.id
-        if mend["name"] == _ORDER and not renumbers:
-            mend["unless_indices"] = True
-    return VariableChange(finding, values, mends)
+    overrides = [override_of(name, env.get(name), value) for name, value in values.items()]
+    for override in overrides:
+        override["for"] = finding.id
+        if override["name"] == _ORDER and not renumbers:
+            override["unless_indices"] = True
+    return VariableChange(finding, values, overrides)
 
 
 def _only_narrows(before: str | None, after: str) -> bool:
@@ -52,7 +52,7 @@ def _only_narrows(before: str | None, after: str) -> bool:
     return bool(after) and (before is None or set(after.split(",")) <= listed)
 
 
-def mend_of(name: str, before: str | None, after: str) -> EnvOverride:
+def override_of(name: str, before: str | None, after: str) -> EnvOverride:
     """Describe a change of a variable so that it can be applied again, to another value too."""
     if name not in _LISTS:
         return {"name": name, "was": before, "value": after or None}
@@ -68,14 +68,14 @@ def mend_of(name: str, before: str | None, after: str) -> EnvOverride:
 def moved(change: VariableChange, source: Path, destination: Path) -> VariableChange:
     """Point a change at the venv's final place, if it names a folder in the one being built."""
     values = {n: v.replace(f"{source}/", f"{destination}/") for n, v in change.values.items()}
-    mends = [moved_mend(mend, source, destination) for mend in change.mends]
-    return change._replace(values=values, mends=mends)
+    overrides = [moved_override(override, source, destination) for override in change.overrides]
+    return change._replace(values=values, overrides=overrides)
 
 
-def moved_mend(mend: EnvOverride, source: Path, destination: Path) -> EnvOverride:
+def moved_override(override: EnvOverride, source: Path, destination: Path) -> EnvOverride:
     def there(text: str) -> str:
         return text.replace(f"{source}/", f"{destination}/")
 
-    if "first" in mend:
-        return {**mend, "first": list(map(there, mend["first"]))}
-    return {**mend, "value": there(mend["value"])} if mend.get("value") else mend
+    if "first" in override:
+        return {**override, "first": list(map(there, override["first"]))}
+    return {**override, "value": there(override["value"])} if override.get("value") else override

@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 from doctor.analysis.link_faults import FaultKind, known_faults_of
 from doctor.analysis.packages import installed
+from doctor.causes.driver import no_gpu_visible
 from doctor.collect.deep.trials import Trials
 from doctor.collect.runtime.context import Context
-from doctor.findings import Diagnosis, Severity
+from doctor.findings import Diagnosis, Severity, Tag
 from doctor.repair.errors import RepairError
-from doctor.repair.findings import ABOUT_FIT, ABOUT_PACKAGES, NO_GPU, errors
+from doctor.repair.findings import errors
 from doctor.repair.inspection import InspectedEnv
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import main_extensions
@@ -27,14 +28,15 @@ def require_passing_check(new: InspectedEnv, before: Diagnosis | None, *, force:
 
     `before` is the diagnosis of the vLLM that would be replaced.
     """
+    no_gpu = no_gpu_visible.cause.id
     had = {finding.id for finding in errors(before)} if before else set()
     stopping = [
         finding
         for finding in errors(new.report)
-        if finding.id in ABOUT_PACKAGES
-        or (not force and finding.id in ABOUT_FIT)
+        if Tag.FIXED_BY_PACKAGES in finding.tags
+        or (not force and Tag.INCOMPATIBLE_MACHINE in finding.tags)
         # It would break what works.
-        or (not force and before and finding.id != NO_GPU and had <= {NO_GPU})
+        or (not force and before and finding.id != no_gpu and had <= {no_gpu})
     ]
     if stopping:
         details = [f"{finding.id}: {finding.title}" for finding in stopping]

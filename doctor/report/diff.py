@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from doctor.findings import Instructions
 from doctor.fleet.compared_fields import Weight
 from doctor.fleet.differences import Difference
-from doctor.fleet.groups import Comparison, Group, Shared
+from doctor.fleet.groups import Comparison, Group, SharedCause
 from doctor.fleet.member import Member
+from doctor.remedies.instructions import Instructions
 from doctor.report.markdown import escaped, remedy_lines
 from doctor.report.page import BOLD, Page
 from doctor.report.wording import counted
@@ -111,7 +111,7 @@ class _Outline:
         heading = f"{_count(len(names), 'machine')}: {self._names(names)}"
         return _Section(heading, [*lines, *_gaps(group), *findings])
 
-    def _finding(self, shared: Shared, size: int) -> str:
+    def _finding(self, shared: SharedCause, size: int) -> str:
         finding = shared.finding
         where = "" if len(shared.machines) == size else f" on {self._names(shared.machines)}"
         return f"{finding.severity.value} {finding.id}{where}: {finding.title}"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from doctor.findings import Argv, Finding
+from doctor.findings import Finding
+from doctor.remedies.actions import Argv
 from doctor.report import shell
 from doctor.report.page import BOLD, DIM, Page
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from doctor.analysis.launch.model_config import model_of, whole_config
 from doctor.analysis.launch.precision import dtype_of, method_of
-from doctor.analysis.launch.secrets import Word, shown_words, without_secrets
+from doctor.analysis.launch.secrets import Word, shown_words, without_launch_secrets
 from doctor.analysis.launch.settings import gpus_wanted, model_name, settings_of
 from doctor.analysis.memory.budget import Budget, launch_budget, longest_context
 from doctor.analysis.memory.estimate import Estimate, in_gib
@@ -62,7 +62,7 @@ class LaunchReport(NamedTuple):
 
 
 def launch_report(snapshot: Snapshot, correction: Correction | None) -> LaunchReport:
-    changes = without_secrets(correction.mended, snapshot) if correction else ()
+    changes = without_launch_secrets(correction.mended, snapshot) if correction else ()
     model, rows = _model(snapshot)
     memory_document, title, capacity = None, "", 0.0
     parts: dict[str, Estimate] = {}

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from doctor.findings import Diagnosis, Finding, Instructions
+from doctor.findings import Diagnosis, Finding
+from doctor.remedies.instructions import Instructions
 from doctor.report import shell
 from doctor.report.stack import stack_rows
 from doctor.report.wording import headline, not_checked_by_reason, with_consequences

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from doctor.findings import Instructions
+from doctor.remedies.instructions import Instructions
 from doctor.report import shell
 from doctor.report.screen import Span
 from doctor.text import printable

@@ -24,14 +24,14 @@ def write_plan(plan: Plan, page: Page) -> None:
         page.blank()
     else:
         page.paragraph(
-            f"Nothing {'that fix can' if plan.beyond else 'to'} change in {plan.venv}", BOLD
+            f"Nothing {'that fix can' if plan.unfixable else 'to'} change in {plan.venv}", BOLD
         )
     for change in plan.variables:
         values = ", ".join(f"{n}={v}" if v else f"unset {n}" for n, v in change.values.items())
         page.row("Variables", f"{values}, for {change.finding.id}: {change.finding.title}")
     for note in plan.notes:
         page.row("Note", note)
-    _findings("What fix cannot mend", plan.beyond, page)
+    _findings("What fix cannot mend", plan.unfixable, page)
 
 
 def _new_venv(plan: Plan, new: NewVenv, page: Page) -> None:
@@ -97,7 +97,7 @@ def write_kept(what: str, folder: str, page: Page) -> None:
 def write_stop(stop: RepairError, page: Page) -> None:
     for line in stop.details:
         page.paragraph(line, lead="  ")
-    for way in stop.ways:
+    for way in stop.next_steps:
         page.remedy(way, lead="  - ")
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import shlex
 
-from doctor.findings import Argv, Instructions
+from doctor.remedies.actions import Argv
+from doctor.remedies.instructions import Instructions
 
 
 def quote(word: str) -> str:

@@ -103,7 +103,7 @@ class Port(Record, frozen=True):
     """A later one that can be bound."""
 
 
-class Serving(Record, frozen=True):
+class LaunchFacts(Record, frozen=True):
     """A launch, with the facts that `preflight` gathers about it."""
 
     command: LaunchSpec

@@ -6,7 +6,7 @@ from typing import Literal
 
 from doctor.snapshot.fact import Record
 
-NOT_TOLD = "the text lacks the facts; `vllm-doctor check` on that machine has them"
+NOT_IN_THE_TEXT = "the text lacks the facts; `vllm-doctor check` on that machine has them"
 Stage = Literal[
     "", "starting", "connecting", "loading", "profiling", "allocated", "capturing", "warmed",
     "serving",
@@ -45,7 +45,7 @@ class Entry(Record, frozen=True):
     """The server came up after it."""
 
 
-class Run(Record, frozen=True):
+class LogRun(Record, frozen=True):
     """One start of vLLM, or as much of it as was pasted."""
 
     entries: tuple[Entry, ...] = ()
@@ -74,7 +74,7 @@ class Log(Record, frozen=True):
     """What was read from pasted text."""
 
     lines: int
-    runs: tuple[Run, ...]
+    runs: tuple[LogRun, ...]
     """Oldest first. Of many, only the last few."""
     holds: tuple[str, ...] = ()
     """The kinds of text that were recognized, such as `collect_env`."""

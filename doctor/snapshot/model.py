@@ -9,7 +9,7 @@ from msgspec import Struct
 from doctor.snapshot.capabilities import ServeParser, Support
 from doctor.snapshot.fact import Fact, unknown
 from doctor.snapshot.kernels import KernelFile
-from doctor.snapshot.launch_spec import Serving
+from doctor.snapshot.launch_spec import LaunchFacts
 from doctor.snapshot.linkage import Linkage
 from doctor.snapshot.log import Log
 from doctor.snapshot.machine import (
@@ -42,7 +42,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     log: Log | None = None
     """Set if the facts come from pasted text, which tells only some of each."""
 
-    serving: Serving | None = None
+    serving: LaunchFacts | None = None
     """Set by `preflight`."""
 
     # The launch context.

@@ -43,7 +43,7 @@ class Interpreter(Record, frozen=True):
     """The folder for its C headers."""
 
 
-class Landing(Record, frozen=True):
+class ImportLocation(Record, frozen=True):
     """Where an import ends up."""
 
     path: str
@@ -57,9 +57,9 @@ class Landing(Record, frozen=True):
 class VllmImports(Record, frozen=True):
     """Where `import vllm` ends up, for each way of starting it."""
 
-    command: Landing | None
+    command: ImportLocation | None
     """For the `vllm` command."""
-    subprocess: Landing | None
+    subprocess: ImportLocation | None
     """For `python -m`, which vLLM also uses to inspect a model."""
     installed: str | None = None
     """The package folder that an installer put in place."""

@@ -35,7 +35,7 @@ from doctor.snapshot.machine import (
     Toolkit,
 )
 from doctor.snapshot.packages import NumpyUser, TorchBuild, VllmBuild
-from doctor.snapshot.python import Landing, VllmImports
+from doctor.snapshot.python import ImportLocation, VllmImports
 from doctor.snapshot.runtime import Cache, Caches, JitTools, VllmVariable
 from doctor.snapshot.trials import Trial
 from tests.causes.test_signatures import CACHE, CAUSES, WARNINGS
@@ -115,8 +115,8 @@ PROMISED = {
 }
 MIB, GIB = 1 << 20, 1 << 30
 EXTENSION = f"{SITE}/vllm/_C.abi3.so"
-INSTALLED = Landing(f"{SITE}/vllm", "package", "import path", SITE, has_extensions=True)
-CHECKOUT = Landing("/srv/vllm", "package", "working directory", "/srv")
+INSTALLED = ImportLocation(f"{SITE}/vllm", "package", "import path", SITE, has_extensions=True)
+CHECKOUT = ImportLocation("/srv/vllm", "package", "working directory", "/srv")
 FLASHINFER = dist("flashinfer-python", "0.7")
 INSTRUMENTATOR = dist("prometheus-fastapi-instrumentator", "7.1.0")
 HYBRID = "--kv-cache-dtype fp8 --enable-prefix-caching --max-model-len 8k"

@@ -15,7 +15,7 @@ from doctor.collect.model.folder import read_folder
 from doctor.collect.native.demangle import demangle
 from doctor.collect.runtime.env_file import parse_variables
 from doctor.engine.diagnose import diagnose
-from doctor.findings import Instructions
+from doctor.remedies.instructions import Instructions
 from doctor.remedies.packages import require
 from doctor.repair.errors import RepairError
 from doctor.repair.locks.reading import read_lock
@@ -157,8 +157,8 @@ MARKER = "(" * 2000 + "os_name == 'posix'" + ")" * 2000
         ("vllm==1 ; " + " " * 20_000 + "x", "20,000 characters"),
         (f"vllm==1 ; {MARKER}", "more than 100 deep"),
         ("vllm==" + "9" * 5000, "100 digits"),
-        (f"{PYLOCK}a = {DEEP}", "not a sound pylock"),
-        (f"{PYLOCK}a = {'9' * 5000}", "not a sound pylock"),
+        (f"{PYLOCK}a = {DEEP}", "not a valid pylock"),
+        (f"{PYLOCK}a = {'9' * 5000}", "not a valid pylock"),
         (f"{PYLOCK}{'a.' * 100_000}a = 1", "nested too deeply"),
         (f'{PYLOCK}[[packages]]\nname="a"\nmarker="{MARKER}"\nwheels=[{{}}]', "more than 100 deep"),
     ],

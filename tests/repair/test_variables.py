@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from doctor.collect.runtime.variables_script import changes
-from doctor.repair.variables import mend_of
+from doctor.repair.variables import override_of
 from doctor.report.repair import systemd_line
 from tests.support.native import library
 from tests.support.repair_harness import fingerprint
@@ -102,7 +102,7 @@ folders = st.lists(st.sampled_from(["/a", "/b", "/c", "/d"]), unique=True).map("
 
 @given(before=folders, after=folders)
 def test_an_override_of_a_list_gives_the_remedys_value_and_is_idempotent(before, after):
-    overrides, env = [mend_of("PATH", before, after)], {"PATH": before}
+    overrides, env = [override_of("PATH", before, after)], {"PATH": before}
     env = {"PATH": changes(overrides, env).get("PATH", before) or ""}
     assert env == {"PATH": after}
     assert changes(overrides, env) == {}

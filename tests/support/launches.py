@@ -10,7 +10,7 @@ from doctor.engine.correction import corrected
 from doctor.engine.diagnose import diagnose
 from doctor.launch.shell import read_command
 from doctor.snapshot.fact import known
-from doctor.snapshot.launch_spec import Model, Serving
+from doctor.snapshot.launch_spec import LaunchFacts, Model
 from doctor.snapshot.machine import Gpu, PeerLink
 from tests.support.snapshots import dist, machine
 
@@ -41,7 +41,7 @@ def launch(flags, config, gpu=H100, count=1, vllm=OLD, *, model=(), serving=(), 
     links = tuple(PeerLink(a, b, gpu[1][1] == 0) for b in range(count) for a in range(b))
     facts = {"gpus": cards(gpu, count), "peer_links": links, "env": command.env, **facts}
     found = known(Model("/models/it", "folder", config, **{"has_weights": True, **dict(model)}))
-    whole = Serving(command, model=found, **dict(serving))
+    whole = LaunchFacts(command, model=found, **dict(serving))
     return replace(machine(dist("vllm", vllm), **facts), serving=whole)
 
 

@@ -9,7 +9,7 @@ from doctor.snapshot.linkage import Linkage
 from doctor.snapshot.machine import Driver, Gpu, Host, NvSwitches, PeerLink, Toolkit
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, TorchBuild, VllmBuild
-from doctor.snapshot.python import ChosenPython, Interpreter, Landing, VllmImports
+from doctor.snapshot.python import ChosenPython, ImportLocation, Interpreter, VllmImports
 from doctor.snapshot.runtime import Caches, JitTools, LaunchOrigin
 
 SITE = "/srv/venv/lib/python3.12/site-packages"
@@ -44,7 +44,7 @@ def machine(*packages, expect=None, **facts):
         dist("transformers", "4.51.3"),
     )
     named = {package.name for package in packages}
-    landing = Landing(f"{SITE}/vllm", "package", "import path", SITE, has_extensions=True)
+    landing = ImportLocation(f"{SITE}/vllm", "package", "import path", SITE, has_extensions=True)
     cards = facts.get("gpus", gpus((8, 6)))
     pairs = combinations(range(len(cards)), 2) if isinstance(cards, tuple) else ()
     values = {

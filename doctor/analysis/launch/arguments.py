@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple
 
 from doctor.analysis.cache import per_snapshot
-from doctor.analysis.launch.release import has_trait, serving_of
+from doctor.analysis.launch.release import has_trait, launch_facts
 from doctor.data.flags import SHORT_FLAGS
 from doctor.data.history import lifetime
 from doctor.data.launch_traits import (
@@ -54,7 +54,7 @@ class Argument(NamedTuple):
 def vocabulary(snapshot: Snapshot) -> Vocabulary:
     """The flags of this vLLM, by each spelling. Empty if the launch's own vLLM was not read."""
     parser = snapshot.vllm_parser.value
-    as_module = serving_of(snapshot).command.entry == "module"
+    as_module = launch_facts(snapshot).command.entry == "module"
     flags = [f for f in parser.flags if not (as_module and f.serve_only)] if parser else []
     return {name: f for f in (*_ALWAYS, *flags) for name in (*f.names, *f.negations) if flags}
 
@@ -63,14 +63,14 @@ def vocabulary(snapshot: Snapshot) -> Vocabulary:
 def cli_arguments(snapshot: Snapshot) -> list[Argument]:
     """The arguments on the command line."""
     return _with_the_model(
-        list(parse_arguments(serving_of(snapshot).command.arguments, snapshot)), snapshot
+        list(parse_arguments(launch_facts(snapshot).command.arguments, snapshot)), snapshot
     )
 
 
 @per_snapshot
 def file_arguments(snapshot: Snapshot) -> list[Argument]:
     """The arguments that the `--config` file adds."""
-    file = serving_of(snapshot).config_file.value
+    file = launch_facts(snapshot).config_file.value
     entries = file.entries.items() if file and config_path(snapshot) else ()
     words = (list(_as_words(f"--{key}", value, snapshot)) for key, value in entries)
     return [
@@ -194,7 +194,7 @@ def _with_the_model(found: list[Argument], snapshot: Snapshot) -> list[Argument]
     if (known and MODEL_TAG not in known) or (
         moved
         and has_trait(snapshot, DEPRECATES_MODEL_FLAG)
-        and serving_of(snapshot).command.entry == "serve"
+        and launch_facts(snapshot).command.entry == "serve"
     ):
         return found
     for position, argument in enumerate(found):
@@ -219,5 +219,5 @@ def _as_words(flag: str, value: Any, snapshot: Snapshot) -> Iterator[str]:
 
 def config_file_evidence(snapshot: Snapshot, argument: Argument) -> tuple[str, ...]:
     """A line that names the `--config` file, if the argument comes from there."""
-    file = serving_of(snapshot).config_file.value
+    file = launch_facts(snapshot).config_file.value
     return (f"It is in {file.path}",) if file and argument.in_file else ()

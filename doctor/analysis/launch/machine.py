@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from doctor.analysis.gpus import visible_gpus
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.launch.settings import gpus_wanted, launch_flags, settings_of, spans_machines
 from doctor.snapshot.fact import NotKnown, absent, known, unknown
 from doctor.snapshot.launch_spec import Container
@@ -29,7 +29,7 @@ _CHOOSES_ATTENTION = ("--attention-backend", "--attention-config")
 
 def as_launched(snapshot: Snapshot) -> Snapshot:
     """The snapshot as the launch would find it: inside its container, expecting its GPUs."""
-    command = serving_of(snapshot).command
+    command = launch_facts(snapshot).command
     if command.container:
         snapshot = _inside(snapshot, command.container)
     flags, launch = launch_flags(snapshot), snapshot.launch.value or LaunchOrigin()

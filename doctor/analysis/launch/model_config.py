@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from doctor.analysis.cache import per_snapshot
-from doctor.analysis.launch.release import has_trait, plugin_caveat, serving_of
+from doctor.analysis.launch.release import has_trait, launch_facts, plugin_caveat
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.packages import installed
 from doctor.data.flags import IN_OVERRIDES
@@ -51,7 +51,7 @@ class ModelConfig:
 
 
 def model_of(snapshot: Snapshot) -> Model:
-    return serving_of(snapshot).model.require()
+    return launch_facts(snapshot).model.require()
 
 
 @per_snapshot

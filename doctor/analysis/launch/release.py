@@ -10,14 +10,14 @@ from packaging.version import Version
 from doctor.analysis.packages import installed_if_known, parse_version, public_version
 from doctor.data.history import covered, lifetime
 from doctor.snapshot.fact import NotKnown
-from doctor.snapshot.launch_spec import Serving
+from doctor.snapshot.launch_spec import LaunchFacts
 from doctor.snapshot.model import Snapshot
 
 _OFFICIAL_IMAGE = r"(?:.*/)?vllm/vllm-openai:v(\d+(?:\.\d+)+(?:\.post\d+)?)(?:-[\w.-]+)?(?:@.*)?"
 UNKNOWN_RELEASE = "which release of vLLM this is, is not known"
 
 
-def serving_of(snapshot: Snapshot) -> Serving:
+def launch_facts(snapshot: Snapshot) -> LaunchFacts:
     """The facts about the launch. Raises `NotKnown` outside `preflight`."""
     if snapshot.serving is None:
         raise NotKnown("no launch was given")
@@ -28,7 +28,7 @@ def version_of(snapshot: Snapshot) -> str | None:
     """The release that the launch runs. None for a development build, whose number is far from
     its code.
     """
-    if container := serving_of(snapshot).command.container:
+    if container := launch_facts(snapshot).command.container:
         tag = re.fullmatch(_OFFICIAL_IMAGE, container.image)
         return tag[1] if tag else None
     vllm = installed_if_known(snapshot).get("vllm")

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple, TypeVar
 
 from doctor.analysis.launch.arguments import arguments
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.redact import map_text
 from doctor.snapshot.secrets import REMOVED, Secrets, is_secret_flag
@@ -28,7 +28,7 @@ class Word(NamedTuple):
 
 def shown_words(snapshot: Snapshot) -> list[Word]:
     """The launch's variables and words, with a shell variable in place of each secret."""
-    command, by_flag, scrubber = serving_of(snapshot).command, _by_flag(snapshot), Secrets(())
+    command, by_flag, scrubber = launch_facts(snapshot).command, _by_flag(snapshot), Secrets(())
     variables: dict[str, str] = {}
 
     def shown(word: str, name: str) -> Word:
@@ -54,7 +54,7 @@ def shown_words(snapshot: Snapshot) -> list[Word]:
     ]
 
 
-def without_secrets(findings: T, snapshot: Snapshot) -> T:
+def without_launch_secrets(findings: T, snapshot: Snapshot) -> T:
     """A copy of findings, or of any record, from whose text the launch's secrets are removed."""
     by_flag, scrubber = _by_flag(snapshot), Secrets(())
     searched = sorted((s for s in by_flag if len(s) >= _LEAST_TO_SEARCH_FOR), key=len, reverse=True)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from doctor.analysis.cache import per_snapshot
 from doctor.analysis.launch.arguments import MODEL_TAG, Argument, arguments
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.snapshot.model import Snapshot
 
 TP, LENGTH, GPU_MEMORY_UTILIZATION = (
@@ -109,7 +109,7 @@ def settings_of(snapshot: Snapshot) -> Settings:
 
 def model_name(snapshot: Snapshot) -> str | None:
     flags = launch_flags(snapshot)
-    if serving_of(snapshot).command.entry == "module":
+    if launch_facts(snapshot).command.entry == "module":
         return flags.text("--model") or flags.text(MODEL_TAG)
     return flags.text(MODEL_TAG) or flags.text("--model")
 
@@ -121,7 +121,7 @@ def spans_machines(snapshot: Snapshot) -> bool:
         (flags.count("--nnodes") or 1) > 1
         or not {"ray", "external_launcher"}.isdisjoint(backends)
         or flags.text("--data-parallel-size-local") == "0"
-        or serving_of(snapshot).ray_cluster
+        or launch_facts(snapshot).ray_cluster
     )
 
 

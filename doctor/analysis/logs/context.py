@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from doctor.analysis.link_faults import short_path
 from doctor.analysis.packages import installed_if_known
-from doctor.snapshot.log import Entry, Frame, Run
+from doctor.snapshot.log import Entry, Frame, LogRun
 from doctor.snapshot.model import Snapshot
 
 _FOLLOWING, _LONGEST_QUOTE, _LEAST_OF_A_CUE = 4, 600, 14
@@ -31,7 +31,7 @@ _cue = cache(normalize_text)
 class RunText:
     """One start of vLLM as a single string, so that a cue is found even across a broken line."""
 
-    def __init__(self, run: Run, snapshot: Snapshot) -> None:
+    def __init__(self, run: LogRun, snapshot: Snapshot) -> None:
         self.run, self.snapshot = run, snapshot
         self.parts = [normalize_text(_said(entry)) for entry in run.entries]
         self._whole = "".join(self.parts)

@@ -44,7 +44,7 @@ cause = Cause(
 
 @cause.rule()
 def check(snapshot: Snapshot) -> Iterator[Finding]:
-    for gpu, severity, found in blocked_gpus(snapshot, "gpu-arch-unsupported"):
+    for gpu, severity, found in blocked_gpus(snapshot, "no-kernels"):
         files = [obstacle.file for obstacle in found if obstacle.file]
         lines = [
             f"{describe_kernel_file(obstacle.file)} has code only for {_code(obstacle.sets[0])}"

@@ -50,7 +50,7 @@ _NEEDS_MARLIN = "This model's quantization runs on Marlin, which fails as the we
 
 @cause.rule()
 def check(snapshot: Snapshot) -> Iterator[Finding]:
-    blocked = list(blocked_gpus(snapshot, "ptx-too-new"))
+    blocked = list(blocked_gpus(snapshot, "newer-ptx"))
     driver = snapshot.driver.require()
     if driver.cuda is None:
         raise NotKnown(f"driver {driver.version} does not say which CUDA it implements")
@@ -72,7 +72,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
             follows=(driver_too_old.cause, gpu_arch_unsupported.cause),
             subject=gpu.name,
         )
-    for _, _, found in blocked_gpus(snapshot, "ptx-unknown"):
+    for _, _, found in blocked_gpus(snapshot, "unknown-ptx"):
         version = dotted(found[0].ptx or (0, 0))
         raise NotKnown(f"PTX {version} and this driver are newer than vllm-doctor knows")
     require_all_read(snapshot)
@@ -108,7 +108,7 @@ def _launch_lacks_marlin(snapshot: Snapshot) -> bool:
         in_groups = quant.family in ("gptq", "awq") or quant.scheme == "wNa16"
         needs_it = in_groups and (capability != 90 or bool(shape_of(snapshot).experts))
         return needs_it and any(
-            o.cause == "ptx-too-new" and _is_marlin(o) for o in obstacles_by_gpu(snapshot)[gpu]
+            o.kind == "newer-ptx" and _is_marlin(o) for o in obstacles_by_gpu(snapshot)[gpu]
         )
     return False
 

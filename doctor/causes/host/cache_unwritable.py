@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator
 
 from doctor.analysis.launch.model_config import reads_usual_weights
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.memory.estimate import in_gib
 from doctor.analysis.packages import vllm_distribution
@@ -67,7 +67,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
 
 @cause.rule("launch", order=335)
 def check_download(snapshot: Snapshot) -> Iterator[Finding]:
-    serving = serving_of(snapshot)
+    serving = launch_facts(snapshot)
     model = serving.model.value
     # `model-access` says why a model is not known, or cannot be had.
     if not model or model.trouble or serving.elsewhere or not reads_usual_weights(snapshot):

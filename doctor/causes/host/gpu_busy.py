@@ -22,7 +22,7 @@ from doctor.analysis.gpus import (
     visible_gpus,
 )
 from doctor.analysis.launch.hardware import launch_gpus
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.launch.settings import GPU_MEMORY_UTILIZATION, launch_flags, settings_of
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.memory.budget import CACHE_BYTES, GpuMemory, gpu_memory_of
@@ -181,7 +181,7 @@ def _make_room_for_launch(snapshot: Snapshot, memory: GpuMemory, locked: bool) -
     if (
         any(map(is_in_use, taken))
         and len(alike) >= len(taken)
-        and not serving_of(snapshot).command.container
+        and not launch_facts(snapshot).command.container
     ):
         return only_these_gpus(alike[: len(taken)], "Use the free GPUs")
     utilization = utilization_leaving(memory, 2 * MARGIN)

@@ -7,7 +7,7 @@ Source: `bind(2)`, and `get_open_port` in vLLM's utilities.
 
 from collections.abc import Iterator
 
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
 from doctor.data.flags import USUAL_PORT
@@ -26,7 +26,7 @@ _PROBLEMS = {
 
 @cause.rule("launch")
 def check(snapshot: Snapshot) -> Iterator[Finding]:
-    serving_of(snapshot).ports.optional()
+    launch_facts(snapshot).ports.optional()
     yield from unbindable(snapshot, "taken")
 
 
@@ -53,7 +53,7 @@ def _address_in_use(ctx: MatchContext) -> Match:
 
 def unbindable(snapshot: Snapshot, *problems: str) -> Iterator[Finding]:
     """A finding for each of the launch's ports that cannot be bound for one of these reasons."""
-    serving = serving_of(snapshot)
+    serving = launch_facts(snapshot)
     container, wanted = (
         serving.command.container,
         launch_flags(snapshot).count("--port") or USUAL_PORT,

@@ -11,7 +11,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from doctor.analysis.gpus import usable_gpu_count, visible_gpus
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.launch.settings import TP, Settings, gpus_wanted, settings_of, spans_machines
 from doctor.analysis.launch.splits import working_sizes
 from doctor.analysis.logs.context import MatchContext
@@ -61,7 +61,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
 def check_launch(snapshot: Snapshot) -> Iterator[Finding]:
     if spans_machines(snapshot):
         raise NotKnown("the launch may span several machines")
-    container, settings = serving_of(snapshot).command.container, settings_of(snapshot)
+    container, settings = launch_facts(snapshot).command.container, settings_of(snapshot)
     if container and container.gpus is None and snapshot.expected_gpus:
         yield Finding(
             Severity.WARNING,

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from doctor.analysis.launch.arguments import arguments, cli_arguments
-from doctor.analysis.launch.release import has_trait, other_releases, serving_of
+from doctor.analysis.launch.release import has_trait, launch_facts, other_releases
 from doctor.analysis.logs.context import MatchContext
 from doctor.data.flags import REMOVED_FLAGS
 from doctor.data.launch_traits import DEPRECATES_MODEL_FLAG, DEPRECATES_THE_MODULE
@@ -35,7 +35,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
                 (last.sentence if last and last.dropped else "A later release will reject it",),
                 remedy or Remedy("See vllm serve --help for its successor"),
             )
-    entry = serving_of(snapshot).command.entry
+    entry = launch_facts(snapshot).command.entry
     model = next((a for a in cli_arguments(snapshot) if a.written == "--model" and a.values), None)
     if model and entry == "serve" and has_trait(snapshot, DEPRECATES_MODEL_FLAG):
         lines = ("A later release will reject it",)

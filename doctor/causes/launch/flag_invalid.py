@@ -26,9 +26,9 @@ from doctor.analysis.launch.hardware import launch_gpus
 from doctor.analysis.launch.model_config import allows_any_length, context_limits, generates
 from doctor.analysis.launch.release import (
     has_trait,
+    launch_facts,
     other_releases,
     plugin_caveat,
-    serving_of,
     this_vllm,
 )
 from doctor.analysis.launch.scheduling import limits_of
@@ -90,7 +90,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
         with suppress(NotKnown):
             found += judge(snapshot)
     yield from found
-    rejection = serving_of(snapshot).rejection.optional()
+    rejection = launch_facts(snapshot).rejection.optional()
     explained = any(f.severity is Severity.ERROR for f in found)
     if rejection and not explained and not any(a.problem for a in arguments(snapshot)):
         yield _error(
@@ -99,7 +99,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
             Remedy("Do as it says"),
         )
     snapshot.vllm_parser.require()
-    serving_of(snapshot).config_file.optional()
+    launch_facts(snapshot).config_file.optional()
 
 
 @cause.rule("launch", order=515)
@@ -362,7 +362,7 @@ def _batches(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _config_file(snapshot: Snapshot) -> Iterator[Finding]:
-    file = serving_of(snapshot).config_file.value
+    file = launch_facts(snapshot).config_file.value
     if file and file.problem and config_path(snapshot):
         yield _error(
             f"{file.path} cannot be read as a --config file",
@@ -402,7 +402,7 @@ def _error(title: str, line: str, remedy: Remedy) -> Finding:
 
 
 def _model_flag(snapshot: Snapshot) -> Iterator[Finding]:
-    if serving_of(snapshot).command.entry != "serve":
+    if launch_facts(snapshot).command.entry != "serve":
         return
     model = next((a for a in cli_arguments(snapshot) if a.words[0] == "--model" and a.values), None)
     flags = snapshot.vllm_parser.require().flags

@@ -13,7 +13,7 @@ from doctor.analysis.launch.model_config import (
     model_of,
     reads_usual_weights,
 )
-from doctor.analysis.launch.release import plugin_caveat, serving_of
+from doctor.analysis.launch.release import launch_facts, plugin_caveat
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
@@ -177,7 +177,7 @@ def _refused_by_the_hub(ctx: MatchContext) -> Match | None:
 
 def _troubled(snapshot: Snapshot, model: Model, trouble: ModelError) -> Finding:
     title, advice = _TROUBLES[trouble.kind]
-    if serving_of(snapshot).elsewhere:
+    if launch_facts(snapshot).elsewhere:
         raise NotKnown(
             f"the model is looked for on this machine, where: {title.format(model.name)}"
         )

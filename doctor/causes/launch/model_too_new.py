@@ -18,9 +18,9 @@ from doctor.analysis.launch.model_config import (
 )
 from doctor.analysis.launch.release import (
     by_history,
+    launch_facts,
     other_releases,
     plugin_caveat,
-    serving_of,
     this_vllm,
 )
 from doctor.analysis.launch.settings import launch_flags
@@ -108,7 +108,7 @@ def _not_built_in(snapshot: Snapshot, name: str, unreadable: bool, doubt: str | 
         if unreadable
         else "vLLM may run it through its Transformers backend, which is slower and fits only some"
     )
-    if serving_of(snapshot).command.container:
+    if launch_facts(snapshot).command.container:
         remedy = Remedy(f"Use an image of vllm{other.specifier}" if other else "Use a newer image")
     elif other:
         remedy = Remedy(

@@ -21,7 +21,7 @@ from doctor.remedies.actions import Remedy, Run
 from doctor.remedies.packages import move_aside
 from doctor.remedies.variables import without_entries
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.python import Landing
+from doctor.snapshot.python import ImportLocation
 from doctor.symptoms.extension import MISSING_EXTENSION
 from doctor.symptoms.imports import MISSING_VLLM
 
@@ -138,7 +138,7 @@ def find_second_copy(log: RunText, failures: list[MatchContext]) -> Finding | No
     return None
 
 
-def _unhide(snapshot: Snapshot, landing: Landing) -> Remedy:
+def _unhide(snapshot: Snapshot, landing: ImportLocation) -> Remedy:
     interpreter = snapshot.interpreter.require()
     if landing.via == "working directory":
         elsewhere = interpreter.prefix if interpreter.prefix != snapshot.cwd.value else "/"

@@ -26,7 +26,7 @@ from doctor.findings import Cause, Clue, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import Remedy
 from doctor.remedies.packages import require
 from doctor.snapshot.fact import NotKnown
-from doctor.snapshot.log import NOT_TOLD
+from doctor.snapshot.log import NOT_IN_THE_TEXT
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.imports import MISSING_IN_TRANSFORMERS
 
@@ -99,10 +99,10 @@ def outside_declared_range(snapshot: Snapshot, *, too_old: bool) -> Iterator[Fin
     vllm = vllm_distribution(snapshot)
     transformers = installed(snapshot).get("transformers")
     if transformers is None:
-        raise NotKnown(NOT_TOLD if snapshot.log else "transformers is not installed")
+        raise NotKnown(NOT_IN_THE_TEXT if snapshot.log else "transformers is not installed")
     requirement = requirement_of(snapshot, "vllm", "transformers")
     if snapshot.log and not requirement:
-        raise NotKnown(NOT_TOLD)
+        raise NotKnown(NOT_IN_THE_TEXT)
     version = parse_version(transformers.version)
     if not requirement or not version or satisfies(transformers.version, requirement.specifier):
         return

@@ -16,7 +16,7 @@ from doctor.files import list_folder, read_text
 from doctor.pysource.syntax import literal, parse
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.packages import Distribution, in_use
-from doctor.snapshot.python import Interpreter, Landing, Via, VllmImports
+from doctor.snapshot.python import ImportLocation, Interpreter, Via, VllmImports
 
 
 class ImportSystem:
@@ -32,11 +32,11 @@ class ImportSystem:
         major, minor = map(int, interpreter.version.split(".")[:2])
         self._safe_path = bool(context.env.get("PYTHONSAFEPATH")) and (major, minor) >= (3, 11)
 
-    def for_command(self, name: str) -> Landing | None:
+    def for_command(self, name: str) -> ImportLocation | None:
         """Find `name` as a console script would, which has its own folder first on the path."""
         return self._find(name, os.path.dirname(self._interpreter.executable), "script folder")
 
-    def for_module_run(self, name: str) -> Landing | None:
+    def for_module_run(self, name: str) -> ImportLocation | None:
         """Find `name` as `python -m` would, which has the working directory first on the path."""
         return self._find(name, self._context.cwd, "working directory")
 
@@ -49,7 +49,7 @@ class ImportSystem:
             elsewhere=() if installed else self._vllm_elsewhere(),
         )
 
-    def _find(self, name: str, first: str, first_is: Via) -> Landing | None:
+    def _find(self, name: str, first: str, first_is: Via) -> ImportLocation | None:
         from_variable = python_path(self._context)
         entries: list[tuple[str, Via]] = [] if self._safe_path else [(first, first_is)]
         entries += [
@@ -63,13 +63,13 @@ class ImportSystem:
                 continue
             folders = spec.submodule_search_locations
             if spec.loader is None and folders:
-                namespace = namespace or Landing(
+                namespace = namespace or ImportLocation(
                     os.path.realpath(folders[0]), "namespace", via, entry
                 )
             elif folders:
                 return self._package(folders[0], via, entry)
             else:
-                return Landing(spec.origin or entry, "module", via, entry)
+                return ImportLocation(spec.origin or entry, "module", via, entry)
         # An editable install's finder is asked last, so even a bare folder of that name wins.
         return namespace or self._editable(name)
 
@@ -87,12 +87,12 @@ class ImportSystem:
         )
         return self._finders[entry].find_spec(name)
 
-    def _package(self, folder: str, via: Via, entry: str) -> Landing:
+    def _package(self, folder: str, via: Via, entry: str) -> ImportLocation:
         suffixes = self._interpreter.extension_suffixes
         compiled = any(is_importable(name, suffixes) for name in list_folder(folder))
-        return Landing(os.path.realpath(folder), "package", via, entry, compiled)
+        return ImportLocation(os.path.realpath(folder), "package", via, entry, compiled)
 
-    def _editable(self, name: str) -> Landing | None:
+    def _editable(self, name: str) -> ImportLocation | None:
         folder = self._editable_folder(name)
         if folder and os.path.isfile(f"{folder}/__init__.py"):
             return self._package(folder, "editable", os.path.dirname(folder))

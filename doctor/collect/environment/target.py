@@ -16,9 +16,6 @@ class NoTarget(Exception):
     """There is no environment to examine. The message says why."""
 
 
-Choice = ChosenPython
-
-
 def choose_target(given: str | None, context: Context) -> ChosenPython:
     """Return the interpreter that was `given`, or else the one that the launch would use.
 

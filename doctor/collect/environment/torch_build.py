@@ -10,13 +10,13 @@ from doctor.pysource.syntax import literal, parse
 from doctor.snapshot.cuda import RuntimeCuda, major_minor
 from doctor.snapshot.fact import Fact, absent, failed, known
 from doctor.snapshot.packages import TorchBuild
-from doctor.snapshot.python import Interpreter, Landing
+from doctor.snapshot.python import ImportLocation, Interpreter
 
 # The overload of c10::detail::torchCheckFail that takes a std::string, up to that argument.
 _TAKES_A_STRING = b"_ZN3c106detail14torchCheckFailEPKcS2_jRK"
 
 
-def read_torch_build(landing: Landing | None, interpreter: Interpreter) -> Fact[TorchBuild]:
+def read_torch_build(landing: ImportLocation | None, interpreter: Interpreter) -> Fact[TorchBuild]:
     """Describe the torch at `landing` from its `version.py` and its libraries."""
     if landing is None or landing.kind != "package":
         return absent("torch cannot be imported")

@@ -14,11 +14,11 @@ from doctor.files import list_folder, read_text
 from doctor.pysource.syntax import parse
 from doctor.snapshot.fact import Fact, absent, known
 from doctor.snapshot.packages import VllmBuild
-from doctor.snapshot.python import Interpreter, Landing
+from doctor.snapshot.python import ImportLocation, Interpreter
 
 
 def read_vllm_build(
-    landing: Landing | None, interpreter: Interpreter, inventory: Inventory
+    landing: ImportLocation | None, interpreter: Interpreter, inventory: Inventory
 ) -> Fact[VllmBuild]:
     """Describe the vLLM at `landing`: its compiled modules and its source's traits."""
     if landing is None or landing.kind != "package":

@@ -19,7 +19,7 @@ from doctor.collect.logs.source import NotText
 from doctor.collect.logs.symbols import read_symbols
 from doctor.snapshot.cuda import RuntimeCuda, major_minor
 from doctor.snapshot.fact import Fact, absent, known, unknown
-from doctor.snapshot.log import NOT_TOLD, Log, Run
+from doctor.snapshot.log import NOT_IN_THE_TEXT, Log, LogRun
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, TorchBuild
 from doctor.snapshot.python import Interpreter
@@ -52,12 +52,12 @@ def read_paste(blocks: Iterable[str]) -> Snapshot:
         "TORCHINDUCTOR_COMPILE_THREADS=" in text or "Environment Variables" in text,
         excerpt.passed_over or too_many,
     )
-    gaps: dict[str, Any] = dict.fromkeys(Snapshot().facts(), unknown(NOT_TOLD))
+    gaps: dict[str, Any] = dict.fromkeys(Snapshot().facts(), unknown(NOT_IN_THE_TEXT))
     return Snapshot(log=log, **gaps | map_text(facts, lambda value: clean(value, secrets)))
 
 
 def _reported(
-    lines: list[Line], runs: tuple[Run, ...]
+    lines: list[Line], runs: tuple[LogRun, ...]
 ) -> tuple[dict[str, Fact[Any]], tuple[str, ...], str]:
     text = "\n".join(line.text for line in lines)
     packages = read_packages(lines, text)
@@ -101,7 +101,7 @@ def _by_runtime(packages: dict[str, Distribution]) -> TorchBuild | None:
     return TorchBuild(torch.version, "cuda", RuntimeCuda(cuda)) if torch and cuda else None
 
 
-def _interpreter(text: str, runs: tuple[Run, ...]) -> Interpreter | None:
+def _interpreter(text: str, runs: tuple[LogRun, ...]) -> Interpreter | None:
     paths = (f.path for run in reversed(runs) for entry in run.entries for f in entry.frames)
     site = next(filter(None, map(_SITE.match, paths)), None)
     version = collect_env.field(text, "Python version") or (site[2] if site else None)

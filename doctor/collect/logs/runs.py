@@ -18,7 +18,7 @@ from doctor.collect.logs.startup import (
     version_in,
     weights_in,
 )
-from doctor.snapshot.log import Entry, Frame, Run, Stage
+from doctor.snapshot.log import Entry, Frame, LogRun, Stage
 from doctor.snapshot.secrets import Secrets
 from doctor.text import printable
 
@@ -84,7 +84,7 @@ class _Run:
             self._ended |= not message.level and top in _MAIN_PROGRAM
         self._keep(message)
 
-    def finished(self, *, superseded: bool) -> Run:
+    def finished(self, *, superseded: bool) -> LogRun:
         # vLLM logs an exception's message on its own, and then again with the traceback.
         raised = {e.text.partition(": ")[2][:60] for e in self._entries.values() if e.exception}
         entries = (
@@ -92,7 +92,7 @@ class _Run:
             for e in self._entries.values()
             if e.exception is not None or e.text[:60] not in raised
         )
-        return Run(
+        return LogRun(
             tuple(entries),
             self._stage,
             self._vllm,
@@ -151,7 +151,7 @@ def clean(text: str, secrets: Secrets) -> str:
     return secrets.removed_from(printable(" ".join(text.split())))
 
 
-def runs_of(messages: Iterable[Message], secrets: Secrets) -> tuple[Run, ...]:
+def runs_of(messages: Iterable[Message], secrets: Secrets) -> tuple[LogRun, ...]:
     """Split messages into the starts of vLLM, separately for each container or service."""
     by_unit: dict[str, list[_Run]] = {}
     for message in messages:

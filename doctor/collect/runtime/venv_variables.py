@@ -28,7 +28,7 @@ def read_hook(site: str | os.PathLike[str]) -> str | None:
     return read_text(f"{site}/{MODULE}.py") if os.path.isfile(f"{site}/{MODULE}.pth") else None
 
 
-def read_mends(venv: str) -> list[EnvOverride]:
+def read_overrides(venv: str) -> list[EnvOverride]:
     """Return the overrides in a venv's hook. One that Python cannot import has none."""
     for site in site_folders(venv):
         if (hook := read_hook(site)) is not None:
@@ -39,10 +39,10 @@ def read_mends(venv: str) -> list[EnvOverride]:
     return []
 
 
-def with_mends(context: Context, mends: list[EnvOverride]) -> Context:
+def with_overrides(context: Context, overrides: list[EnvOverride]) -> Context:
     """Return the context as the hook would change it."""
     try:
-        changed = changes(mends, context.env)
+        changed = changes(overrides, context.env)
     except (KeyError, TypeError):
         return context
     env = {name: value for name, value in {**context.env, **changed}.items() if value is not None}

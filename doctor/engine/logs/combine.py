@@ -13,7 +13,7 @@ from doctor.engine.logs.paste import adjust_for_paste
 from doctor.engine.logs.ranking import mark_resolved, one_of_each, rank_run
 from doctor.findings import Finding, Severity
 from doctor.snapshot.fact import NotKnown
-from doctor.snapshot.log import Log, Run
+from doctor.snapshot.log import Log, LogRun
 from doctor.snapshot.model import Snapshot
 
 _NO_CAUSE = (unrecognized_error.cause.id, log_incomplete.cause.id)
@@ -45,7 +45,7 @@ def require_whole_log(log: Log, findings: list[Finding]) -> None:
         raise NotKnown("the log is too varied to follow all of it; pass only the part in question")
 
 
-def _of_runs(snapshot: Snapshot, runs: tuple[Run, ...]) -> Iterator[Finding]:
+def _of_runs(snapshot: Snapshot, runs: tuple[LogRun, ...]) -> Iterator[Finding]:
     """The findings of each start, newest first. A failure counts until a later start comes up,
     or fails for a known reason.
     """

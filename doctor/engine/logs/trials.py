@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from doctor.analysis.logs.context import RunText
 from doctor.engine.logs.matching import Hit, harmless_in, hits_in
 from doctor.findings import Finding, Role
-from doctor.snapshot.log import Entry, Frame, Run
+from doctor.snapshot.log import Entry, Frame, LogRun
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.trials import Trial
 
@@ -41,7 +41,7 @@ def _hit_in(trial: Trial, snapshot: Snapshot) -> Hit | None:
     exception = message.partition(":")[0] if trial.outcome == "raised" else None
     # The step may have recovered from what it printed earlier, so that counts as a warning.
     printed = (Entry(0, line, "warning") for line in trial.output)
-    log = RunText(Run((*printed, Entry(0, message, "error", exception, frames))), snapshot)
+    log = RunText(LogRun((*printed, Entry(0, message, "error", exception, frames))), snapshot)
     for hit in hits_in(log, harmless_in(log)):
         # What is only likely in a log, the rules have already ruled out from the files.
         if hit.role is Role.FATAL or (hit.role is Role.ERROR and hit.ctx.entry.level == "error"):

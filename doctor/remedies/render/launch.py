@@ -11,7 +11,7 @@ from doctor.analysis.launch.arguments import (
     file_arguments,
     parse_arguments,
 )
-from doctor.analysis.launch.release import serving_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.sizes import GIB
 from doctor.remedies.actions import Argv, PassGpus, Remedy, RemoveArgument, SetShm
 from doctor.snapshot.launch_spec import Container, LaunchSpec
@@ -20,7 +20,7 @@ from doctor.snapshot.model import Snapshot
 
 def edited_launch(remedy: Remedy, snapshot: Snapshot) -> LaunchSpec:
     """The snapshot's launch, with the remedy's flags, variables and container options applied."""
-    spec = serving_of(snapshot).command
+    spec = launch_facts(snapshot).command
     words = (*spec.words[: spec.start], *_arguments(remedy, snapshot))
     spec = replace(spec, words=words, env={**spec.env, **remedy.env})
     for action in remedy.actions:
@@ -73,7 +73,7 @@ def _arguments(remedy: Remedy, snapshot: Snapshot) -> list[str]:
 
 def _as_typed(snapshot: Snapshot, argument: Argument) -> Argument:
     """`vllm serve` takes `--model` from a file, and not from its command line."""
-    entry = serving_of(snapshot).command.entry
+    entry = launch_facts(snapshot).command.entry
     if argument.in_file and argument.name == "--model" and entry == "serve":
         return argument._replace(name=MODEL_TAG, words=argument.values)
     return argument

@@ -43,7 +43,7 @@ def within_bounds(
     solve: Callable[[list[Bound]], Versions],
     concerns: Callable[[Drift], object],
     *,
-    wishes: Sequence[Bound] = (),
+    preferences: Sequence[Bound] = (),
     staying: Versions | None = None,
 ) -> Resolution:
     """Solve, add the bounds that the answer breaks, and repeat. Only required ones must be met.
@@ -56,7 +56,7 @@ def within_bounds(
     while True:
         required = [bound for bound in known if bound.required]
         cached(*required)
-        optional = [*(bound for bound in known if not bound.required), *wishes]
+        optional = [*(bound for bound in known if not bound.required), *preferences]
         applied = required + solvable_subset(optional, lambda some: cached(*some), base=required)
         versions = cached(*applied)
         fresh = [b for b in broken_bounds(versions, concerns, staying or {}) if b not in known]

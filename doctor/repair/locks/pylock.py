@@ -44,7 +44,7 @@ def parse_pylock(text: str) -> list[LockedPackage]:
         packages = [_used_fields(p) for p in convert(document.get("packages", []), list[_Table])]
         lock = Pylock.from_dict({"lock-version": "1.0", "created-by": "", "packages": packages})
     except (DecodeError, PylockValidationError, RecursionError, TypeError, ValueError) as error:
-        raise InvalidLock(f"it is not a sound pylock.toml: {error}".partition("\n")[0]) from None
+        raise InvalidLock(f"it is not a valid pylock.toml: {error}".partition("\n")[0]) from None
     return [
         LockedPackage(
             package.name,

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import Lock
-from doctor.repair.locks.lock import file_name as file_name
 from doctor.repair.locks.pylock import parse_pylock, pins_of
 from doctor.repair.locks.requirements import InvalidLock, parse_requirements
 from doctor.repair.locks.uv import Uv

@@ -21,7 +21,7 @@ def lock_release(
 
     `released` is the date to use if the index gives none.
     """
-    vllm = resolver.exactly([requirement])["vllm"]
+    vllm = resolver.find_wheels([requirement])["vllm"]
     released = max((file.upload_time for file in vllm.files if file.upload_time), default=released)
 
     def as_of(day: date | None) -> Lock:

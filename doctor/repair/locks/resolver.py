@@ -66,7 +66,7 @@ class Resolver(NamedTuple):
         text = self._compile(requirements, constraints, [f"--find-links={folder}"], output)
         return parse_requirements(text, folder).versions
 
-    def exactly(self, requirements: Sequence[str]) -> Packages:
+    def find_wheels(self, requirements: Sequence[str]) -> Packages:
         """Find the wheels of exactly these requirements, without their dependencies.
 
         Those for newer glibcs are included, because uv picks a wheel first and then wants its hash.
@@ -83,14 +83,14 @@ class Resolver(NamedTuple):
         pins = [Pin(name, p.version).strict for name, p in packages.items() if not p.is_archive]
         return packages | {
             name: package._replace(files=[*packages[name].files, *package.files])
-            for name, package in self.exactly(pins).items()
+            for name, package in self.find_wheels(pins).items()
         }
 
-    def those_on_index(self, requirements: Sequence[str]) -> Packages:
+    def find_available_wheels(self, requirements: Sequence[str]) -> Packages:
         """Like `exactly`, but leave out the requirements that the index does not have."""
         found: Packages = {}
         solvable_subset(
-            requirements, lambda some: found.update(self.exactly(some)), independent=True
+            requirements, lambda some: found.update(self.find_wheels(some)), independent=True
         )
         return found
 

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from msgspec import toml
 from uv import find_uv_bin
 
+from doctor.process.program import run
 from doctor.repair.errors import RepairError
 from doctor.repair.locks.sources import Sources
 from doctor.snapshot.secrets import without_credentials
 
-_PR_SET_PDEATHSIG = 1
 _MOST_LINES = 12
 
 
@@ -51,7 +48,7 @@ class Uv:
 
     def show(self, doing: str, *arguments: str, stdin: str = "") -> None:
         """Run uv, and let it write its progress and any error to standard error."""
-        sys.stderr.flush()
+
         if self._run(list(arguments), stdin, None).returncode:
             raise UvFailed(f"uv could not {doing}; its reason is above")
 
@@ -59,16 +56,9 @@ class Uv:
         self, arguments: list[str], stdin: str, stderr: int | None
     ) -> subprocess.CompletedProcess[str]:
         with self._variables(is_pip="pip" in arguments[:2]) as env:
-            result = subprocess.run(
-                [find_uv_bin(), *arguments],
-                input=stdin,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                env=env,
-                encoding="utf-8",
-                errors="surrogateescape",
-                preexec_fn=_ending_with_us(),
-            )
+            # A uv that outlived a killed `fix` would go on writing where the next one builds.
+            command = [find_uv_bin(), *arguments]
+            result = run(command, env, stdin=stdin, stderr=stderr, dies_with_us=True)
         if result.returncode in (-signal.SIGINT, 128 + signal.SIGINT):
             raise KeyboardInterrupt
         return result
@@ -83,17 +73,3 @@ class Uv:
             file.write(toml.encode(self.sources.config))
             file.flush()
             yield self.sources.env | {"UV_CONFIG_FILE": file.name}
-
-
-def _ending_with_us() -> Callable[[], None] | None:
-    """A uv that outlived a killed `fix` would go on writing where the next one builds."""
-    if sys.platform != "linux":
-        return None
-    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
-
-    def arrange() -> None:
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
-
-    return arrange

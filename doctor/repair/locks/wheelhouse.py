@@ -20,7 +20,7 @@ _AT_ONCE = 4
 def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], object]) -> Lock:
     """Fetch the wheels that `folder` lacks, and return the lock with no addresses left in it."""
     by_name = [pin.strict for pin in lock.pins if not pin.url]
-    listed = resolver.exactly([*lock.options, *by_name] if by_name else [])
+    listed = resolver.find_wheels([*lock.options, *by_name] if by_name else [])
     urls = {pin: pin.url or _locked_wheel(pin, listed[pin.name]) for pin in lock.pins}
     folder.mkdir(parents=True, exist_ok=True)
     web = Web(resolver.uv.sources)

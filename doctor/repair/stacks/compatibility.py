@@ -143,7 +143,7 @@ def _incompatibilities(build: Build, machine: Machine) -> Iterator[Incompatibili
     stack = KernelStack(0, build.kernels, xformers_by_default=uses_xformers)
     for capability, name in machine.gpus.items():
         for obstacle in obstacles(stack, driver, capability):
-            has_too_new_ptx = obstacle.cause == "ptx-too-new"
+            has_too_new_ptx = obstacle.kind == "newer-ptx"
             yield Incompatibility(_reason(obstacle, name, driver), obstacle.fatal, has_too_new_ptx)
 
 

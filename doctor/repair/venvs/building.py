@@ -14,11 +14,11 @@ from doctor.collect.runtime.venv_variables import site_folders
 from doctor.repair.locks.lock import as_requirements
 from doctor.repair.locks.uv import Uv, UvFailed
 from doctor.repair.plan import LeftOut, NewVenv
+from doctor.repair.venvs.copy_package import copy_package
 from doctor.repair.venvs.files import remove_tree
 from doctor.repair.venvs.loose_files import SAVED_LOCK, copy_loose_files
 from doctor.repair.venvs.scripts import keep_activation, relocate
 from doctor.repair.venvs.store import ID_KEY, Store
-from doctor.repair.venvs.transplant import copy_package
 from doctor.snapshot.secrets import without_credentials
 
 

@@ -71,7 +71,7 @@ class _SchemaOnly(Struct):
     schema: int
 
 
-def identity(venv: Path) -> str | None:
+def venv_id(venv: Path) -> str | None:
     """Return the id that `fix` wrote into `pyvenv.cfg`: empty if none, None for no folder."""
     return venv_settings(str(venv)).get(ID_KEY, "") if os.path.lexists(venv) else None
 
@@ -86,7 +86,7 @@ class Store:
         self._journal = self.folder / "journal.json"
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Lock the folder against another `fix`. The kernel unlocks it however this one ends."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with open(self.folder / "held", "a") as guard:
@@ -99,7 +99,7 @@ class Store:
                 with suppress(OSError):
                     self._tidy()
 
-    def refuse_if_held(self) -> None:
+    def refuse_if_locked(self) -> None:
         with suppress(FileNotFoundError, PermissionError), open(self.folder / "held", "r+") as file:
             self._lock(file.fileno())
 
@@ -139,7 +139,7 @@ class Store:
         """Undo the last change, a rebuild. Returns where the venv that it built is now."""
         *earlier, last = self.journal().changes
         outgoing = self.free_name("undone") if os.path.lexists(self.venv) else None
-        arrival = identity(self.folder / last.kept) if last.kept else None
+        arrival = venv_id(self.folder / last.kept) if last.kept else None
         self._swap(PendingSwap(last.kept, outgoing, arrival, tuple(earlier)))
         return self.folder / outgoing if outgoing else None
 
@@ -152,9 +152,9 @@ class Store:
         incoming = self.folder / pending.incoming if pending.incoming else None
         if incoming and incoming.exists() and not os.path.lexists(self.venv):
             incoming.rename(self.venv)
-        done = identity(self.venv) == pending.arrival
+        done = venv_id(self.venv) == pending.arrival
         if incoming and incoming.exists() and (done or pending.incoming == _READY):
-            if not done and identity(incoming) == pending.arrival:
+            if not done and venv_id(incoming) == pending.arrival:
                 incoming.rename(self.building)
                 remove_tree(self.building)
             else:

@@ -28,7 +28,7 @@ def file(module, *sets, package="vllm"):
 
 
 def verdict(files, gpu, driver=(13, 0)):
-    return [(o.cause, o.fatal) for o in obstacles(KernelStack(12, files), driver, gpu)]
+    return [(o.kind, o.fatal) for o in obstacles(KernelStack(12, files), driver, gpu)]
 
 
 CORE = file("_C", kernels(40, "75 80 86 90 100 120"))
@@ -85,14 +85,14 @@ def test_what_runs_where(arch, gpu, as_machine_code, as_ptx):
 @pytest.mark.parametrize(
     ("gpu", "driver", "expected"),
     [
-        ((7, 0), (13, 0), [("gpu-arch-unsupported", True)]),
+        ((7, 0), (13, 0), [("no-kernels", True)]),
         ((7, 5), (13, 0), []),
         ((8, 6), (13, 0), []),
-        ((9, 0), (13, 0), [("ptx-too-new", False)]),
-        ((12, 0), (13, 0), [("ptx-too-new", True)]),
+        ((9, 0), (13, 0), [("newer-ptx", False)]),
+        ((12, 0), (13, 0), [("newer-ptx", True)]),
         ((12, 0), (13, 2), []),
         ((12, 0), None, []),
-        ((8, 6), (11, 4), [("driver-too-old", True)]),
+        ((8, 6), (11, 4), [("old-driver", True)]),
     ],
 )
 def test_a_file_counts_only_where_it_is_used(gpu, driver, expected):
@@ -101,15 +101,15 @@ def test_a_file_counts_only_where_it_is_used(gpu, driver, expected):
 
 def test_a_stray_entry_proves_nothing():
     core = file("_C", kernels(20, "70 80 90"), kernels(1, "52", "52", (8, 4)))
-    assert verdict([core], (12, 0)) == [("gpu-arch-unsupported", True)]
-    assert verdict([core], (5, 2)) == [("gpu-arch-unsupported", True)]
+    assert verdict([core], (12, 0)) == [("no-kernels", True)]
+    assert verdict([core], (5, 2)) == [("no-kernels", True)]
     core = file("_C", kernels(20, "80 90"), kernels(3, "75", "75"))
     assert verdict([core], (9, 0)) == []
 
 
 def test_special_kernels_neither_stand_in_for_the_general_ones_nor_are_missed():
     core = file("_C", kernels(6, "70 80 90"), kernels(30, "120a"))
-    assert verdict([core], (12, 0)) == [("gpu-arch-unsupported", True)]
+    assert verdict([core], (12, 0)) == [("no-kernels", True)]
     assert verdict([core], (8, 0)) == []
 
 
@@ -163,7 +163,7 @@ def test_one_general_fat_binary_counts_if_a_sibling_has_the_same_gpus():
     nearly_empty = file("_C", kernels(20, "80 90 120f"), kernels(1, whole_list))
     stable = file("_C_stable_libtorch", kernels(30, whole_list))
     assert verdict([nearly_empty, stable], (7, 5)) == []
-    assert verdict([nearly_empty], (7, 5)) == [("gpu-arch-unsupported", True)]
+    assert verdict([nearly_empty], (7, 5)) == [("no-kernels", True)]
 
 
 @pytest.mark.parametrize(("by_default", "fatal"), [(True, [True]), (False, [])])

@@ -50,7 +50,7 @@ def test_as_people_save_it(tmp_path, saved):
         ("vllm==1 --hash=sha256:12", "cut short"),
         ("vllm @ git+https://me:secret@example.com/vllm", "is no wheel"),
         ("# vllm-doctor lock, format 2\nvllm==1", "its format is 2"),
-        ('lock-version = "1.0"\npackages = 3', "not a sound pylock.toml"),
+        ('lock-version = "1.0"\npackages = 3', "not a valid pylock.toml"),
         (b"\x7fELF\x02\x01\x01\0\0\0", "not text"),
         pytest.param("#" * (MAX_BYTES + 1), "larger than", id="huge"),
     ],
@@ -125,7 +125,7 @@ def test_a_pylocks_local_build_keeps_its_address_and_gets_markers(tmp_path):
         ('"1.0"', '"2.0"', "lock-version is not 1"),
         ("wheels =", "others =", "vllm has no wheel"),
         ("wheels =", 'marker = "os_name ?"\nwheels =', "Expected marker operator"),
-        ('name = "vllm"', "name = 3", "not a sound pylock.toml"),
+        ('name = "vllm"', "name = 3", "not a valid pylock.toml"),
         ('version = "0.8.5"', "", "is not a pin"),
     ],
 )

@@ -7,22 +7,23 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from doctor.collect.environment.target import Choice, NoTarget, choose_target
+from doctor.collect.environment.target import NoTarget, choose_target
 from doctor.collect.runtime.context import Context
 from doctor.files import list_folder, on_path
-from doctor.findings import Instructions
+from doctor.remedies.instructions import Instructions
 from doctor.repair.errors import RepairError
-from doctor.repair.venvs.store import Store, identity
+from doctor.repair.venvs.store import Store, venv_id
+from doctor.snapshot.python import ChosenPython
 
 _PROJECT_FILES = (".git", "pyproject.toml", "setup.py")
 
 
-class Place(NamedTuple):
+class Destination(NamedTuple):
     """The folder that `fix` writes to, and the environment that it starts from."""
 
     venv: Path
     """Where the result goes, with links resolved."""
-    source: Choice | None
+    source: ChosenPython | None
     """The environment to examine, if there is one."""
     by_default: bool = False
     """`source` is no venv, and `venv` is only where one would go."""
@@ -33,16 +34,16 @@ class Place(NamedTuple):
         return bool(source and Path(source).resolve() == self.venv)
 
 
-def locate(given: str | None, dest: str | None, context: Context) -> Place:
+def locate(given: str | None, dest: str | None, context: Context) -> Destination:
     """Work out the folders from `--python`, `--dest` and the shell's active environment."""
     if dest is not None:
         return _with_dest(given, dest, context)
     if folder := _missing_venv(given, context):
-        return Place(folder, None)
+        return Destination(folder, None)
     source = _chosen(given, context)
     if source and source.kind == "venv" and source.environment:
-        return Place(Path(source.environment).resolve(), source)
-    return Place(Path(context.cwd, ".venv").resolve(), source, by_default=True)
+        return Destination(Path(source.environment).resolve(), source)
+    return Destination(Path(context.cwd, ".venv").resolve(), source, by_default=True)
 
 
 def why_not_replaced(venv: Path) -> str | None:
@@ -70,16 +71,16 @@ def why_not_written(folder: Path, *, any_owner: bool = False) -> str | None:
     return None
 
 
-def _with_dest(given: str | None, dest: str, context: Context) -> Place:
+def _with_dest(given: str | None, dest: str, context: Context) -> Destination:
     if not dest:
         raise RepairError("--dest was given an empty path")
     folder = Path(dest).expanduser().resolve()
-    if identity(folder):
+    if venv_id(folder):
         # An earlier run got this far.
-        return Place(folder, _chosen(str(folder), context))
+        return Destination(folder, _chosen(str(folder), context))
     if folder.exists() and (not folder.is_dir() or list_folder(str(folder))):
         raise RepairError(f"--dest {folder} exists already; name a new or empty folder")
-    return Place(folder, _chosen(given, context))
+    return Destination(folder, _chosen(given, context))
 
 
 def _missing_venv(given: str | None, context: Context) -> Path | None:
@@ -96,7 +97,7 @@ def _missing_venv(given: str | None, context: Context) -> Path | None:
     return None if folder.exists() else folder
 
 
-def _chosen(given: str | None, context: Context) -> Choice | None:
+def _chosen(given: str | None, context: Context) -> ChosenPython | None:
     try:
         return choose_target(given, context)
     except NoTarget as error:
@@ -104,4 +105,4 @@ def _chosen(given: str | None, context: Context) -> Choice | None:
             return None
         command = ("vllm-doctor", "fix", "--dest", "~/vllm-env")
         step = Instructions("Build a new venv elsewhere", (command,))
-        raise RepairError(f"{error}; it was left alone", ways=[step]) from None
+        raise RepairError(f"{error}; it was left alone", next_steps=[step]) from None

@@ -17,7 +17,7 @@ _STRAY_FILES = 3
 """Careless wheels share a few, such as `tests/__init__.py`, and work all the same."""
 
 
-def can_move(distribution: Distribution, from_python: str | None, to_python: str) -> bool:
+def can_copy(distribution: Distribution, from_python: str | None, to_python: str) -> bool:
     """Tell whether a package's files can be copied, and would work on the other Python version."""
     path = distribution.metadata_path
     if distribution.is_the_systems or distribution.unreadable:
