@@ -5,8 +5,6 @@ usage: python benchmarks/explain.py FOLDER [--rounds N] [--megabytes N ...]
 Each log is written to FOLDER, timed from the page cache, and removed.
 """
 
-from __future__ import annotations
-
 import json
 import random
 import statistics

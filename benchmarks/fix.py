@@ -5,8 +5,6 @@ usage: python benchmarks/fix.py FOLDER [--target T] [--rounds N]
 FOLDER is for the venvs, and belongs on the disk of uv's cache. A first round fills the caches.
 """
 
-from __future__ import annotations
-
 import re
 import shutil
 import statistics

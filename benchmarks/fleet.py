@@ -6,8 +6,6 @@ Every machine is a copy of VENV's snapshot with its own GPU UUIDs and free memor
 also has another driver or another release of some package.
 """
 
-from __future__ import annotations
-
 import json
 import random
 import statistics

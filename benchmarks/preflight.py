@@ -6,8 +6,6 @@ The model is a local folder with the dimensions and the 118 shards of Qwen3-235B
 files. The commands take turns, after a round that fills the page cache and vLLM's own caches.
 """
 
-from __future__ import annotations
-
 import json
 import statistics
 import sys

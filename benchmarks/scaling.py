@@ -8,8 +8,6 @@ require. Their files are hard links, so it is built on VENV's disk. VENV is not 
 --cold needs root: it empties the whole machine's page cache before each run.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

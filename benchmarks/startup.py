@@ -6,8 +6,6 @@ The commands take turns, so that a machine's slow spells hit them all. Each is r
 fill the page cache and to write its bytecode.
 """
 
-from __future__ import annotations
-
 import statistics
 import subprocess
 import tempfile

@@ -1,7 +1,5 @@
 """What the benchmarks share: their command line, and timing one run of a program."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import subprocess

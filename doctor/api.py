@@ -4,8 +4,6 @@ Each call runs the command in a process of its own. The probes fork and load the
 is not safe inside a program that has threads or has started CUDA.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """Small reads from a file system that may be in any state."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat

@@ -1,7 +1,5 @@
 """Text from a file or a program, however it was saved or printed."""
 
-from __future__ import annotations
-
 import re
 
 _UTF_16, _UTF_32 = ("utf-16", "utf-16-le", "utf-16-be"), ("utf-32", "utf-32-le", "utf-32-be")

@@ -1,7 +1,5 @@
 """Fuzz the readers one after another, and print what each run reached."""
 
-from __future__ import annotations
-
 import argparse
 import re
 import subprocess

@@ -1,7 +1,5 @@
 """What the harnesses of binary formats share."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager

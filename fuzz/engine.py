@@ -1,7 +1,5 @@
 """Run one harness under atheris: `python -m fuzz.engine READER CORPUS [libFuzzer's flags]`."""
 
-from __future__ import annotations
-
 import sys
 import tempfile
 from importlib import import_module

@@ -1,7 +1,5 @@
 """Machines with one fault each, from which the snapshot's fuzzer reaches the rules' remedies."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from doctor.snapshot.cuda import ToolkitCuda

@@ -1,7 +1,5 @@
 """Give saved inputs to a harness, without atheris: `python -m fuzz.replay READER FILE...`."""
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module
 from pathlib import Path

@@ -1,7 +1,5 @@
 """From a snapshot through the rules to each kind of report."""
 
-from __future__ import annotations
-
 import io
 import json
 

@@ -3,8 +3,6 @@
 usage: python scripts/draw_report.py
 """
 
-from __future__ import annotations
-
 import io
 import os
 import re

@@ -3,8 +3,6 @@
 usage: .venv/bin/python scripts/make_dockerfiles.py
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from doctor.data.targets import NIGHTLY, TARGETS

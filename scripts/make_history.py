@@ -6,8 +6,6 @@ It reads the releases in releases.json. Only their Python files are fetched, by 
 FOLDER keeps those for the next run.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import sys

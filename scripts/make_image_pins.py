@@ -5,8 +5,6 @@ usage: .venv/bin/python scripts/make_image_pins.py
 It needs the `image` dependency group.
 """
 
-from __future__ import annotations
-
 import asyncio
 import sys
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 usage: .venv/bin/python scripts/make_locks.py [TARGET...]
 """
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 

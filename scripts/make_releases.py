@@ -6,8 +6,6 @@ Only releases that the table lacks are read. All of them are about 30 GB of down
 on disk at a time.
 """
 
-from __future__ import annotations
-
 import ast
 import datetime
 import sys

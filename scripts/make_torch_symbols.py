@@ -6,8 +6,6 @@ It reads the newest patch of each minor release: about 12 GB of downloads, one o
 Nothing is read while the table has the newest torch that a vLLM pins.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import sys

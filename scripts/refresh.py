@@ -4,8 +4,6 @@ The steps run on a copy of the checkout, each on the results of those before it.
 changed only once all have succeeded. Packages come from uv's index, and nvcc from conda-forge.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import re

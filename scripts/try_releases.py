@@ -7,8 +7,6 @@ importing the server and the worker. It prints a Markdown table, and exits with 
 One venv is on disk at a time. FOLDER keeps each stage's snapshot, report and import log.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -1,7 +1,5 @@
 """Which known breaks concern the installed vLLM."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from doctor.analysis.packages import (

@@ -1,7 +1,5 @@
 """Which of the driver's libraries would be loaded, and how they relate to the kernel module."""
 
-from __future__ import annotations
-
 from doctor.analysis.link_faults import file_name
 from doctor.data.libraries import COMPATIBILITY_SWITCH, LIBCUDA, compatibility_is_on
 from doctor.snapshot.fact import NotKnown

@@ -1,7 +1,5 @@
 """Which GPUs vLLM would see, and which of them are taken."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

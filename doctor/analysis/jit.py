@@ -1,7 +1,5 @@
 """Who would compile CUDA code at run time, and with which toolkit."""
 
-from __future__ import annotations
-
 from doctor.analysis.packages import installed
 from doctor.snapshot.machine import Toolkit
 from doctor.snapshot.model import Snapshot

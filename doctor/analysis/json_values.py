@@ -1,7 +1,5 @@
 """Values that were meant as JSON."""
 
-from __future__ import annotations
-
 import json
 import re
 from ast import literal_eval

@@ -3,8 +3,6 @@
 It takes no snapshot, so it can be asked about a release that is not installed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Literal
 

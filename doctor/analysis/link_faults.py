@@ -1,7 +1,5 @@
 """Give each problem that the loader model found exactly one cause, and a severity."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal

@@ -1,7 +1,5 @@
 """The distributions in use, and what vLLM requires of them, directly or not."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from contextlib import suppress

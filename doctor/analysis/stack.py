@@ -1,7 +1,5 @@
 """What the installed stack was built for."""
 
-from __future__ import annotations
-
 import re
 
 from doctor.analysis.cache import per_snapshot

@@ -1,7 +1,5 @@
 """Diagnose an environment and this machine."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 
 from doctor.app.inspection import start_inspection

@@ -1,7 +1,5 @@
 """`--deep`: choose which steps to try, and on which GPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """Compare the snapshots of several machines, or of one machine over time."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections import Counter

@@ -1,7 +1,5 @@
 """Write the build context of a container image, and build it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Name the cause in a pasted log."""
 
-from __future__ import annotations
-
 from doctor.analysis.packages import installed_if_known
 from doctor.app.ignoring import ignored_ids
 from doctor.app.inputs import reading

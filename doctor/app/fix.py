@@ -1,7 +1,5 @@
 """Rebuild or create a venv from a pinned lock, and undo that."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """The ids to ignore, from `--ignore` and the nearest `[tool.vllm-doctor]` in a `pyproject.toml`."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

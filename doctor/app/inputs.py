@@ -1,7 +1,5 @@
 """Read the files that the user names, of which `-` is standard input."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader

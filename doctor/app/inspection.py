@@ -1,7 +1,5 @@
 """Get the snapshot that a use case works on, from this machine or from a file."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """Gather the facts about the launch that `preflight` is given."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Write the pinned lock of a target, a release or the examined venv."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from pathlib import Path

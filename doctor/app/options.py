@@ -3,8 +3,6 @@
 A field has the name of its flag, so `vllm-doctor COMMAND --help` describes it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 

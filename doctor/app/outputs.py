@@ -1,7 +1,5 @@
 """Write the files that the user names."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from doctor.errors import DoctorError

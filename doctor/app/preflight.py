@@ -1,7 +1,5 @@
 """Check a launch before it runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """Gather the facts for saving or sharing."""
 
-from __future__ import annotations
-
 import getpass
 import os
 

@@ -1,7 +1,5 @@
 """What `fix`, `lock`, `docker` and `targets` share: the stack asked for, and the indexes."""
 
-from __future__ import annotations
-
 import os
 
 from doctor.app.options import InspectOptions, Progress

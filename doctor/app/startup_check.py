@@ -1,7 +1,5 @@
 """The check that an image runs before it starts vLLM."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from doctor.collect.gather import gather

@@ -1,7 +1,5 @@
 """List the targets, and which of them suit this machine."""
 
-from __future__ import annotations
-
 from doctor.app.inspection import inspect
 from doctor.app.options import Progress
 from doctor.app.stacks import StackOptions, lock_builder

@@ -4,8 +4,6 @@ The file is mapped and only its dynamic tables are touched, so its size does not
 Layouts: glibc 2.36, `elf/elf.h`. Symbol matching: `check_match` in `elf/dl-lookup.c`.
 """
 
-from __future__ import annotations
-
 import mmap
 import os
 import stat

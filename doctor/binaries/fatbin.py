@@ -5,8 +5,6 @@ decompressed. NVIDIA does not publish the layout: it is as observed in the outpu
 to 13.2, and the tests compare it with what nvcc was asked for and with `cuobjdump`.
 """
 
-from __future__ import annotations
-
 import os
 import struct
 from collections.abc import Iterator

@@ -3,8 +3,6 @@
 Source: glibc 2.36, `sysdeps/generic/dl-cache.h` for the layouts and `elf/dl-cache.c` for their use.
 """
 
-from __future__ import annotations
-
 import os
 import struct
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 Source: `_dl_map_object` in glibc 2.36, `elf/dl-load.c`.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A file that is read piece by piece, as if it were mapped."""
 
-from __future__ import annotations
-
 import os
 
 _STEP = 256

@@ -1,7 +1,5 @@
 """`vllm-doctor check`."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from doctor.app.check import check

@@ -1,7 +1,5 @@
 """The commands, as `--help` presents them. Each is run by the module of its name."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

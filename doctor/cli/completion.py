@@ -1,7 +1,5 @@
 """`vllm-doctor completion`."""
 
-from __future__ import annotations
-
 import sys
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 

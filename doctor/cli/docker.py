@@ -1,7 +1,5 @@
 """`vllm-doctor docker`."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from doctor.app.docker import DockerOptions, write_image

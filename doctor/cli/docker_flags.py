@@ -1,7 +1,5 @@
 """The flags of `docker`."""
 
-from __future__ import annotations
-
 import argparse
 
 from doctor.cli import docker_values as values

@@ -1,7 +1,5 @@
 """The check that an image's entrypoint runs before vLLM. It is not a command of the doctor."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence

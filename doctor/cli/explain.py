@@ -1,7 +1,5 @@
 """`vllm-doctor explain`."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from doctor.app.explain import explain

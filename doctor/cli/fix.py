@@ -1,7 +1,5 @@
 """`vllm-doctor fix`."""
 
-from __future__ import annotations
-
 import sys
 from argparse import Namespace
 from functools import partial

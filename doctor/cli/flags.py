@@ -1,7 +1,5 @@
 """The flags of the commands that only read, and those that several commands share."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 

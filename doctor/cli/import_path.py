@@ -1,7 +1,5 @@
 """Keep the examined environment's packages out of the doctor's own imports."""
 
-from __future__ import annotations
-
 import os
 import site
 import sys

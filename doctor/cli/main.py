@@ -1,7 +1,5 @@
 """The entry point: dispatch, and turn every failure into one line and an exit status."""
 
-from __future__ import annotations
-
 import gc
 import io
 import os

@@ -1,7 +1,5 @@
 """From the arguments to a command and its args."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterable, Sequence
 from importlib import import_module

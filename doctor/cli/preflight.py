@@ -1,7 +1,5 @@
 """`vllm-doctor preflight`."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

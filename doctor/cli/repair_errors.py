@@ -1,7 +1,5 @@
 """Show why `fix`, `lock`, `docker` or `targets` stopped."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The flags of `fix`, `lock` and `targets`."""
 
-from __future__ import annotations
-
 import argparse
 import re
 

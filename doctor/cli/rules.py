@@ -1,7 +1,5 @@
 """`vllm-doctor rules`."""
 
-from __future__ import annotations
-
 import sys
 from argparse import Namespace
 

@@ -1,7 +1,5 @@
 """`vllm-doctor snapshot`."""
 
-from __future__ import annotations
-
 import sys
 from argparse import Namespace
 

@@ -1,7 +1,5 @@
 """The terminal: pages on standard output, and progress on standard error."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """Run every probe, side by side, into one Snapshot."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """Security advisories of vLLM releases. Last reviewed 2026-12-25."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

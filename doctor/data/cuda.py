@@ -1,7 +1,5 @@
 """What each CUDA release needs of drivers and supports of GPUs. Last reviewed 2026-12-25."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 LEAST_DRIVER_BRANCH = {11: 450, 12: 525, 13: 580}

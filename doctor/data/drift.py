@@ -3,8 +3,6 @@
 Last reviewed 2026-12-25.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from doctor.data.source_traits import READS_EXTENDED_SPECIAL_TOKENS, USES_CACHETOOLS_INTERNALS

@@ -3,8 +3,6 @@
 From https://developer.nvidia.com/cuda-gpus. Last reviewed 2026-12-25.
 """
 
-from __future__ import annotations
-
 import re
 
 # The first that matches counts.

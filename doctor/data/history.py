@@ -3,8 +3,6 @@
 `scripts/make_history.py` writes the table from the published wheels.
 """
 
-from __future__ import annotations
-
 import json
 import pkgutil
 from functools import cache

@@ -1,7 +1,5 @@
 """Which GPU code runs where, and what vLLM uses it for. Last reviewed 2026-12-25."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 CUDA_OF_PTX = {

@@ -3,8 +3,6 @@
 Last reviewed 2026-12-26.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

@@ -4,8 +4,6 @@ Source: the dynamic sections of the torch 2.6.0 and 2.14.0 wheels and of the NVI
 they require.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

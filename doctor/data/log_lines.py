@@ -1,7 +1,5 @@
 """Lines of a log that are never its cause. From vLLM 0.8.5.post1 and 0.35.0, and public reports."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

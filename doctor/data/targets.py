@@ -1,7 +1,5 @@
 """The classes of machine that a lock is kept for."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 GENERATIONS = {

@@ -1,7 +1,5 @@
 """Apply the findings' remedies to the command, until the launch has no error."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a diagnosis is made of."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 from msgspec import Struct

@@ -4,8 +4,6 @@ Whatever differs between healthy machines of one fleet, or from minute to minute
 minor: UUIDs, free memory, ranks, ports and where the environment is kept.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What differs between two machines, the likeliest cause first."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import zip_longest

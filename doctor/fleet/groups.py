@@ -1,7 +1,5 @@
 """Sort machines into groups of one stack, and compare each group with a baseline."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 

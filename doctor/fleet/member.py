@@ -1,7 +1,5 @@
 """One machine of a comparison: only as much of its snapshot as is compared."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 

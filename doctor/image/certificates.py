@@ -1,7 +1,5 @@
 """Read a company's certificate authority from a PEM or DER file."""
 
-from __future__ import annotations
-
 import base64
 import re
 import ssl

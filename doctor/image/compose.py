@@ -1,7 +1,5 @@
 """Write `compose.yaml`. Source: the Compose Specification, with its build and deploy parts."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 

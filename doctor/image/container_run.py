@@ -1,7 +1,5 @@
 """How the image is started on this machine: one description, for compose and for `docker run`."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """List the files of a build context, and write them without overwriting the user's own."""
 
-from __future__ import annotations
-
 import filecmp
 import os
 import shutil

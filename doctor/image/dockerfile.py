@@ -1,7 +1,5 @@
 """Fill in `Dockerfile.in`."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Build with docker, podman or buildah."""
 
-from __future__ import annotations
-
 import os
 import platform
 import shutil

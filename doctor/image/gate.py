@@ -1,7 +1,5 @@
 """Decide, as a container starts, whether a finding is sure to stop vLLM."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

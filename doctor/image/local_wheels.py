@@ -1,7 +1,5 @@
 """Bring the wheels that only this machine has into the build context."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

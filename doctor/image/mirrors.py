@@ -1,7 +1,5 @@
 """Give a build the indexes that the user's own uv or pip would take, with the logins kept apart."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import NamedTuple

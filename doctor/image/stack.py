@@ -1,7 +1,5 @@
 """What goes into an image: the lock, the packages added to it, and a compiler where one is used."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

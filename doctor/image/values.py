@@ -1,7 +1,5 @@
 """Image references and published ports, as container engines write them."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from contextlib import suppress

@@ -3,8 +3,6 @@
 Source: https://docs.docker.com/reference/cli/docker/container/run/, and podman-run(1).
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence

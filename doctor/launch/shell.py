@@ -5,8 +5,6 @@ python3 -m vllm.entrypoints.openai.api_server --model MODEL
 docker run --gpus all vllm/vllm-openai:v0.8.5 --model MODEL
 """
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The runner behind every child process: its pipes, its deadline and its end."""
 
-from __future__ import annotations
-
 import os
 import select
 import signal

@@ -1,7 +1,5 @@
 """Run work of our own that may hang or crash in a fork, against a deadline."""
 
-from __future__ import annotations
-
 import gc
 import io
 import os

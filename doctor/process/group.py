@@ -1,7 +1,5 @@
 """Run probes, here or in a fork, so that one that fails costs only its own fact."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Run another program, in the background against a deadline or in the foreground."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

@@ -6,8 +6,6 @@ uses the standard library alone, runs on CPython 3.8 and up, and is named `*_scr
 functions take and return values that `ast.literal_eval` can read.
 """
 
-from __future__ import annotations
-
 import ast
 import os
 import re

@@ -1,7 +1,5 @@
 """The constants in vLLM's source: lists, literal types, enums and the keys of tables."""
 
-from __future__ import annotations
-
 import ast
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Carry out a plan, by building a venv beside the old one and swapping them, and roll it back."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path

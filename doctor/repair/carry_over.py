@@ -1,7 +1,5 @@
 """Decide what becomes of the packages that the lock does not name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

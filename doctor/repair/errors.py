@@ -1,7 +1,5 @@
 """The errors with which `fix`, `lock`, `docker` and `targets` stop."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from doctor.remedies.instructions import Instructions

@@ -1,7 +1,5 @@
 """Sort findings by what would mend them."""
 
-from __future__ import annotations
-
 from doctor.findings import Diagnosis, Finding, Severity, Tag
 from doctor.remedies.actions import SetEnv, UnsetInShell
 from doctor.remedies.render.rebuild import package_goals

@@ -1,7 +1,5 @@
 """Diagnose an environment as it would be once `fix` has overridden the variables that it can."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Which of an environment's packages can go into a new venv as they are."""
 
-from __future__ import annotations
-
 import re
 from functools import cached_property
 from pathlib import Path

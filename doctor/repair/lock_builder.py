@@ -1,7 +1,5 @@
 """Lock the stack that was asked for by name: a target, a release or a file."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable

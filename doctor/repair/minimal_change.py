@@ -1,7 +1,5 @@
 """Lock the smallest change: the installed vLLM, and every version that can stay."""
 
-from __future__ import annotations
-
 import re
 import tempfile
 import zipfile

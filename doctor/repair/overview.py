@@ -1,7 +1,5 @@
 """What each target really holds, and whether it suits a machine."""
 
-from __future__ import annotations
-
 from doctor.analysis.packages import satisfies
 from doctor.data.advisories import ADVISORIES, Notice
 from doctor.data.known_bugs import KNOWN_BUGS

@@ -1,7 +1,5 @@
 """What `fix` means to do, and what came of it."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from doctor.findings import Finding

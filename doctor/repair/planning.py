@@ -1,7 +1,5 @@
 """From a inspected and a request to a plan. Nothing is written."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator, Sequence
 

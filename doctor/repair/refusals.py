@@ -1,7 +1,5 @@
 """Environments that `fix` does not replace, and what to do for each instead."""
 
-from __future__ import annotations
-
 import os
 
 from doctor.analysis.packages import installed_if_known

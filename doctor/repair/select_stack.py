@@ -1,7 +1,5 @@
 """Choose the stack: the one asked for, or the least that clears the findings on this machine."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Turn a remedy's variables into mends that are safe to apply at every start."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from pathlib import Path
 

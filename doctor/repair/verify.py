@@ -1,7 +1,5 @@
 """Whether a new venv may replace the old one."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """A comparison in words: one outline, laid out as text or as Markdown."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple

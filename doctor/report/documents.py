@@ -4,8 +4,6 @@ They are a public contract: `doctor.api` returns them, and `schemas/` is made fr
 may be added, with a default; none is removed or renamed.
 """
 
-from __future__ import annotations
-
 import json
 from typing import Literal
 

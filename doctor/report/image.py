@@ -1,7 +1,5 @@
 """What to do with a build context."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from doctor.findings import Finding

@@ -1,7 +1,5 @@
 """What `preflight` adds to a report: the model, the memory budget and the corrected command."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Paragraphs, labelled rows and commands, laid out for a terminal or a pipe."""
 
-from __future__ import annotations
-
 import textwrap
 
 from doctor.remedies.instructions import Instructions

@@ -1,7 +1,5 @@
 """The plan of `fix`, and its result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from doctor.analysis.sizes import amount

@@ -1,7 +1,5 @@
 """The rules' own documentation."""
 
-from __future__ import annotations
-
 import json
 import re
 import textwrap

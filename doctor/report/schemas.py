@@ -1,7 +1,5 @@
 """The JSON Schemas, made from the types that are written out."""
 
-from __future__ import annotations
-
 import json
 from typing import Literal
 

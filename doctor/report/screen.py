@@ -1,7 +1,5 @@
 """Where the text report goes: in rich's styles to a terminal, or plain to a pipe or a file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TextIO
 

@@ -1,7 +1,5 @@
 """Write remedies as shell lines in which every value stays text."""
 
-from __future__ import annotations
-
 import re
 import shlex
 

@@ -1,7 +1,5 @@
 """The stack at a glance, as labelled rows."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The list of targets."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """What the text and Markdown reports both say."""
 
-from __future__ import annotations
-
 from doctor.findings import Diagnosis, Finding, Severity
 
 

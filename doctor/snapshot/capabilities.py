@@ -1,7 +1,5 @@
 """Facts about what the installed vLLM accepts: its flags, models and quantizations."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from doctor.snapshot.fact import Record

@@ -1,7 +1,5 @@
 """The three CUDA versions that get confused, as three types."""
 
-from __future__ import annotations
-
 import re
 from typing import NewType
 

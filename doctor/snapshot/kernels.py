@@ -1,7 +1,5 @@
 """Facts about the GPU code in shared objects."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from msgspec import Meta

@@ -1,7 +1,5 @@
 """Facts about one launch: its command, and the model, files and port that it names."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from doctor.snapshot.fact import Fact, Record, absent

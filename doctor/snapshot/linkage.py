@@ -1,7 +1,5 @@
 """What the dynamic loader would make of torch and of everything compiled against it."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from doctor.snapshot.fact import Record

@@ -1,7 +1,5 @@
 """What a pasted log says."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from doctor.snapshot.fact import Record

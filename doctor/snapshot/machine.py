@@ -1,7 +1,5 @@
 """Facts about the driver, the GPUs, the CUDA toolkits and the host."""
 
-from __future__ import annotations
-
 from doctor.snapshot.cuda import DriverCuda, ToolkitCuda
 from doctor.snapshot.fact import Record
 

@@ -1,7 +1,5 @@
 """The Snapshot: every fact that a rule may ask for."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import Struct

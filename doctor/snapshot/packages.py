@@ -1,7 +1,5 @@
 """Facts about installed distributions."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import Literal

@@ -1,7 +1,5 @@
 """Facts about the examined interpreter and what it would import."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from doctor.snapshot.fact import Record

@@ -1,7 +1,5 @@
 """Remove personal details from a snapshot that is to be shared."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Facts about how vLLM would be started, and what it needs for that beyond its packages."""
 
-from __future__ import annotations
-
 from doctor.snapshot.fact import Record
 
 

@@ -1,7 +1,5 @@
 """Keep credentials out of facts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

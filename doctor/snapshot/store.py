@@ -1,7 +1,5 @@
 """Snapshots as JSON. `docs/snapshots.md` describes the format."""
 
-from __future__ import annotations
-
 import json
 import marshal
 from functools import cache, lru_cache

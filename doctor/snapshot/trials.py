@@ -1,7 +1,5 @@
 """What happened when `--deep` ran the real thing."""
 
-from __future__ import annotations
-
 from doctor.snapshot.fact import Record
 
 

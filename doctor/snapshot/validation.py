@@ -1,7 +1,5 @@
 """What the probes guarantee beyond the types, and a file that was edited may not."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """The ELF reader: every table, symbol lookup with versions, and the loader model on top."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The fat binary reader. An input that is no ELF file becomes the GPU code of a sound one."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The reader of the loader's cache, in its three layouts."""
 
-from __future__ import annotations
-
 import os
 import struct
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The readers of pasted text, and on through `explain`'s rules and reports."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import json

@@ -3,8 +3,6 @@
 Most changed bytes would only cost a fact, so the mutator follows the model's types.
 """
 
-from __future__ import annotations
-
 import ast
 import json
 from collections.abc import Iterator

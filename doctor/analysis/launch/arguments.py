@@ -4,8 +4,6 @@ Source: `FlexibleArgumentParser` in vLLM, and `_parse_optional` in argparse. arg
 stop at the first fault, and would not say which words it is in.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The GPUs that a launch takes."""
 
-from __future__ import annotations
-
 from doctor.analysis.gpus import visible_gpus
 from doctor.analysis.launch.settings import Settings, gpus_wanted, launch_flags, settings_of
 from doctor.analysis.stack import require_nvidia

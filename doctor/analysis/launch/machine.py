@@ -1,7 +1,5 @@
 """The machine as the launch finds it, so that the rules of `check` judge this very launch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """How a model's numbers are stored and computed: its quantization and its dtypes."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from doctor.analysis.cache import per_snapshot

@@ -1,7 +1,5 @@
 """Which vLLM the launch runs, and what that one does."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

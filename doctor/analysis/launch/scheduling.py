@@ -4,8 +4,6 @@ Source: `get_batch_defaults`, `_is_v1_supported_oracle` and `_set_default_args_v
 `vllm/engine/arg_utils.py`.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Keep the keys and tokens of a command out of what is printed."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple, TypeVar
 

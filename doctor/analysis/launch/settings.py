@@ -1,7 +1,5 @@
 """What a launch asks for. A value that cannot be read counts as not given."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

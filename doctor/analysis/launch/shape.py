@@ -1,7 +1,5 @@
 """The dimensions of a model, under whichever names its configuration gives them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What keeps a model from being split over a number of GPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from math import gcd
 from typing import NamedTuple

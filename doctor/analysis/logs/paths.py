@@ -1,7 +1,5 @@
 """What the paths in a log tell."""
 
-from __future__ import annotations
-
 import re
 from posixpath import normpath
 

@@ -3,8 +3,6 @@
 Source: `determine_available_memory` in `vllm/v1/worker/gpu_worker.py`, and `request_memory`.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from typing import Literal, NamedTuple
 

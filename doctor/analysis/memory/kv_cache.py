@@ -3,8 +3,6 @@
 Source: `max_memory_usage_bytes` of each spec in `vllm/v1/kv_cache_interface.py`.
 """
 
-from __future__ import annotations
-
 from math import ceil
 
 from doctor.analysis.launch.model_config import text_config

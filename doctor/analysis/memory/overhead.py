@@ -1,7 +1,5 @@
 """The memory that vLLM uses besides weights and cache. The manual of `preflight` has the errors."""
 
-from __future__ import annotations
-
 from doctor.analysis.launch.model_config import whole_config
 from doctor.analysis.launch.precision import element_bytes
 from doctor.analysis.launch.release import has_trait

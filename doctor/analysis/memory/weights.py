@@ -1,7 +1,5 @@
 """The bytes of a model's weights, in all and on the fullest GPU."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from enum import Enum, auto

@@ -3,8 +3,6 @@
 Source: `get_kwargs` and `_compute_kwargs` in `vllm/engine/arg_utils.py`, 0.8.4 to 0.35.0.
 """
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from functools import cache

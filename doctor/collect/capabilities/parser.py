@@ -1,7 +1,5 @@
 """The flags of `vllm serve`, from the installed source."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 

@@ -3,8 +3,6 @@
 Nothing is run. What cannot be followed is `None`; if that hides a flag, it is noted as a doubt.
 """
 
-from __future__ import annotations
-
 import ast
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The probes of what the installed vLLM accepts. `check` has no use for them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from doctor.collect.capabilities.parser import read_parser

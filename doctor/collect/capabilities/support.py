@@ -1,7 +1,5 @@
 """The models, quantizations and parsers that the installed vLLM knows, from its source."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """The compiled operators that vLLM's Python code calls on CUDA."""
 
-from __future__ import annotations
-
 import ast
 import base64
 import hashlib

@@ -1,7 +1,5 @@
 """`preflight --deep`: replace what was read from the source by what the real parser says."""
 
-from __future__ import annotations
-
 import os
 
 from msgspec import convert

@@ -1,7 +1,5 @@
 """The process of the examined interpreter that runs the steps of `--deep`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import NamedTuple

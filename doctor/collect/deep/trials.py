@@ -1,7 +1,5 @@
 """The steps of `--deep`, and their order."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -4,8 +4,6 @@ Only the header lines that matter are read: `importlib.metadata` would parse eve
 Formats: the core metadata and direct URL specifications at packaging.python.org.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Any

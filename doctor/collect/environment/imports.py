@@ -1,7 +1,5 @@
 """Where an import would land, found with importlib's own finders and without running it."""
 
-from __future__ import annotations
-
 import os
 import re
 import zipimport

@@ -3,8 +3,6 @@
 The order of the path and the reading of `.pth` files follow CPython 3.13 and 3.15, `Lib/site.py`.
 """
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which files belong to which distribution."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from functools import cached_property

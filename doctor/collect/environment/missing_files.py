@@ -4,8 +4,6 @@ Looking at all 70,000 files of a vLLM environment would take longer than the res
 This looks at every module of vLLM, and at the shared objects and top-level modules of the others.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 

@@ -4,8 +4,6 @@ NumPy's headers compile the name of its core module into every user (`_import_ar
 `__multiarray_api.h`). NumPy 2's try `numpy._core` first; NumPy 1's know only `numpy.core`.
 """
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """The table of the probes that depend on which interpreter is examined."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any, NamedTuple
 

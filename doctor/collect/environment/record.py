@@ -3,8 +3,6 @@
 A line is `path,hash,size` ("Recording installed projects" at packaging.python.org).
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Choose the interpreter to examine."""
 
-from __future__ import annotations
-
 import os
 import re
 

@@ -1,7 +1,5 @@
 """Which torch would be imported, and what it was built for."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from doctor.binaries.elf import Elf, ElfError

@@ -1,7 +1,5 @@
 """What the vLLM that would be imported ships and expects."""
 
-from __future__ import annotations
-
 import ast
 import os
 import re

@@ -1,7 +1,5 @@
 """How the installed vLLM reads each `VLLM_*` variable that is set, told from its `envs.py`."""
 
-from __future__ import annotations
-
 import ast
 import os
 import re

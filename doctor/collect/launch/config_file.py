@@ -1,7 +1,5 @@
 """The YAML file that `--config` names."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Where the files that a launch names are on this machine, be it in a container or not."""
 
-from __future__ import annotations
-
 import os
 from posixpath import join, normpath
 

@@ -1,7 +1,5 @@
 """Whether the server's port can be bound. It is never listened on."""
 
-from __future__ import annotations
-
 import errno
 import socket
 

@@ -1,7 +1,5 @@
 """Put line breaks back where the program had them: a terminal adds some, and a paste loses some."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import pairwise

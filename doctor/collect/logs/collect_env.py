@@ -7,8 +7,6 @@
 Its packages and GPUs are read as any other list of them is.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Literal
 

@@ -6,8 +6,6 @@
 (Worker pid=1) KeyError: 'gate'
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

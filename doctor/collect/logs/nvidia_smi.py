@@ -9,8 +9,6 @@ GPU 0: NVIDIA A10 (UUID: GPU-5c1f...)
 GPU0     X      NV12    SYS     0-47
 """
 
-from __future__ import annotations
-
 import re
 
 from doctor.data.gpus import capability_of

@@ -1,7 +1,5 @@
 """Turn a log around if it shows the newest line first, as many log viewers do."""
 
-from __future__ import annotations
-
 import re
 from itertools import pairwise
 

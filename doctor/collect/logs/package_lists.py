@@ -6,8 +6,6 @@ vllm                  0.8.5            pypi_0    pypi
 Successfully installed torch-2.6.0 vllm-0.8.5
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Any mix of logs and reports, as a Snapshot."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any, Literal

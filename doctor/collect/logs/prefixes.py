@@ -5,8 +5,6 @@ vllm-1  | (Worker_TP1 pid=106) ERROR 04-29 01:10:12 [multiproc_executor.py:470] 
 May 09 20:03:19 node1 vllm[812]: 3: [W515 07:17:49.46 ProcessGroupNCCL.cpp:1496] Warning
 """
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """How Python prints a traceback. From `traceback.py`, and IPython's `ultratb.py`."""
 
-from __future__ import annotations
-
 import re
 
 HEADER = "Traceback (most recent call last)"

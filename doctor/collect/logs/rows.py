@@ -4,8 +4,6 @@
 > ```text
 """
 
-from __future__ import annotations
-
 import html
 import json
 import re

@@ -1,7 +1,5 @@
 """Messages into runs: one for each start of vLLM, with how far it came and its repeats folded."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import get_args

@@ -5,8 +5,6 @@ the blocks after it with a new error or warning. Every line is looked at, but by
 methods and a block at a time, since a regular expression would take ten times as long.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Bytes, however they were saved, as blocks of text."""
 
-from __future__ import annotations
-
 import codecs
 import gzip
 import json

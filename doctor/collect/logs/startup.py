@@ -5,8 +5,6 @@ non-default args: {'model': 'Qwen/Qwen3-8B', 'max_model_len': 8192}
 Model loading took 14.2474 GiB and 558.9 seconds
 """
 
-from __future__ import annotations
-
 import re
 from typing import cast
 

@@ -3,8 +3,6 @@
 ImportError: vllm/_C.abi3.so: undefined symbol: _ZN5torch3jit17parseSchemaOrNameERKSsb
 """
 
-from __future__ import annotations
-
 import os
 import re
 import zlib

@@ -1,7 +1,5 @@
 """Every copy of the driver's libraries that the loader can find, in its order."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The operating system, its memory, whether it is a container or WSL, and its uv."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

@@ -1,7 +1,5 @@
 """What just-in-time builds would find: their tools, and the folders that they write to."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Turn what NVML answered into facts."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Ask NVML about the driver and the GPUs. Do so in a fork: NVML can hang or crash."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import struct

@@ -1,7 +1,5 @@
 """How this machine's dynamic loader is set up."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import suppress

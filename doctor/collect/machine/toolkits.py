@@ -1,7 +1,5 @@
 """Every CUDA toolkit on the machine, and the one that a just-in-time build would pick."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

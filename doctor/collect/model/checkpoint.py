@@ -4,8 +4,6 @@ Source: the format in the README of huggingface/safetensors, and `_prepare_weigh
 default loader.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Find the model that a launch names, wherever it is."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A model in a folder, which may be a snapshot in the Hugging Face cache."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os

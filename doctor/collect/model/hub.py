@@ -5,8 +5,6 @@ of the launch. Only small JSON files and the weights' headers are fetched, and t
 written to.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

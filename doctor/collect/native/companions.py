@@ -1,7 +1,5 @@
 """Find the shared objects of other packages that were compiled against torch."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

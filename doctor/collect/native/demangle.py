@@ -1,7 +1,5 @@
 """C++ names as their authors wrote them, through the C++ runtime's own `__cxa_demangle`."""
 
-from __future__ import annotations
-
 import ctypes
 import re
 import signal

@@ -1,7 +1,5 @@
 """Read the GPU code of torch, vLLM's extensions and the companions that vLLM uses."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Turn the loader model's outcomes into snapshot records, noting who owns each file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import suppress

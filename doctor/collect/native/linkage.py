@@ -1,7 +1,5 @@
 """Put torch, vLLM's extensions and torch's companions through the loader model."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

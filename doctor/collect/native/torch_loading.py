@@ -4,8 +4,6 @@ Which CUDA libraries torch preloads changes from release to release, so the list
 the installed `torch/__init__.py`. The steps around them are those of `_load_global_deps` there.
 """
 
-from __future__ import annotations
-
 import ast
 import os
 import re

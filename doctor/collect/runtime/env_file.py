@@ -3,8 +3,6 @@
 python-dotenv misreads `export A=1 B=2`, `$NAME` and a shell's joined quotes, so it is not used.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections import ChainMap

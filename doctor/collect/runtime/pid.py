@@ -3,8 +3,6 @@
 Source: proc(5).
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Put together the context that `--pid`, `--env-file` and `--cwd` describe."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 

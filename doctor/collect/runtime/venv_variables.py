@@ -1,7 +1,5 @@
 """Apply the variables that `fix` overrides for a venv, without running the hook that does so."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from typing import Any

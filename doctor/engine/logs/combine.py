@@ -1,7 +1,5 @@
 """One list of findings from a pasted text: those of its runs, and those of the facts it reports."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """What can be said of a failure that no signature knows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """How far the rules of `check` can be trusted on a pasted report, which tells only some facts."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from doctor.analysis.packages import installed_if_known, public_version

@@ -1,7 +1,5 @@
 """Of everything that a run says, which is the cause, which follows, and which does not matter."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from msgspec.structs import replace

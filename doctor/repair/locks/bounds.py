@@ -1,7 +1,5 @@
 """Keep a resolution clear of the releases that are known to break vLLM."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple

@@ -4,8 +4,6 @@ httpx2 would take them from this process's environment, which lacks those that c
 settings. It is slow to import, so import this module only where a request is sent.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import ssl

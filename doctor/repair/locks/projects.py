@@ -1,7 +1,5 @@
 """A lock as a uv project, or as a `pylock.toml`. Both name files, so the index is asked."""
 
-from __future__ import annotations
-
 import re
 import tempfile
 from contextlib import suppress

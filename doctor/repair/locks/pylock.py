@@ -3,8 +3,6 @@
 Format: the `pylock.toml` specification at packaging.python.org.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime

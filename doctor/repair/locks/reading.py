@@ -1,7 +1,5 @@
 """Read a lock: pinned requirements, a `pylock.toml`, or a project with a `uv.lock`."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

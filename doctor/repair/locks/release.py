@@ -1,7 +1,5 @@
 """Lock one release of vLLM, with the dependencies of its day."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from datetime import date, datetime, timedelta, timezone
 

@@ -3,8 +3,6 @@
 Format: "Requirements File Format" in pip's manual.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """Ask uv which versions go together, and which wheels they are."""
 
-from __future__ import annotations
-
 import re
 import sys
 import tempfile

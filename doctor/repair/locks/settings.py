@@ -3,8 +3,6 @@
 Source: "Configuration files" in uv's manual. Each harmful key was tried on uv 0.13.15.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Run uv."""
 
-from __future__ import annotations
-
 import re
 import signal
 import subprocess

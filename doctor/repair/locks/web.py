@@ -1,7 +1,5 @@
 """Fetch a page or a file, through the user's proxy and with their certificates and passwords."""
 
-from __future__ import annotations
-
 import hashlib
 import netrc
 import re

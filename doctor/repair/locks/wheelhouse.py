@@ -1,7 +1,5 @@
 """Fetch a lock's wheels into a folder, for a machine with no network."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Whether a build runs on a machine, by the analysis that `check` applies to installed files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 

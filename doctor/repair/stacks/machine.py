@@ -1,7 +1,5 @@
 """The facts about a machine that decide which builds it can run."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from doctor.analysis.driver import branch_of, require_the_drivers_own_libcuda

@@ -1,7 +1,5 @@
 """What the release table adds to a pasted report, which shows versions and no files."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from doctor.analysis.packages import installed_if_known, public_version

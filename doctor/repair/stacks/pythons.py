@@ -1,7 +1,5 @@
 """Which Python a new venv gets."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """The records of the release table: what each build of vLLM needs of a machine."""
 
-from __future__ import annotations
-
 from doctor.snapshot.fact import Record
 from doctor.snapshot.kernels import KernelFile
 

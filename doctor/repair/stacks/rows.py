@@ -1,7 +1,5 @@
 """What `targets` shows."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from doctor.data.advisories import Notice

@@ -1,7 +1,5 @@
 """Load the release table, and the locks that are shipped."""
 
-from __future__ import annotations
-
 import os
 from functools import cache
 from pathlib import Path

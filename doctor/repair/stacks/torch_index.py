@@ -1,7 +1,5 @@
 """PyTorch's own index, for a vLLM that was built for another CUDA than the default torch."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 

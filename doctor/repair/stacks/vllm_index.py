@@ -7,8 +7,6 @@
 Source: `.buildkite/scripts/generate-nightly-index.py` in vLLM.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

@@ -1,7 +1,5 @@
 """Read what a wheel needs of a machine, from its shared objects."""
 
-from __future__ import annotations
-
 import re
 import tempfile
 import zipfile

@@ -1,7 +1,5 @@
 """Build the venv of a plan, beside the folder that it will replace."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection

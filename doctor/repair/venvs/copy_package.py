@@ -1,7 +1,5 @@
 """Copy an installed package into another venv as it is: nothing is fetched, built or run."""
 
-from __future__ import annotations
-
 import csv
 import filecmp
 import os

@@ -1,7 +1,5 @@
 """Which folder `fix` works on, and which it leaves alone."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

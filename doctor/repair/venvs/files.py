@@ -1,7 +1,5 @@
 """File operations that are atomic, and that leave a file's other hard links alone."""
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import os

@@ -1,7 +1,5 @@
 """Write the module and the `.pth` file with which a venv overrides variables as it starts."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from pathlib import Path
 

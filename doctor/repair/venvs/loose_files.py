@@ -1,7 +1,5 @@
 """What people put into a venv by hand: a `.pth` file, `pip.conf`, a script, a checkout."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator

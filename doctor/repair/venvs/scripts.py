@@ -1,7 +1,5 @@
 """Make the scripts of a venv work at its final path, although it is built at another."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import os

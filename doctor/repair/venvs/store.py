@@ -7,8 +7,6 @@ VENV.vllm-doctor/journal.json   what was changed, and any swap that is under way
                  undone-1/      a venv that was rolled back
 """
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import os

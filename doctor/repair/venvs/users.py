@@ -1,7 +1,5 @@
 """The processes that run from a venv. Source: proc(5)."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from pathlib import Path
