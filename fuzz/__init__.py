@@ -1,3 +1,3 @@
-"""Coverage-guided fuzzing of the readers. `docs/limits.md` has the command and the figures."""
+"""Coverage-guided fuzzing of the readers. `docs/limits.md` has the command."""
 
 READERS = ("elf", "fatbin", "ldcache", "log", "snapshot")
