@@ -74,8 +74,7 @@ def log_of(megabytes: int, record: Callable[[random.Random], str]) -> Iterator[s
 
 
 def row(name: str, command: Command, other: Command, rounds: int) -> str:
-    # Outside the checkout, whose pyproject.toml the doctor would read for its configuration.
-    pairs = [(timed(command, cwd="/", statuses=[1]), timed(other)) for _ in range(rounds + 1)][1:]
+    pairs = [(timed(command, statuses=[1]), timed(other)) for _ in range(rounds + 1)][1:]
     ours, theirs = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
     memory = max(pair[0].megabytes for pair in pairs)
     found = json.loads(pairs[0][0].output)["findings"][0]["id"]
@@ -88,7 +87,7 @@ def main() -> None:
     parser = argument_parser(__doc__, "folder", rounds=7)
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 300, 1000])
     options = parser.parse_args()
-    path, least = options.folder.resolve() / "explain-benchmark.log", options.megabytes[0]
+    path, least = options.folder / "explain-benchmark.log", options.megabytes[0]
     logs = [
         ("a failed start, beside `vllm-doctor rules`", 0, traffic),
         *((f"after {size} MB of serving", size, traffic) for size in options.megabytes),

@@ -52,7 +52,7 @@ def _copy(info: Path, name: str) -> str:
 def cold_seconds(command: Command, env: dict[str, str]) -> float:
     os.sync()
     Path("/proc/sys/vm/drop_caches").write_text("3")
-    return timed(command, env, "/").seconds
+    return timed(command, env).seconds
 
 
 def by_size(venv: Path, rounds: int) -> None:
@@ -61,7 +61,7 @@ def by_size(venv: Path, rounds: int) -> None:
         copies = [Path(folder, str(factor)) for factor in FACTORS]
         counts = [multiplied(venv, f, copy) for f, copy in zip(FACTORS, copies, strict=True)]
         commands: list[Command] = [[DOCTOR, "--python", copy] for copy in copies]
-        times = [[timed(c, env, "/").seconds for c in commands] for _ in range(rounds + 1)][1:]
+        times = [[timed(c, env).seconds for c in commands] for _ in range(rounds + 1)][1:]
     medians = [statistics.median(samples) for samples in zip(*times, strict=True)]
     print("| packages | median | for each further package |\n|---|---|---|")
     for count, median in zip(counts, medians, strict=True):

@@ -32,9 +32,12 @@ def argument_parser(description: str | None, path: str, rounds: int) -> argparse
 
 
 def timed(
-    command: Command, env: Mapping[str, str] = ENV, cwd: str = ".", statuses: Collection[int] = (0,)
+    command: Command, env: Mapping[str, str] = ENV, cwd: str = "/", statuses: Collection[int] = (0,)
 ) -> Timing:
-    """Run a command, and exit unless its status is one of `statuses`."""
+    """Run a command, and exit unless its status is one of `statuses`.
+
+    By default it runs outside the checkout, whose pyproject.toml the doctor would read.
+    """
     # Not /dev/null, for which grep stops at its first match.
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         began = time.perf_counter()
