@@ -1,9 +1,10 @@
 """Text from a file or a program, however it was saved or printed."""
 
+import codecs
 import re
 
 _UTF_16, _UTF_32 = ("utf-16", "utf-16-le", "utf-16-be"), ("utf-32", "utf-32-le", "utf-32-be")
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", *_UTF_16, *_UTF_32, "cp1252")
+_ENCODINGS = ("ascii", "utf-8", *_UTF_16, *_UTF_32, "cp1252")
 
 
 def decode(data: bytes) -> str:
@@ -13,6 +14,8 @@ def decode(data: bytes) -> str:
     """
     import chardet
 
+    # A file with UTF-8's mark may have had lines added in the code page.
+    data = data.removeprefix(codecs.BOM_UTF8)
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
     # It names no encoding for a file with many control characters.
     return data.decode(found["encoding"] or "utf-8", errors="replace")

@@ -1,5 +1,7 @@
 """Files as people save them become the same text."""
 
+import codecs
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,8 +18,9 @@ def test_unicode_with_and_without_a_byte_order_mark(mark, encoding):
     assert decode((mark + TEXT).encode(encoding)) == TEXT
 
 
-def test_the_windows_code_page():
-    assert decode(TEXT.encode("cp1252")) == TEXT
+@pytest.mark.parametrize("mark", [b"", codecs.BOM_UTF8])
+def test_the_windows_code_page_even_behind_the_mark_of_utf_8(mark):
+    assert decode(mark + TEXT.encode("cp1252")) == TEXT
 
 
 @given(
