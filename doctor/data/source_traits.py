@@ -1,8 +1,9 @@
 """Things that an installed vLLM does or does not do, told from its own source.
 
-Each trait is a file under `vllm/` and a pattern to find in it. That holds for nightlies and
-forks too, where a version number says little.
+That holds for nightlies and forks too, where a version number says little.
 """
+
+from doctor.data.code_pattern import CodePattern
 
 READS_EXTENDED_SPECIAL_TOKENS = "reads-extended-special-tokens"
 IMPORTS_TORCHAUDIO = "imports-torchaudio"
@@ -15,36 +16,37 @@ NEEDS_UVA = "needs-uva"
 DOES_WITHOUT_UVA = "does-without-uva"
 V2_RUNNER_IS_OPT_IN = "v2-runner-is-opt-in"
 
+_GPU_NUMBER = "return int(physical_device_id)"
+_BUFFERS = ("vllm.v1.worker.gpu.buffer_utils",)
+
 SOURCE_TRAITS = {
     # `get_cached_tokenizer` in 0.8.5.post1; gone in 0.35.0.
-    READS_EXTENDED_SPECIAL_TOKENS: (
-        "transformers_utils/tokenizer.py",
-        r"\btokenizer\.all_special_tokens_extended\b",
+    READS_EXTENDED_SPECIAL_TOKENS: CodePattern(
+        ("vllm.transformers_utils.tokenizer",), "tokenizer.all_special_tokens_extended"
     ),
     # 0.35.0 imports it at start and catches ImportError, but a library that fails to load
     # raises OSError. 0.8.5.post1 does not import it.
-    IMPORTS_TORCHAUDIO: ("multimodal/audio.py", r"(?m)^(?:try:\n +)?import torchaudio\b"),
+    IMPORTS_TORCHAUDIO: CodePattern(
+        ("vllm.multimodal.audio",), "import torchaudio", top_level=True
+    ),
     # Only 0.25.0. torchcodec raises RuntimeError, which vllm-project/vllm#47888 catches.
-    NEEDS_TORCHCODEC: (
-        "multimodal/video.py",
-        r"(?m)^try:\n +from torchcodec\b.*\nexcept ImportError:",
+    NEEDS_TORCHCODEC: CodePattern(
+        ("vllm.multimodal.video",),
+        "try: from torchcodec.decoders import VideoDecoder\nexcept ImportError: ...",
+        top_level=True,
     ),
     # Removed in vllm-project/vllm#16689.
-    USES_CACHETOOLS_INTERNALS: ("utils.py", r"\bself\._LRUCache__update\("),
+    USES_CACHETOOLS_INTERNALS: CodePattern(("vllm.utils",), "self._LRUCache__update()"),
     # In platforms/cuda.py in 0.8.5.post1, later in the base class. 0.35.0 asks NVML for a UUID.
-    READS_ONLY_GPU_NUMBERS: ("platforms/cuda.py", r"return int\(physical_device_id\)"),
-    PLATFORM_READS_ONLY_GPU_NUMBERS: (
-        "platforms/interface.py",
-        r"return int\(physical_device_id\)",
-    ),
+    READS_ONLY_GPU_NUMBERS: CodePattern(("vllm.platforms.cuda",), _GPU_NUMBER),
+    PLATFORM_READS_ONLY_GPU_NUMBERS: CodePattern(("vllm.platforms.interface",), _GPU_NUMBER),
     # 0.35.0 refuses a buffer that does not fit; 0.8.5.post1 fails only when it is filled.
-    CHECKS_SHARED_MEMORY: (
-        "distributed/device_communicators/shm_broadcast.py",
-        r"def check_shm_free_space\(",
+    CHECKS_SHARED_MEMORY: CodePattern(
+        ("vllm.distributed.device_communicators.shm_broadcast",), "def check_shm_free_space(): ..."
     ),
     # vllm-project/vllm#43381. 0.35.0 has both.
-    NEEDS_UVA: ("v1/worker/gpu/buffer_utils.py", "UVA is not available"),
-    DOES_WITHOUT_UVA: ("v1/worker/gpu/buffer_utils.py", "class NonUvaBuffer"),
+    NEEDS_UVA: CodePattern(_BUFFERS, "'*UVA is not available*'"),
+    DOES_WITHOUT_UVA: CodePattern(_BUFFERS, "class NonUvaBuffer: ..."),
     # Only that runner needs UVA. From 0.22.0 on, vLLM chooses it unasked for some models.
-    V2_RUNNER_IS_OPT_IN: ("envs.py", "VLLM_USE_V2_MODEL_RUNNER: bool = False"),
+    V2_RUNNER_IS_OPT_IN: CodePattern(("vllm.envs",), "VLLM_USE_V2_MODEL_RUNNER: bool = False"),
 }

@@ -3,11 +3,11 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
 
 from doctor.data.flags import DTYPE_NAMES
 from doctor.data.launch_traits import LAUNCH_TRAITS
 from doctor.files import list_folder, read_text
+from doctor.pysource.search import search
 from doctor.pysource.source import Definition, Module, Package
 from doctor.pysource.syntax import entries, last_name, nodes, string_pairs, strings
 from doctor.pysource.values import assigned, members_of, number_of, returned
@@ -35,7 +35,7 @@ def read_support(
         tool_parsers=_parsers(vllm, "tool_parsers", "tool"),
         cache_dtypes=_names(vllm.module("vllm.config.cache"), "CacheDType"),
         plugins=tuple(d.name for d in distributions if d.name != "vllm" and _is_plugin(d)),
-        traits=_traits(vllm.folder),
+        traits=search(vllm, LAUNCH_TRAITS),
     )
 
 
@@ -61,12 +61,17 @@ def _model_types(vllm: Package, transformers: str) -> tuple[str, ...]:
     theirs = {
         name for table in tables for name, cls in string_pairs(table) if cls.endswith("Config")
     }
-    if not theirs or auto.unparsed:
+    own = vllm.module("vllm.transformers_utils.config").tree
+    if not theirs or auto.unparsed or own.state == "unknown":
         return ()
-    own = vllm.module("vllm.transformers_utils.config").text
     # vLLM registers some, and singles others out by name, so any quoted word there may be one.
-    words = re.findall(r"""\b(\w+)(?==["']\w+Config)|"([\w.-]+)\"""", own)
-    return tuple(sorted(theirs | set(map("".join, words))))
+    quoted = {text for text in strings(own.value) if re.fullmatch(r"[\w.-]+", text)}
+    registered = {
+        keyword.arg
+        for keyword in nodes(own.value, ast.keyword)
+        if keyword.arg and any(cls.endswith("Config") for cls in strings(keyword.value))
+    }
+    return tuple(sorted(theirs | quoted | registered))
 
 
 def _quantizations(module: Module) -> dict[str, Quantization]:
@@ -131,11 +136,3 @@ def _parsers(vllm: Package, home: str, kind: str) -> tuple[str, ...]:
 
 def _is_plugin(distribution: Distribution) -> bool:
     return "[vllm." in read_text(f"{distribution.metadata_path}/entry_points.txt")
-
-
-def _traits(folder: str) -> dict[str, bool]:
-    text = cache(lambda file: read_text(f"{folder}/{file}"))
-    return {
-        trait: any(re.search(pattern, text(file)) for file in files)
-        for trait, (files, pattern) in LAUNCH_TRAITS.items()
-    }

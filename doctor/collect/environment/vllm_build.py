@@ -2,13 +2,14 @@
 
 import ast
 import os
-import re
 from functools import cache
 
 from doctor.collect.environment.imports import is_importable
 from doctor.collect.environment.inventory import Inventory, shared_objects_under
 from doctor.data.source_traits import SOURCE_TRAITS
 from doctor.files import list_folder, read_text
+from doctor.pysource.search import search
+from doctor.pysource.source import Package
 from doctor.pysource.syntax import parse
 from doctor.snapshot.fact import Fact, absent, known
 from doctor.snapshot.packages import VllmBuild
@@ -38,10 +39,7 @@ def read_vllm_build(
             required_extensions=_required_extensions(f"{folder}/platforms/cuda.py"),
             extensions=tuple(sorted(modules.values())),
             foreign_extensions=tuple(sorted(foreign)),
-            traits={
-                trait: bool(re.search(pattern, read_text(f"{folder}/{file}")))
-                for trait, (file, pattern) in SOURCE_TRAITS.items()
-            },
+            traits=search(Package(folder), SOURCE_TRAITS),
         )
     )
 

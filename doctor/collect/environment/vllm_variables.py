@@ -8,7 +8,9 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
-from doctor.files import read_bytes, read_text
+from doctor.data.code_pattern import CodePattern
+from doctor.files import read_bytes
+from doctor.pysource.search import contains
 from doctor.pysource.source import Module, Package
 from doctor.pysource.syntax import entries, last_name, nodes
 from doctor.pysource.values import assigned
@@ -31,8 +33,8 @@ _CHOICE_PARSERS = {
     "env_list_with_choices": "choices",
     "env_set_with_choices": "choices",
 }
-# In a release that does not read every variable as it starts, these files' variables are read.
-_RUN_AT_START = ("logger.py", "env_override.py", "engine/arg_utils.py")
+# In a release that does not read every variable as it starts, these modules' variables are read.
+_RUN_AT_START = ("vllm.logger", "vllm.env_override", "vllm.engine.arg_utils")
 
 
 def read_vllm_variables(folder: str, env: Mapping[str, str]) -> Fact[tuple[VllmVariable, ...]]:
@@ -50,13 +52,12 @@ def read_vllm_variables(folder: str, env: Mapping[str, str]) -> Fact[tuple[VllmV
         return unknown("this vLLM's envs.py is not laid out as expected")
     removed = entries(assigned(envs.find("removed_environment_variables")))
     reads_all = envs.find("enable_envs_cache") is not None
-    start = "".join(read_text(f"{folder}/{file}") for file in _RUN_AT_START)
     variables, unlisted = [], []
     for name in names:
         if refusal := _refusal(name, env[name], removed, vllm):
             variables.append(VllmVariable(name, True, refusal=refusal))
         elif name in table:
-            at_start = reads_all or bool(re.search(rf"\benvs\.{name}\b", start))
+            at_start = reads_all or bool(contains(vllm, CodePattern(_RUN_AT_START, f"envs.{name}")))
             parsing = _parsing(name, table[name], envs)
             variables.append(VllmVariable(name, True, read_at_start=at_start, **parsing))
         elif not env[name].startswith(("tcp://", "udp://")):
