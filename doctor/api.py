@@ -63,10 +63,11 @@ def preflight(
     python: _Path | None = None,
     *,
     saved: _Path | None = None,
+    deep: bool = False,
     ignore: Iterable[str] = (),
 ) -> Report:
-    """Check a launch, given as its words or as one line."""
-    flags = _flags({"python": python, "from": saved})
+    """Check a launch, given as its words or as one line. With `deep`, vLLM rehearses it."""
+    flags = [*_flags({"python": python, "from": saved}), *(["--deep"] if deep else [])]
     return _document(Report, ["preflight", *flags], ignore, rest=_as_list(command))
 
 

@@ -41,7 +41,8 @@ def unexplained_trials(snapshot: Snapshot) -> Iterator[Trial]:
 
 def trial_title(trial: Trial) -> str:
     verb = {"hung": "hangs", "crashed": "crashes", "wrong": "gives a wrong result"}
-    return f"{trial.name[0].upper()}{trial.name[1:]} {verb.get(trial.outcome, 'fails')}"
+    name = f"In a rehearsal, {trial.name}" if trial.kind == "rehearsal" else trial.name
+    return f"{name[0].upper()}{name[1:]} {verb.get(trial.outcome, 'fails')}"
 
 
 def last_output(trial: Trial) -> list[str]:

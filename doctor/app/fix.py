@@ -3,9 +3,12 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
+from tempfile import gettempdir
 from typing import NamedTuple
 
+from doctor.analysis.rehearsal import require_whole
 from doctor.app.inspection import context_of
 from doctor.app.options import TIMEOUT, Progress
 from doctor.app.stacks import StackOptions, lock_builder
@@ -16,16 +19,22 @@ from doctor.findings import Finding, Severity, Tag
 from doctor.process.interrupts import raise_if_interrupted
 from doctor.repair.apply import Repair, last_change, roll_back
 from doctor.repair.errors import RepairError
-from doctor.repair.findings import roots
+from doctor.repair.findings import errors, roots
 from doctor.repair.inspection import Inspector, own_site
 from doctor.repair.installed_packages import InstalledPackages
+from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.plan import Plan, RepairResult, StackRequest
 from doctor.repair.planning import make_plan, needs_packages
 from doctor.repair.refusals import refuse_unless_ours
 from doctor.repair.select_stack import StackSelector
+from doctor.repair.start_failure import StartFailure, failure_finding
+from doctor.repair.venvs.accounts import acting_as, owner_to_act_for
 from doctor.repair.venvs.destination import locate
 from doctor.repair.venvs.store import JournalEntry, Store, venv_id
 from doctor.repair.venvs.users import refuse_if_in_use
+from doctor.repair.verify import RehearsalFailed, Verifier, summary
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.rehearsal import Rehearsal
 
 
 class FixOptions(StackOptions, frozen=True):
@@ -35,6 +44,7 @@ class FixOptions(StackOptions, frozen=True):
     yes: bool = False
     yes_if_new: bool = False
     force: bool = False
+    quick: bool = False
 
 
 class Dialog(NamedTuple):
@@ -68,58 +78,144 @@ class RolledBack(NamedTuple):
 
 def fix(options: FixOptions, dialog: Dialog) -> FixResult:
     """Plan the smallest change that clears the findings, or the named stack, and carry it out."""
-
-    def ask(question: str) -> bool:
-        return not (options.yes or options.dry_run) and bool(dialog.ask and dialog.ask(question))
-
-    context = context_of(options)
     with ExitStack() as locks:
-        store, locked, _ = _open_store(locks, options, context, dialog)
-        place = locate(options.python, options.dest, context)
-        inspector = Inspector(context, options.timeout or TIMEOUT, options.expect_gpus)
-        request, was = options.request(force=options.force, installing=True), venv_id(place.venv)
-        python = place.source.python if place.source else str(place.venv)
-        inspected = inspector.inspect_with_overrides(python, ask)
-        found = InstalledPackages(inspected, in_place=place.in_place)
-        old = found if place.source and (place.in_place or found.vllm) else None
+        return _Fix(options, dialog, locks).run()
+
+
+class _Fix:
+    """One run of `fix`. `locks` keeps the store locked until it ends."""
+
+    def __init__(self, options: FixOptions, dialog: Dialog, locks: ExitStack) -> None:
+        self._options, self._dialog, self._locks = options, dialog, locks
+        self._say, context = dialog.progress.say, context_of(options)
+        self._store, self._locked, _ = _open_store(locks, options, context, dialog)
+        self._place = place = locate(options.python, options.dest, context)
+        self._inspector = Inspector(context, options.timeout or TIMEOUT, options.expect_gpus)
+        self._request = options.request(force=options.force, installing=True)
+        self._was = venv_id(place.venv)
+        self._python = place.source.python if place.source else str(place.venv)
+        self._inspected = self._inspector.inspect_with_overrides(self._python, self._ask)
+        found = InstalledPackages(self._inspected, in_place=place.in_place)
+        self._old = found if place.source and (place.in_place or found.vllm) else None
+
+    def run(self) -> FixResult:
+        plan = self._plan()
+        if not (plan.does_something or self._options.quick):
+            plan = self._after_a_rehearsal(plan)
+        try:
+            return self._carry_out(plan)
+        except RehearsalFailed as failure:
+            if plan.culprits or self._request.names_a_stack or not (self._old and self._old.vllm):
+                raise
+            self._say(f"It does not start yet: {failure}")
+            return self._carry_out(self._searched(failure.rehearsal))
+
+    @cached_property
+    def _builder(self) -> LockBuilder:
+        return lock_builder("fix", self._options, self._inspected.snapshot, self._dialog.progress)
+
+    @property
+    def _selector(self) -> StackSelector:
+        return StackSelector(self._builder, self._request, self._ask)
+
+    def _ask(self, question: str) -> bool:
+        options, ask = self._options, self._dialog.ask
+        return not (options.yes or options.dry_run) and bool(ask and ask(question))
+
+    def _plan(self) -> Plan:
+        place, inspected, old = self._place, self._inspected, self._old
         is_elsewhere = not (place.in_place or place.by_default)
-        rebuilding = needs_packages(inspected, request, old) or is_elsewhere
+        rebuilding = needs_packages(inspected, self._request, old) or is_elsewhere
         if rebuilding or inspected.variables:
-            refuse_unless_ours(place, inspected, request, rebuilding=rebuilding)
-            builder = lock_builder("fix", options, inspected.snapshot, dialog.progress)
-            selector = StackSelector(builder, request, ask)
+            refuse_unless_ours(place, inspected, self._request, rebuilding=rebuilding)
+            builder, selector = self._builder, self._selector
             plan = make_plan(place, inspected, old, builder, selector, rebuilding=rebuilding)
         else:
-            venv = str(place.venv) if place.in_place else python
+            venv = str(place.venv) if place.in_place else self._python
             plan = Plan(venv, True, unfixable=tuple(roots(inspected.report)))
-        if old and not old.stranded:
-            plan = plan._replace(not_checked=inspected.report.failures)
+        return plan._replace(
+            not_checked=inspected.report.failures if old and not old.stranded else ()
+        )
+
+    def _after_a_rehearsal(self, plan: Plan) -> Plan:
+        """No rule asks for a change, so let vLLM itself say whether it starts."""
+        source, old = self._place.source, self._old
+        explained = Tag.BREAKS_IMPORT | Tag.BREAKS_EXTENSION | Tag.INCOMPATIBLE_MACHINE
+        if not (source and old and old.vllm) or any(
+            f.tags & explained for f in errors(self._inspected.report)
+        ):
+            return plan
+        owner = owner_to_act_for(Path(source.environment or source.python))
+        try:
+            with acting_as(owner, self._inspector.context, Path(gettempdir())) as context:
+                rehearsal = Verifier(self._inspected.snapshot, context, self._say).rehearse()
+            if not rehearsal.failure:
+                require_whole(rehearsal)
+                return plan._replace(rehearsed=f"{summary(rehearsal)}; no kernel was launched")
+        except NotKnown as gap:
+            if gap.failed:
+                return plan._replace(not_checked=(*plan.not_checked, gap.reason))
+            return plan._replace(
+                notes=(*plan.notes, f"No start was rehearsed in full: {gap.reason}")
+            )
+        self._say(f"In a rehearsal, {rehearsal.failure.name} fails: {rehearsal.failure.reason}")
+        if self._request.names_a_stack or not self._place.in_place:
+            return plan._replace(
+                unfixable=(failure_finding(self._inspected.snapshot, rehearsal), *plan.unfixable)
+            )
+        refuse_unless_ours(self._place, self._inspected, self._request, rebuilding=True)
+        return self._searched(rehearsal)
+
+    def _searched(self, rehearsal: Rehearsal) -> Plan:
+        """Plan other versions for a venv that fails its rehearsal."""
+        options, old = self._options, self._old
+        assert old
+        failure = StartFailure(
+            rehearsal, self._place, self._inspected, old, self._builder, self._selector
+        )
+        if options.dry_run or not (options.yes or self._dialog.ask):
+            return failure.guess()
+        refuse_if_in_use(self._place.venv)
+        question = "Try other versions in a venv beside it? That may download packages."
+        if not (options.yes or self._ask(question)):
+            raise RepairError("nothing was changed")
+        self._lock()
+        return failure.search(lambda plan: self._repair(plan).try_out(old)) or failure.unmended()
+
+    def _carry_out(self, plan: Plan) -> FixResult:
+        options, request, place, old = self._options, self._request, self._place, self._old
         if plan.does_something and not options.dry_run:
             refuse_if_in_use(place.venv)
-        dialog.show_plan(plan)
+        self._dialog.show_plan(plan)
         if not plan.does_something:
             return FixResult(plan, None, _has_errors(plan.unfixable, request, changed=False))
         if options.dry_run:
             return FixResult(plan, None, False)
         if plan.exists or not options.yes_if_new:
-            _confirm(options, dialog)
-        if not locked:
-            locks.enter_context(store.locked())
-            if venv_id(place.venv) != was or store.journal().changes:
-                raise RepairError(f"{place.venv} has been changed since this plan was made")
-        repair = Repair(plan, store, inspector, builder.uv, dialog.progress.say)
+            _confirm(options, self._dialog)
+        self._lock()
+        repair = self._repair(plan)
         try:
             if plan.new:
-                before = inspected.report if place.in_place and old and old.vllm else None
-                result = repair.rebuild(old, before, force=options.force)
+                before = self._inspected.report if place.in_place and old and old.vllm else None
+                result = repair.rebuild(old, before, force=options.force, quick=options.quick)
             else:
-                result = repair.override_variables(own_site(inspected.snapshot))
+                result = repair.override_variables(own_site(self._inspected.snapshot))
         except (RepairError, OSError, KeyboardInterrupt):
-            if plan.new and venv_id(Path(plan.venv)) == was:
-                state = "is as it was" if plan.exists else "was not created"
-                dialog.progress.say(f"{plan.venv} {state}")
+            if plan.new and venv_id(Path(plan.venv)) == self._was:
+                self._say(f"{plan.venv} {'is as it was' if plan.exists else 'was not created'}")
             raise
-    return FixResult(plan, result, _has_errors(result.remaining, request, changed=True))
+        return FixResult(plan, result, _has_errors(result.remaining, request, changed=True))
+
+    def _repair(self, plan: Plan) -> Repair:
+        return Repair(plan, self._store, self._inspector, self._builder.uv, self._say)
+
+    def _lock(self) -> None:
+        if not self._locked:
+            self._locks.enter_context(self._store.locked())
+            self._locked = True
+            if venv_id(self._place.venv) != self._was or self._store.journal().changes:
+                raise RepairError(f"{self._place.venv} has been changed since this plan was made")
 
 
 def undo_fix(options: FixOptions, dialog: Dialog) -> RolledBack | None:

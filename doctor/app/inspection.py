@@ -31,10 +31,13 @@ def start_inspection(
     progress: Progress,
     extra: ExtraProbes | None = None,
     context: Context | None = None,
+    *,
+    rehearse: bool = True,
 ) -> Callable[[], Snapshot]:
     """Start the probes, and return a function that waits for the snapshot.
 
-    `context` replaces the one that `options` describe. See `start_gathering` for the rest.
+    `context` replaces the one that `options` describe. With `rehearse`, `--deep` rehearses a tiny
+    model too. See `start_gathering` for the rest.
     """
 
     def expecting(snapshot: Snapshot) -> Snapshot:
@@ -53,8 +56,13 @@ def start_inspection(
     if not options.deep:
         return lambda: expecting(finish())
     from doctor.app.deep import with_trials
+    from doctor.app.rehearsal import with_tiny_rehearsal
 
-    return lambda: with_trials(expecting(finish()), context, timeout, progress)
+    def deeply() -> Snapshot:
+        snapshot = with_trials(expecting(finish()), context, timeout, progress)
+        return with_tiny_rehearsal(snapshot, context, timeout, progress) if rehearse else snapshot
+
+    return deeply
 
 
 def context_of(options: InspectOptions) -> Context:

@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from doctor.analysis.launch.arguments import named_config
 from doctor.analysis.launch.machine import as_launched
 from doctor.analysis.launch.release import launch_facts
-from doctor.analysis.launch.settings import launch_flags, model_name
+from doctor.analysis.launch.settings import launch_flags, lora_modules, model_name
 from doctor.app.options import TIMEOUT, InspectOptions, Progress
-from doctor.collect.deep.real_parser import ask_parser
 from doctor.collect.launch import paths
 from doctor.collect.launch.config_file import read_config_file
 from doctor.collect.launch.port import try_port
+from doctor.collect.model.adapter import read_adapter
 from doctor.collect.model.find import ModelRequest, read_model
 from doctor.collect.model.in_container import as_far_as_seen
 from doctor.collect.runtime.context import Context
 from doctor.data.flags import USUAL_PORT
 from doctor.process.group import run_probes
-from doctor.snapshot.fact import Fact, NotKnown, absent, failed, known, unknown
+from doctor.snapshot.fact import Fact, absent, known, unknown
 from doctor.snapshot.launch_spec import LaunchFacts, LaunchSpec
 from doctor.snapshot.model import Snapshot
 
@@ -47,9 +47,9 @@ def with_launch_facts(
     options: InspectOptions,
     progress: Progress,
 ) -> Snapshot:
-    """Return the snapshot with the launch's config file, model and ports.
+    """Return the snapshot with the launch's config file, rehearsal, model and ports.
 
-    They are read in that order, since each can change which flags the next one sees.
+    They are gathered in that order, since each can change which flags the next one sees.
     """
     elsewhere = options.saved is not None
     env = {**(snapshot.env.value or {}), **context._replace(env=command.env).relevant_variables()}
@@ -61,14 +61,17 @@ def with_launch_facts(
     serving = LaunchFacts(command, ray_cluster=has_cluster, elsewhere=elsewhere)
     if elsewhere:
         snapshot = _with_variables(snapshot, env)
-    snapshot = replace(snapshot, serving=serving)
-    if options.deep and not command.container:
-        progress.say("deep: asking vLLM's parser")
-        snapshot = _with_the_real_parser(snapshot, context, options.timeout or TIMEOUT)
+    # A saved snapshot may hold the rehearsal of another model.
+    snapshot = replace(snapshot, serving=serving, rehearsal=absent("the launch was not rehearsed"))
     snapshot = _with(snapshot, config_file=lambda launched: _config_file(launched, context))
+    if options.deep and not command.container:
+        from doctor.app.rehearsal import with_launch_rehearsal
+
+        snapshot = with_launch_rehearsal(snapshot, context, options, progress)
     return _with(
         snapshot,
         model=lambda launched: _model(launched, context, options.timeout or TIMEOUT),
+        adapters=lambda launched: _adapters(launched, context),
         ports=_ports,
     )
 
@@ -89,16 +92,6 @@ def _with(snapshot: Snapshot, **probes: Callable[[Snapshot], Fact[Any]]) -> Snap
     launched = as_launched(snapshot)
     facts = run_probes({name: partial(probe, launched) for name, probe in probes.items()}, {})
     return replace(snapshot, serving=replace(launch_facts(snapshot), **facts))
-
-
-def _with_the_real_parser(snapshot: Snapshot, context: Context, timeout: float) -> Snapshot:
-    serving = launch_facts(snapshot)
-    try:
-        snapshot, message = ask_parser(snapshot, serving.command, context, timeout)
-        rejection = known(message) if message else absent("the parser accepts the launch")
-    except NotKnown as gap:
-        rejection = failed(gap.reason)
-    return replace(snapshot, serving=replace(serving, rejection=rejection))
 
 
 def _config_file(snapshot: Snapshot, context: Context) -> Fact[Any]:
@@ -137,6 +130,14 @@ def _model(snapshot: Snapshot, context: Context, timeout: float) -> Fact[Any]:
     if container and model.value:
         return known(as_far_as_seen(model.value, downloads, context, container))
     return model
+
+
+def _adapters(snapshot: Snapshot, context: Context) -> Fact[Any]:
+    container = launch_facts(snapshot).command.container
+    folders = {
+        n: paths.on_host_or_nowhere(p, context, container) for n, p in lora_modules(snapshot)
+    }
+    return known(tuple(map(read_adapter, folders, folders.values())))
 
 
 def _ports(snapshot: Snapshot) -> Fact[Any]:

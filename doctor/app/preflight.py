@@ -52,7 +52,7 @@ def preflight(
     context = _with_the_program(shell._replace(env={**shell.env, **launch.env}), launch, options)
     with ExitStack() as children:
         extra = None if launch.container else capability_probes
-        finish = start_inspection(children, options, progress, extra, context)
+        finish = start_inspection(children, options, progress, extra, context, rehearse=False)
         ignored = ignored_ids(ignore, progress)
         gathered = finish()
     gathered = with_launch_facts(gathered, launch, context, options, progress)
@@ -64,7 +64,7 @@ def preflight(
 def _with_the_program(context: Context, launch: LaunchSpec, options: InspectOptions) -> Context:
     """Examine the environment that the command would run in, and run it in the one examined."""
     program = launch.program
-    if program is None or options.saved is not None:
+    if program is None or (options.saved is not None and not options.deep):
         return context
     if options.python is None and (paths := context.find_program(program)):
         return context._replace(program=paths[0])

@@ -75,15 +75,14 @@ def add_inspection(
     parser: argparse.ArgumentParser, *, saved: bool = True, live: bool = True
 ) -> None:
     """Add the flags of `InspectOptions`. `saved` allows `--from`; `live`, `--pid` and `--deep`."""
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument(
+    parser.add_argument(
         "--python",
         metavar="PATH",
         help="an interpreter or an environment's folder (default: the active venv or conda "
         "environment, then ./.venv, then the owner of vllm on PATH, then python3)",
     )
     if saved:
-        source.add_argument(
+        parser.add_argument(
             "--from",
             dest="saved",
             metavar="SNAPSHOT",
@@ -99,7 +98,7 @@ def add_inspection(
         parser.add_argument(
             "--deep",
             action="store_true",
-            help="also import vLLM for real, and run kernels on the GPUs that are idle",
+            help="also import vLLM, rehearse a tiny model, and run kernels on the idle GPUs",
         )
     parser.add_argument(
         "--env-file", metavar="FILE", help="use these variables for vLLM, not this shell's"
@@ -126,7 +125,7 @@ def _add_launch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--deep",
         action="store_true",
-        help="also ask vLLM's real parser, and do as check --deep does",
+        help="also have the installed vLLM rehearse the launch, with no GPU and no weights",
     )
     parser.add_argument(
         "--exec", action="store_true", help="run the command, unchanged, if no error is found"

@@ -29,7 +29,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         if not args.launch:
             parser.error("name the launch, as in: vllm-doctor preflight -- vllm serve MODEL")
     if getattr(args, "saved", None) is not None:
-        for name in ("pid", "env_file", "cwd", "deep", "exec"):
+        # A rehearsal plays the snapshot's GPUs, in an environment on this machine.
+        local = () if args.command == "preflight" and args.deep else ("python", "deep")
+        for name in ("pid", "env_file", "cwd", "exec", *local):
             if getattr(args, name, None) not in (None, False):
                 parser.error(f"--{name.replace('_', '-')} cannot be used with --from")
     return args

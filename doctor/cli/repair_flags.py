@@ -26,6 +26,9 @@ def add_fix(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--force", action="store_true", help="build a stack that this machine cannot run"
     )
+    parser.add_argument(
+        "--quick", action="store_true", help="do not rehearse a start, and launch no kernel"
+    )
     add_sources(parser)
 
 

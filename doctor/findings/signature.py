@@ -60,6 +60,7 @@ class Priority(IntEnum):
     QUANTIZATION = auto()
     ARCHITECTURE = auto()
     MODEL = auto()
+    CHECKPOINT = auto()
     FLAG = auto()
     VALIDATION = auto()
     WHEEL_TAG = auto()

@@ -33,6 +33,8 @@ class Tag(Flag):
     """It can keep vLLM's compiled extension from loading."""
     BREAKS_CUDA = auto()
     """It can make the first call to a GPU fail."""
+    STOPS_LOADING = auto()
+    """It can stop a launch between its arguments and its loaded model."""
     HIDES_GPUS = auto()
     """It can make vLLM report that there is no GPU."""
 

@@ -3,7 +3,8 @@
 This is the one protocol for running that environment's code. The interpreter runs
 `session_script.py`, which loads a script of ours and then answers one call at a time. A script
 uses the standard library alone, runs on CPython 3.8 and up, and is named `*_script.py`. Its
-functions take and return values that `ast.literal_eval` can read.
+functions take and return values that `ast.literal_eval` can read. A long one can pass values
+on as it goes, to the global function `tell`, and gets the whole timeout again after each.
 """
 
 import ast
@@ -66,16 +67,24 @@ class Session(Program):
 
         Raises `Raised`, `TimedOut`, `Crashed`, or `NoAnswer` if Python cannot be started.
         """
-        self._deadline = time.monotonic() + self.timeout
+        self.send(function, *arguments)
+        return self.receive()
+
+    def send(self, function: str, *arguments: object) -> None:
+        """Call the script's `function`, and do not wait."""
         self._errors.clear()
         if self._pid and self._process.stdin:
             with suppress(BrokenPipeError):
                 self._process.stdin.write(f"{(function, arguments)!a}\n".encode())
+
+    def receive(self) -> Any:
+        """Return the next value that the function tells or returns. Raises as `call` does."""
+        self._deadline = time.monotonic() + self.timeout
         self._read_output_until(lambda: _ANSWER.search(self.received))
         if not (answer := _ANSWER.search(self.received)):
             raise Crashed(f"{self.name} {self.ending}")
         value, error = ast.literal_eval(answer[1].decode())
-        self.received.clear()
+        del self.received[: answer.end()]
         self._read(0)
         if error:
             raise Raised(error)

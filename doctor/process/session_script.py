@@ -43,19 +43,23 @@ def _serve(script: str, seconds: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, all_threads=False)
-    functions: "dict[str, Any]" = {"__name__": "vllm_doctor_script"}
+
+    def tell(value: object, error: "list[str] | None" = None) -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        print("\nvllm-doctor-answer " + ascii((value, error)), file=answers, flush=True)
+        # Ends a hung call even if the doctor is gone.
+        signal.alarm(int(float(seconds)) + 5)
+
+    functions: "dict[str, Any]" = {"__name__": "vllm_doctor_script", "tell": tell}
     exec(script, functions)
     for line in os.fdopen(os.dup(0)):
-        # Ends a hung call even if the doctor is gone.
         signal.alarm(int(float(seconds)) + 5)
         function, arguments = eval(line)
         try:
-            answer = ascii((functions[function](*arguments), None))
+            tell(functions[function](*arguments))
         except BaseException as error:
-            answer = ascii((None, _error_lines(error)))
-        sys.stdout.flush()
-        sys.stderr.flush()
-        print("\nvllm-doctor-answer " + answer, file=answers, flush=True)
+            tell(None, _error_lines(error))
     os._exit(0)
 
 

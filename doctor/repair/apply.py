@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,9 @@ from doctor.repair.venvs.loose_files import SAVED_LOCK
 from doctor.repair.venvs.permissions import copy_permissions
 from doctor.repair.venvs.store import JournalEntry, Store, venv_id
 from doctor.repair.venvs.users import refuse_if_in_use
-from doctor.repair.verify import require_passing_check, unloadable_packages, verify_imports
+from doctor.repair.verify import Verifier, require_passing_check, unloadable_packages
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.rehearsal import Rehearsal
 
 
 class Repair(NamedTuple):
@@ -48,7 +51,7 @@ class Repair(NamedTuple):
         return RepairResult(variables=variables, remaining=self._remaining())
 
     def rebuild(
-        self, old: InstalledPackages | None, before: Diagnosis | None, *, force: bool
+        self, old: InstalledPackages | None, before: Diagnosis | None, *, force: bool, quick: bool
     ) -> RepairResult:
         """Build the new venv, verify it and swap it in. `before` is the old venv's diagnosis."""
         store, new = self.store, self.plan.new
@@ -64,7 +67,9 @@ class Repair(NamedTuple):
         self._keep_permissions(new)
         owner = owner_to_act_for(store.venv)
         with acting_as(owner, self.inspector.context, store.building) as context:
-            verified = verify_imports(inspected.snapshot, context, self.say)
+            verified = Verifier(inspected.snapshot, context, self.say).verify(
+                quick=quick, force=force
+            )
         if failures := inspected.report.failures:
             verified += f"; the check was incomplete: {failures[0]}"
         self._write_hook(site, variables, store.venv)
@@ -80,6 +85,20 @@ class Repair(NamedTuple):
             self._remaining(),
             (*new.not_carried, *not_carried),
         )
+
+    def try_out(self, old: InstalledPackages) -> Rehearsal | None:
+        """Build the plan's venv beside the old one, and rehearse in it. Nothing is swapped."""
+        store, new = self.store, self.plan.new
+        assert new
+        inspected, _ = self._build(new, old)
+        self._keep_permissions(new)
+        owner = owner_to_act_for(store.venv)
+        with (
+            acting_as(owner, self.inspector.context, store.building) as context,
+            suppress(NotKnown),
+        ):
+            return Verifier(inspected.snapshot, context, lambda _: None).rehearse()
+        return None
 
     def _keep_permissions(self, new: NewVenv) -> None:
         venv, built = self.store.venv, self.store.building

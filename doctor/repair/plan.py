@@ -108,6 +108,10 @@ class Plan(NamedTuple):
     notes: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
     """Why the check that it rests on is incomplete."""
+    culprits: str = ""
+    """The installed packages that trials have shown to stop vLLM."""
+    rehearsed: str = ""
+    """What a rehearsal showed of a venv that stays as it is."""
 
     @property
     def does_something(self) -> bool:

@@ -9,6 +9,7 @@ from doctor.findings import Diagnosis, Finding
 from doctor.report import documents, shell
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.rehearsal import Rehearsal
 
 if TYPE_CHECKING:
     from doctor.report.launch import LaunchReport
@@ -17,6 +18,7 @@ SCHEMA = 1
 
 
 def render_json(report: Diagnosis, snapshot: Snapshot, launch: LaunchReport | None = None) -> str:
+    rehearsal = snapshot.rehearsal.value
     steps = [
         documents.Step(trial.name, trial.outcome, list(trial.detail), trial.seconds)
         for trial in snapshot.trials.value or ()
@@ -30,6 +32,7 @@ def render_json(report: Diagnosis, snapshot: Snapshot, launch: LaunchReport | No
         machine=_machine(snapshot),
         launch=launch.document if launch else None,
         deep=steps if snapshot.deep else None,
+        rehearsal=_rehearsal(rehearsal) if rehearsal else None,
     )
     return documents.as_json(document)
 
@@ -51,6 +54,20 @@ def finding_document(finding: Finding) -> documents.Finding:
             run_flags=list(remedy.run_flags),
         ),
         caused_by=finding.caused_by,
+    )
+
+
+def _rehearsal(rehearsal: Rehearsal) -> documents.Rehearsal:
+    return documents.Rehearsal(
+        gpu=rehearsal.gpu,
+        gpu_assumed=rehearsal.gpu_assumed,
+        stages=[
+            documents.Step(stage.subject, stage.outcome, list(stage.detail), stage.seconds)
+            for stage in rehearsal.stages
+        ],
+        attention=rehearsal.attention,
+        quantization=rehearsal.quantization,
+        weights=[rank.weights for rank in rehearsal.ranks],
     )
 
 

@@ -91,6 +91,17 @@ class Step(Document, frozen=True):
     seconds: float
 
 
+class Rehearsal(Document, frozen=True):
+    """`weights` are the bytes on one GPU of each pipeline stage. Each step is a stage."""
+
+    gpu: str
+    gpu_assumed: bool
+    stages: list[Step]
+    attention: list[str]
+    quantization: list[str]
+    weights: list[int]
+
+
 class Change(Document, frozen=True):
     id: str
     change: str
@@ -151,6 +162,7 @@ class Report(Document, frozen=True):
     machine: Machine
     launch: Launch | None = None
     deep: list[Step] | None = None
+    rehearsal: Rehearsal | None = None
 
 
 class Difference(Document, frozen=True):

@@ -12,6 +12,7 @@ from doctor.analysis.launch.settings import gpus_wanted, model_name, settings_of
 from doctor.analysis.memory.budget import Budget, launch_budget, longest_context
 from doctor.analysis.memory.estimate import Estimate, in_gib
 from doctor.analysis.memory.overhead import CONTEXT
+from doctor.analysis.rehearsal import fullest_rank
 from doctor.engine.correction import Correction
 from doctor.findings import Finding
 from doctor.report import documents, shell
@@ -86,6 +87,8 @@ def launch_report(snapshot: Snapshot, correction: Correction | None) -> LaunchRe
     notes += (
         [f"{finding.id}: stays, as a warning" for finding in correction.left] if correction else []
     )
+    if correction and snapshot.rehearsal.value:
+        notes.append("This command has not been rehearsed")
     if variables := sorted({word.variable for word in words if word.variable}):
         notes.append(f"Secrets are not printed. Set {', '.join(variables)} first")
     command = _in_pairs(map(_quoted, words))
@@ -113,6 +116,8 @@ def _model(snapshot: Snapshot) -> tuple[documents.Model | None, list[tuple[str, 
         "quantization": method_of(snapshot),
     }
     sized_from = "headers" if model.tensors else "config"
+    if fullest_rank(snapshot, settings_of(snapshot)):
+        sized_from = "rehearsal"
     how = f"from {_SOURCES[model.source]}, sized by its {sized_from}"
     row = f"{name} ({how}): {', '.join(filter(None, facts.values()))}"
     return documents.Model(name, model.source, sized_from, **facts), [("Model", row)]

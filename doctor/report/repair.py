@@ -29,6 +29,8 @@ def write_plan(plan: Plan, page: Page) -> None:
     for change in plan.variables:
         values = ", ".join(f"{n}={v}" if v else f"unset {n}" for n, v in change.values.items())
         page.row("Variables", f"{values}, for {change.finding.id}: {change.finding.title}")
+    if plan.rehearsed:
+        page.row("Verified", plan.rehearsed)
     for note in plan.notes:
         page.row("Note", note)
     for reason in plan.not_checked:
@@ -44,6 +46,8 @@ def _new_venv(plan: Plan, new: NewVenv, page: Page) -> None:
     page.row("Python", f"{new.python} ({new.interpreter or 'uv will fetch it'}){was}")
     for finding in plan.clears:
         page.row("Mends", f"{finding.id}: {finding.title}")
+    if plan.culprits:
+        page.row("Culprit", plan.culprits)
     changed = [change for change in new.changes if change.before and change.after]
     for position, (name, before, after) in enumerate(changed):
         page.row("" if position else f"Change {len(changed)}", f"{name} {before} -> {after}")
@@ -162,4 +166,6 @@ def _findings(heading: str, findings: Sequence[Finding], page: Page) -> None:
         page.paragraph(f"{heading}:", BOLD)
     for finding in findings:
         page.paragraph(f"{finding.severity.value}: {finding.id}: {finding.title}", lead="  ")
+        for line in finding.trial.detail if finding.trial else ():
+            page.paragraph(line, lead="  - ")
         page.remedy(finding.instructions)

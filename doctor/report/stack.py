@@ -7,6 +7,7 @@ from contextlib import suppress
 from doctor.analysis.gpus import visible_gpus
 from doctor.analysis.jit import nvcc_users
 from doctor.analysis.packages import installed
+from doctor.analysis.rehearsal import played
 from doctor.analysis.sizes import amount
 from doctor.analysis.stack import vllm_cuda_major
 from doctor.report.wording import counted
@@ -22,7 +23,7 @@ def stack_rows(snapshot: Snapshot) -> list[Row]:
     """The labelled rows at the top of a report, for those facts that are known."""
     rows: list[Row] = []
     parts = (_python, _launch, _packages, _gpus, _runtime, _driver, _toolkits, _host, _deep)
-    for part in (_pasted, *parts):
+    for part in (_pasted, *parts, _rehearsal):
         with suppress(NotKnown):
             rows += part(snapshot)
     return rows
@@ -156,3 +157,13 @@ def _host(snapshot: Snapshot) -> Iterator[Row]:
 def _deep(snapshot: Snapshot) -> Iterator[Row]:
     counts = Counter("failed" if t.failed else t.outcome for t in snapshot.trials.require())
     yield "Deep steps", ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+
+
+def _rehearsal(snapshot: Snapshot) -> Iterator[Row]:
+    rehearsal = snapshot.rehearsal.require()
+    counts = Counter("failed" if t.failed else t.outcome for t in rehearsal.stages)
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+    what = "the launch" if snapshot.serving else "a tiny model"
+    chosen = {"attention": rehearsal.attention, "quantization": rehearsal.quantization}
+    parts = [f"{kind} by {', '.join(names)}" for kind, names in chosen.items() if names]
+    yield "Rehearsal", "; ".join([f"{what}, {played(rehearsal)}, with no forward pass", f"stages: {outcomes}", *parts])

@@ -103,6 +103,19 @@ class Model(Record, frozen=True):
     to_download: int = 0
     room: int | None = None
     """Free bytes where the download would go."""
+    has_tokenizer: bool | None = None
+    """None where not all of its files are listed, as in the cache."""
+
+
+class Adapter(Record, frozen=True):
+    """A LoRA adapter that a launch names, as far as a folder on this machine tells."""
+
+    name: str
+    rank: int | None = None
+    has_one_rank: bool = True
+    base: str | None = None
+    """The model that it says it was trained on."""
+    tensors: tuple[Tensors, ...] = ()
 
 
 class Port(Record, frozen=True):
@@ -121,6 +134,7 @@ class LaunchFacts(Record, frozen=True):
     command: LaunchSpec
     config_file: Fact[ConfigFile] = absent("no --config file is named")
     model: Fact[Model] = absent("the command names no model")
+    adapters: Fact[tuple[Adapter, ...]] = absent("the command names no adapter")
     ports: Fact[tuple[Port, ...]] = absent("the launch opens no port")
     ray_cluster: bool = False
     """A Ray cluster was started or named, so its GPUs may be on other machines."""

@@ -22,6 +22,7 @@ from doctor.snapshot.machine import (
 )
 from doctor.snapshot.packages import Distribution, MissingFiles, NumpyUser, TorchBuild, VllmBuild
 from doctor.snapshot.python import ChosenPython, Interpreter, VllmImports
+from doctor.snapshot.rehearsal import Rehearsal
 from doctor.snapshot.runtime import Caches, JitTools, LaunchOrigin, VllmVariable
 from doctor.snapshot.trials import Trial
 
@@ -71,6 +72,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     """`check` has no use for these two, and does not gather them."""
 
     trials: Fact[tuple[Trial, ...]] = _NOT_GATHERED
+    rehearsal: Fact[Rehearsal] = _NOT_GATHERED
 
     # The machine.
     driver: Fact[Driver] = _NOT_GATHERED

@@ -4,6 +4,8 @@ import ctypes
 import importlib
 import os
 import platform
+import socket
+import sys
 from typing import Any
 
 
@@ -48,3 +50,37 @@ def describe_gpus() -> dict[str, Any]:
 def launch(library: str) -> int:
     """Return what `launch` of `kernel.cu` does."""
     return int(ctypes.CDLL(library).launch())
+
+
+def properties() -> dict[str, Any]:
+    found = importlib.import_module("torch").cuda.get_device_properties(0)
+    values = {name: getattr(found, name) for name in dir(found) if not name.startswith("_")}
+    return {name: value for name, value in values.items() if isinstance(value, (int, str))}
+
+
+def use_stand_ins(folder: str, package: str, plan: dict[str, Any]) -> dict[str, Any]:
+    """Do what a worker does first, as a rehearsal would have it."""
+    sys.path.append(folder)
+    importlib.import_module(f"{package}.launch").Launch(lambda _: None, plan)
+    importlib.import_module(f"{package}.stand_ins.tensors").install()
+    torch = importlib.import_module("torch")
+    torch.cuda.set_device(0)
+    with torch.device("cuda"):
+        layer = torch.nn.Linear(1 << 19, 1 << 19)
+    torch.cuda.synchronize()
+    refused = False
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("")
+        try:
+            listener.listen()
+        except OSError:
+            refused = True
+    files = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
+    return {
+        "device": str(layer.weight.device),
+        "cuInit": ctypes.CDLL("libcuda.so.1").cuInit(0),
+        "open": [path for path in files if path.startswith("/dev/nvidia")],
+        "driver": [p for p in _mapped_files() if "/libcuda.so" in p or "/libnvidia-ml" in p],
+        "refused": refused,
+        "properties": properties(),
+    }

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from doctor.snapshot.fact import NotKnown
-from try_gpu import against_nvidia_smi, against_torch, deep_steps, facts, kernels, record
+from try_gpu import against_nvidia_smi, against_torch, deep_steps, facts, kernels, record, stand_ins
 from try_gpu.results import Results, Skipped
 from try_gpu.subject import Subject
 
@@ -23,6 +23,7 @@ STEPS: tuple[tuple[str, Step, int], ...] = (
     ("Recording NVML's answers as a rig", record.run, 90),
     ("Against nvidia-smi", against_nvidia_smi.run, 150),
     ("Against torch", against_torch.run, 120),
+    ("The stand-ins of a rehearsal", stand_ins.run, 90),
     ("Kernels from nvcc", kernels.run, 150),
     ("The steps of --deep", deep_steps.run, 180),
 )

@@ -112,6 +112,19 @@ def model_name(snapshot: Snapshot) -> str | None:
     return flags.text(MODEL_TAG) or flags.text("--model")
 
 
+def lora_modules(snapshot: Snapshot) -> list[tuple[str, str]]:
+    """The name and path of each adapter. Source: `LoRAParserAction` in vLLM."""
+    given = [a.values for a in arguments(snapshot) if a.name == "--lora-modules"]
+    found = []
+    for text in given[-1] if given else ():
+        if isinstance(table := json_or_text(text), dict):
+            found.append((str(table.get("name")), str(table.get("path"))))
+        elif text.count("=") == 1:
+            name, path = text.split("=")
+            found.append((name, path))
+    return found
+
+
 def spans_machines(snapshot: Snapshot) -> bool:
     flags = launch_flags(snapshot)
     backends = (flags.text("--distributed-executor-backend"), flags.text("--data-parallel-backend"))

@@ -3,6 +3,7 @@
 Source: `max_memory_usage_bytes` of each spec in `vllm/v1/kv_cache_interface.py`.
 """
 
+from collections.abc import Sequence
 from math import ceil
 
 from doctor.analysis.launch.model_config import text_config
@@ -12,8 +13,10 @@ from doctor.analysis.launch.scheduling import limits_of, runs_v0
 from doctor.analysis.launch.settings import Settings, launch_flags
 from doctor.analysis.launch.shape import shape_of
 from doctor.analysis.memory.estimate import Estimate
+from doctor.analysis.rehearsal import fullest_rank
 from doctor.data.launch_traits import HYBRIDS_CACHE_PREFIXES, SPARES_SLIDING_LAYERS
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.rehearsal import CacheLayers
 
 _PACKED_LATENT_BYTES = {"fp8_ds_mla": 656, "nvfp4_ds_mla": 352}
 _BLOCK_ALIGNMENT, _LATENT_BLOCK_ALIGNMENT = 16, 64
@@ -65,33 +68,45 @@ def hybrid_block(snapshot: Snapshot, settings: Settings) -> int:
 
 def kv_cache_needed(snapshot: Snapshot, settings: Settings, length: int) -> Estimate:
     """The bytes of KV cache that one request of this length takes on one GPU."""
-    shape, flags = shape_of(snapshot), launch_flags(snapshot)
-    seen = (
-        min(length, shape.window + limits_of(snapshot, length).tokens) if shape.window else length
+    rank = fullest_rank(snapshot, settings)
+    if rank and rank.cache is not None:
+        return _for_layers(snapshot, rank.cache, length)
+    shape, token = shape_of(snapshot), token_bytes(snapshot, settings)
+    kinds = (
+        CacheLayers(shape.full_layers, token),
+        CacheLayers(shape.sliding_layers, token, shape.window or length),
+        CacheLayers(shape.recurrent_layers, state=state_bytes(snapshot, settings)),
     )
-    spared = has_trait(snapshot, SPARES_SLIDING_LAYERS) and not flags.switch(
-        "--disable-hybrid-kv-cache-manager"
-    )
-    least = length if runs_v0(snapshot) else seen
-    sliding = (
-        Estimate(least, seen if spared else least, seen if spared else length)
-        * shape.sliding_layers
-    )
-    need = (Estimate.exactly(shape.full_layers * length) + sliding) * token_bytes(
-        snapshot, settings
-    )
-    need *= 1 / (flags.count("--decode-context-parallel-size") or 1)
-    states = 2 if caches_prefixes_of_a_hybrid(snapshot) else 1
-    need += Estimate(1, states, states + 2) * (
-        shape.recurrent_layers * state_bytes(snapshot, settings)
-    )
+    need = _for_layers(snapshot, [kind for kind in kinds if kind.count], length)
+    need *= ceil(shape.layers / settings.pp) / shape.layers
     # Some checkpoints bring scales for an FP8 cache, and newer releases then use one unasked.
     quant = quant_format_of(snapshot)
     may_halve = quant and any(
         quant.settings.values.get(key) for key in ("kv_cache_quant_algo", "kv_cache_scheme")
     )
     below = 0.5 if may_halve and cache_dtype(snapshot) == "auto" else 1
-    need *= ceil(shape.layers / settings.pp) / shape.layers
-    # Layers are padded into equal groups, and blocks are whole.
-    above = 1.2 if shape.sliding_layers or shape.recurrent_layers else 1.01
-    return need.widened(below, above) if shape.familiar else need.widened(below / 4, 1.5)
+    if shape.familiar:
+        return need.widened(below, 1)
+    return need.widened(below / 4, 1.5 / _padding(kinds))
+
+
+def _for_layers(snapshot: Snapshot, kinds: Sequence[CacheLayers], length: int) -> Estimate:
+    flags, need = launch_flags(snapshot), Estimate()
+    spared = has_trait(snapshot, SPARES_SLIDING_LAYERS) and not flags.switch(
+        "--disable-hybrid-kv-cache-manager"
+    )
+    states = 2 if caches_prefixes_of_a_hybrid(snapshot) else 1
+    for kind in kinds:
+        tokens = Estimate.exactly(length)
+        if kind.window:
+            seen = min(length, kind.window + limits_of(snapshot, length).tokens)
+            least = length if runs_v0(snapshot) else seen
+            tokens = Estimate(least, seen if spared else least, seen if spared else length)
+        share = kind.token / (flags.count("--decode-context-parallel-size") or 1)
+        need += (tokens * share + Estimate(1, states, states + 2) * kind.state) * kind.count
+    return need.widened(1, _padding(kinds))
+
+
+def _padding(kinds: Sequence[CacheLayers]) -> float:
+    """Layers are padded into equal groups, and blocks are whole."""
+    return 1.2 if any(kind.count and (kind.window or kind.state) for kind in kinds) else 1.01

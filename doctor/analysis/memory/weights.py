@@ -12,6 +12,7 @@ from doctor.analysis.launch.precision import QuantFormat, element_bytes, quant_f
 from doctor.analysis.launch.settings import Settings, launch_flags
 from doctor.analysis.launch.shape import Shape, shape_of
 from doctor.analysis.memory.estimate import Estimate
+from doctor.analysis.rehearsal import fullest_rank
 from doctor.analysis.sizes import GIB, MIB
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
@@ -65,9 +66,20 @@ def part_of(name: str) -> Part:
 
 def weights_on_a_gpu(snapshot: Snapshot, settings: Settings) -> Estimate:
     """The bytes of weights on the fullest GPU."""
-    flags, shape, parts = launch_flags(snapshot), shape_of(snapshot), Counter(_parts(snapshot))
+    flags = launch_flags(snapshot)
     if flags.count("--offload-group-size"):
         raise NotKnown("how much of the weights is offloaded is not known")
+    if rank := fullest_rank(snapshot, settings):
+        # The allocator rounds up, and kernels keep workspaces of their own.
+        estimate = Estimate.exactly(rank.weights) + Estimate(high=_ROUNDING)
+        estimate = estimate.widened(*((0.99, 1.01) if rank.prepared else (0.95, 1.1)))
+    else:
+        estimate = _by_formula(snapshot, settings)
+    return (estimate - Estimate.exactly((flags.real("--cpu-offload-gb") or 0) * GIB)).at_least(0)
+
+
+def _by_formula(snapshot: Snapshot, settings: Settings) -> Estimate:
+    flags, shape, parts = launch_flags(snapshot), shape_of(snapshot), Counter(_parts(snapshot))
     tp = settings.tp
     slices = {Part.WHOLE: 1, Part.KEYS: min(tp, shape.kv_heads), Part.EXPERTS: tp * settings.dp}
     layers = sum(parts[part] / slices.get(part, tp) for part in (Part.WHOLE, *_LINEAR))
@@ -87,7 +99,7 @@ def weights_on_a_gpu(snapshot: Snapshot, settings: Settings) -> Estimate:
     estimate += Estimate(0, table, table + _ROUNDING)
     if "--speculative-config" in flags or flags.switch("--enable-lora"):
         estimate += Estimate(0, likely / 50, likely / 4)
-    return (estimate - Estimate.exactly((flags.real("--cpu-offload-gb") or 0) * GIB)).at_least(0)
+    return estimate
 
 
 def quantizable_fraction(snapshot: Snapshot) -> float:

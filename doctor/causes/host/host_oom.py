@@ -11,10 +11,11 @@ Source: `memory.max` or `memory.limit_in_bytes` of the control group and its par
 import re
 from collections.abc import Iterator
 
+from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.sizes import GIB, amount
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
-from doctor.remedies.actions import Remedy
+from doctor.remedies.actions import Remedy, SetFlag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
@@ -59,6 +60,20 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
         (line, "Its processes take about 1 GiB before any model is read"),
         Remedy(how),
     )
+
+
+@cause.rule("launch")
+def check_swap_space(snapshot: Snapshot) -> Iterator[Finding]:
+    """Only a warning, since a launch is often rehearsed on another host than its own."""
+    rehearsal = snapshot.rehearsal.value
+    is_elsewhere = launch_facts(snapshot).elsewhere or (rehearsal and rehearsal.gpu_assumed)
+    if rehearsal and rehearsal.swap_refusal and not is_elsewhere:
+        yield Finding(
+            Severity.WARNING,
+            "On a host with no more memory than this one, vLLM refuses its swap space",
+            (rehearsal.swap_refusal,),
+            Remedy("Keep none for swapped requests", [SetFlag("--swap-space", "0")]),
+        )
 
 
 cause.fixed_signature(

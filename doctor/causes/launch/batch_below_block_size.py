@@ -16,12 +16,18 @@ from doctor.analysis.launch.shape import shape_of
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.memory.kv_cache import caches_prefixes_of_a_hybrid, hybrid_block
 from doctor.data.launch_traits import BLOCK_MUST_FIT_BATCH
-from doctor.findings import Cause, Finding, Match, Priority, Severity
+from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import Remedy, SetFlag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
-cause = Cause("batch-below-block-size", __doc__, order=420, priority=Priority.MEMORY_BUDGET)
+cause = Cause(
+    "batch-below-block-size",
+    __doc__,
+    order=420,
+    tags=Tag.STOPS_LOADING,
+    priority=Priority.MEMORY_BUDGET,
+)
 
 
 @cause.rule("launch")

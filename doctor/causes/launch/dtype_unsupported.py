@@ -24,13 +24,15 @@ from doctor.analysis.logs.context import MatchContext
 from doctor.causes.host import mixed_gpus
 from doctor.causes.other import known_vllm_bug
 from doctor.data.launch_traits import FP8_CACHE_NEEDS_AMPERE
-from doctor.findings import Cause, Clue, Finding, Match, Priority, Severity
+from doctor.findings import Cause, Clue, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import Remedy, SetFlag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.fp8 import NO_FP8
 
-cause = Cause("dtype-unsupported", __doc__, order=370, priority=Priority.DTYPE)
+cause = Cause(
+    "dtype-unsupported", __doc__, order=370, tags=Tag.STOPS_LOADING, priority=Priority.DTYPE
+)
 
 _ANOTHER_CHECKPOINT = "Use another checkpoint of the model"
 _DTYPE = "--dtype"

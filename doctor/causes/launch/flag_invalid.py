@@ -48,7 +48,7 @@ from doctor.analysis.logs.context import MatchContext
 from doctor.causes.host import port_in_use
 from doctor.data import launch_traits as traits
 from doctor.data.flags import EQUIVALENT_VALUES, USUAL_PORT
-from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
+from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import PassGpus, Remedy, RemoveArgument, SetFlag
 from doctor.remedies.flags import as_positional, remove_flag, state_yarn_length, without_a_value
 from doctor.snapshot.capabilities import Flag
@@ -56,7 +56,7 @@ from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.flags import FLAG_IN_TEXT, MOST_FLAGS_NAMED, SEE_HELP
 
-cause = Cause("flag-invalid", __doc__, order=330, priority=Priority.FLAG)
+cause = Cause("flag-invalid", __doc__, order=330, tags=Tag.STOPS_LOADING, priority=Priority.FLAG)
 
 _AS_IT_SAYS = Remedy(f"Do as the error says. {SEE_HELP}")
 _CHECK_ARGUMENTS = ("vllm/config", "engine/arg_utils.py", "cli_args.py", "cli/serve.py")
@@ -84,7 +84,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     found = [*_gpu_request(snapshot), *_config_file(snapshot)]
     if snapshot.vllm_parser.value:
         found += [*_rejected_values(snapshot), *_model_flag(snapshot), *_required_flags(snapshot)]
-    found += _ranges(snapshot)
+    found += [*_ranges(snapshot), *_adapter_rank(snapshot)]
     for judge in (_context_length, _batches, _expert_parallelism):
         # The rules about the model say why it is not known.
         with suppress(NotKnown):
@@ -283,6 +283,20 @@ def _required_flags(snapshot: Snapshot) -> Iterator[Finding]:
             f"{this_vllm(snapshot)} discards {_PARSER} without {_REASONING}",
             ("The reasoning would stay in the content of each answer",),
             Remedy("Give both", [SetFlag(_REASONING)]),
+        )
+
+
+def _adapter_rank(snapshot: Snapshot) -> Iterator[Finding]:
+    """Source: `PEFTHelper.validate_legal`, and the default and choices in `LoRAConfig`."""
+    flags, adapters = launch_flags(snapshot), launch_facts(snapshot).adapters.value or ()
+    adapter = max(adapters, key=lambda adapter: adapter.rank or 0, default=None)
+    most = flags.count("--max-lora-rank") or 16
+    if adapter and adapter.rank and adapter.rank > most and flags.switch("--enable-lora"):
+        enough = [str(rank) for rank in (16, 32, 64, 128, 256, 320, 512) if rank >= adapter.rank]
+        yield _error(
+            f"The adapter {adapter.name} has rank {adapter.rank}, and --max-lora-rank is {most}",
+            "vLLM raises that in vllm/lora/peft_helper.py",
+            Remedy("Allow its rank", [SetFlag("--max-lora-rank", rank) for rank in enough[:1]]),
         )
 
 

@@ -34,14 +34,14 @@ from doctor.analysis.logs.context import MatchContext
 from doctor.data import history
 from doctor.data.flags import REMOVED_FLAGS, SAMPLING_PARAMETERS
 from doctor.data.launch_traits import DOTTED_FLAGS
-from doctor.findings import Cause, Finding, Match, Priority, Severity
+from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import Remedy, RemoveArgument, SetFlag
 from doctor.remedies.flags import move_into_json_flag, use_successor, without_a_value
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.secrets import DASHES, resembles_secret_flag
 from doctor.symptoms.flags import FLAG_IN_TEXT, MOST_FLAGS_NAMED, SEE_HELP
 
-cause = Cause("flag-unknown", __doc__, order=320, priority=Priority.FLAG)
+cause = Cause("flag-unknown", __doc__, order=320, tags=Tag.STOPS_LOADING, priority=Priority.FLAG)
 
 
 @cause.rule("launch")

@@ -12,17 +12,19 @@ from doctor.analysis.launch.model_config import (
     knows_model_type,
     model_of,
     reads_usual_weights,
+    text_config,
 )
 from doctor.analysis.launch.release import launch_facts, plugin_caveat
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
-from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
+from doctor.data.models import FAMILIAR
+from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import Remedy, SetFlag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.launch_spec import Model, ModelError
 from doctor.snapshot.model import Snapshot
 
-cause = Cause("model-access", __doc__, order=340, priority=Priority.MODEL)
+cause = Cause("model-access", __doc__, order=340, tags=Tag.STOPS_LOADING, priority=Priority.MODEL)
 
 _TRUST = "--trust-remote-code"
 _TROUBLES = {
@@ -75,6 +77,15 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
             "The model brings code of its own, which vLLM does not run unasked",
             ("Its config.json has auto_map, and a model type that is not built in",),
             Remedy("Read that code, and only if you trust it, allow it", [SetFlag(_TRUST)]),
+        )
+    if _lacks_a_tokenizer(snapshot, model):
+        yield Finding(
+            Severity.ERROR,
+            f"{model.name} has weights, and no tokenizer",
+            ("It holds no tokenizer.json, tokenizer.model or vocabulary",),
+            Remedy(
+                "Save the tokenizer beside the weights, or name the base model with --tokenizer"
+            ),
         )
     if reads_weights and not model.has_weights:
         raise NotKnown(f"{model.name} holds no weight files, so it is sized from its configuration")
@@ -178,6 +189,16 @@ def _refused_by_the_hub(ctx: MatchContext) -> Match | None:
         return None
     advice = "Correct the model's name. If it is gated or private, give a token in HF_TOKEN"
     return Match("The Hugging Face Hub refuses the model's files", Remedy(advice))
+
+
+def _lacks_a_tokenizer(snapshot: Snapshot, model: Model) -> bool:
+    """Some families, such as ByT5, need no file for theirs."""
+    flags = launch_flags(snapshot)
+    has_another = "--tokenizer" in flags or "--hf-config-path" in flags
+    if model.has_tokenizer is not False or has_another or flags.switch("--skip-tokenizer-init"):
+        return False
+    is_usual = flags.text("--tokenizer-mode") in (None, "auto", "hf", "slow")
+    return is_usual and model.has_weights and text_config(snapshot).text("model_type") in FAMILIAR
 
 
 def _troubled(snapshot: Snapshot, model: Model, trouble: ModelError) -> Finding:

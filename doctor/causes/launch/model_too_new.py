@@ -26,12 +26,14 @@ from doctor.analysis.launch.release import (
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
 from doctor.data.history import covered, lifetime
-from doctor.findings import Cause, Finding, Match, Priority, Severity
+from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import InstallVllm, Remedy
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
-cause = Cause("model-too-new", __doc__, order=350, priority=Priority.ARCHITECTURE)
+cause = Cause(
+    "model-too-new", __doc__, order=350, tags=Tag.STOPS_LOADING, priority=Priority.ARCHITECTURE
+)
 
 
 @cause.rule("launch")

@@ -22,7 +22,7 @@ from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
 from doctor.data.launch_traits import REFUSES_DESC_ACT
 from doctor.data.models import METHODS
-from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Severity
+from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import Remedy
 from doctor.remedies.flags import remove_flag
 from doctor.snapshot.capabilities import Quantization
@@ -30,7 +30,9 @@ from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.fp8 import NO_FP8
 
-cause = Cause("quant-unsupported", __doc__, order=360, priority=Priority.QUANTIZATION)
+cause = Cause(
+    "quant-unsupported", __doc__, order=360, tags=Tag.STOPS_LOADING, priority=Priority.QUANTIZATION
+)
 
 _ANOTHER_CHECKPOINT = "Use another checkpoint of the model"
 _METHOD = "--quantization"

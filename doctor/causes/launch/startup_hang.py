@@ -8,8 +8,10 @@ Source: the step's own stack and last output.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.analysis.rehearsal import failed_stage
 from doctor.analysis.trials import unexplained_trials
 from doctor.causes.other import unrecognized_error
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
@@ -36,9 +38,10 @@ _MANY_REPEATS = 5
 
 @cause.rule("deep")
 def check(snapshot: Snapshot) -> Iterator[Finding]:
-    for trial in unexplained_trials(snapshot):
-        if trial.outcome == "hung":
-            remedy = "Look at where it stopped. If the disk is only slow, allow more with --timeout"
+    remedy = "Look at where it stopped. If the disk is only slow, allow more with --timeout"
+    # The generator is last, since it raises if the steps were not run.
+    for trial in chain([failed_stage(snapshot)], unexplained_trials(snapshot)):
+        if trial and trial.outcome == "hung":
             yield unrecognized_error.trial_finding(snapshot, trial, remedy)
 
 

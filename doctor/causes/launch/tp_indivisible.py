@@ -15,11 +15,11 @@ from doctor.analysis.launch.settings import EP, TP, settings_of
 from doctor.analysis.launch.splits import uneven_splits, working_sizes
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.memory.headroom import may_fit
-from doctor.findings import Cause, Finding, Match, Priority, Severity
+from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import Remedy, SetFlag
 from doctor.snapshot.model import Snapshot
 
-cause = Cause("tp-indivisible", __doc__, order=400, priority=Priority.MODEL)
+cause = Cause("tp-indivisible", __doc__, order=400, tags=Tag.STOPS_LOADING, priority=Priority.MODEL)
 
 
 @cause.rule("launch")

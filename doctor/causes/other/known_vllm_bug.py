@@ -13,12 +13,14 @@ from doctor.analysis.launch.release import UNKNOWN_RELEASE, version_of
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.packages import satisfies
 from doctor.data.known_bugs import KNOWN_BUGS, Bug
-from doctor.findings import Cause, Finding, Match, Priority, Severity
+from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import InstallVllm, Remedy, SetFlag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
-cause = Cause("known-vllm-bug", __doc__, order=380, priority=Priority.KNOWN_BUG)
+cause = Cause(
+    "known-vllm-bug", __doc__, order=380, tags=Tag.STOPS_LOADING, priority=Priority.KNOWN_BUG
+)
 
 
 @cause.rule("launch")

@@ -1,4 +1,4 @@
-"""A log, or a step of `--deep`, has an error that no signature knows.
+"""A log, a step of `--deep` or a rehearsal has an error that no signature knows.
 
 The finding shows the innermost error, and does not guess at its cause.
 
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from doctor.analysis.launch.settings import GPU_MEMORY_UTILIZATION
 from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.analysis.rehearsal import failed_stage, is_of_the_launch, require_whole
 from doctor.analysis.trials import last_output, require_tried, trial_title, unexplained_trials
 from doctor.findings import Cause, Clue, Finding, Match, Severity, Tag
 from doctor.remedies.actions import Remedy, RunDoctor
@@ -35,6 +36,23 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     if unclear := next((t for t in snapshot.trials.require() if t.inconclusive), None):
         raise NotKnown(": ".join(unclear.detail[:2]), failed=True)
     require_tried(snapshot, "kernel")
+
+
+@cause.rule("deep")
+def check_rehearsal(snapshot: Snapshot) -> Iterator[Finding]:
+    stage = failed_stage(snapshot)
+    if stage and stage.outcome != "hung" and not is_of_the_launch(snapshot, stage):
+        yield stage_finding(snapshot, stage)
+    if snapshot.rehearsal.state != "absent":
+        require_whole(snapshot.rehearsal.require())
+
+
+@cause.rule("launch")
+def check_rehearsed_launch(snapshot: Snapshot) -> Iterator[Finding]:
+    stage, rehearsal = failed_stage(snapshot), snapshot.rehearsal.value
+    has_own_rule = (rehearsal and rehearsal.mismatch) or (stage and stage.outcome == "hung")
+    if stage and is_of_the_launch(snapshot, stage) and not has_own_rule:
+        yield stage_finding(snapshot, stage)
 
 
 @cause.symptom(OUT_OF_MEMORY, "unknown", example="torch.OutOfMemoryError: CUDA out of memory.")
@@ -70,6 +88,25 @@ def trial_finding(snapshot: Snapshot, trial: Trial, remedy: str) -> Finding:
         Remedy(remedy),
         follows=(Tag.BREAKS_CUDA,) if trial.gpus else (Tag.BREAKS_IMPORT,),
         subject=f"{trial.name}: {trial.reason}",
+    )
+
+
+def stage_finding(snapshot: Snapshot, stage: Trial) -> Finding:
+    """Describe the stage at which a rehearsal failed, with no guess at its cause."""
+    of_the_launch = is_of_the_launch(snapshot, stage)
+    advice = "No cause is known for this. Start from the error above"
+    if not of_the_launch:
+        advice += ". vllm-doctor fix searches for a package that is to blame"
+    # With a model's template broken, the server starts all the same, and completions work.
+    severity = Severity.error_if(stage.subject != "chat" or not of_the_launch)
+    return Finding(
+        severity,
+        trial_title(stage),
+        (*stage.detail, *last_output(stage)),
+        Remedy(advice),
+        follows=(Tag.STOPS_LOADING,) * of_the_launch + (Tag.BREAKS_IMPORT,),
+        subject=f"{stage.name}: {stage.reason}",
+        trial=stage,
     )
 
 

@@ -19,7 +19,7 @@ def why_inconclusive(import_path: Sequence[str], trial: Trial) -> str | None:
     # A lack of memory takes every form: an exception of any kind, an abort, a hang.
     if limit != resource.RLIM_INFINITY and "No module named" not in error:
         return f"ulimit -v allows only {limit / 1e9:.1f} GB"
-    if trial.kind in ("import", "extension") and (path := _unreadable(import_path)):
+    if trial.kind in ("import", "extension", "rehearsal") and (path := _unreadable(import_path)):
         return f"this user may not read {path}"
     return None
 

@@ -26,7 +26,7 @@ class Parsed(BaseException):
     """Carries the answer out of vLLM's `main`."""
 
 
-def _reject(_: argparse.ArgumentParser, message: str) -> "NoReturn":
+def reject(_: argparse.ArgumentParser, message: str) -> "NoReturn":
     raise Rejected(message)
 
 
@@ -65,19 +65,24 @@ def _registered(key: str) -> "list[str]":
     return []
 
 
-def _answer(parser: argparse.ArgumentParser, args: "Any" = None, _: "Any" = None) -> "NoReturn":
-    rejection = None
+def answer(parser: argparse.ArgumentParser, rejection: "str | None") -> "dict[str, Any]":
+    lists = {key: _registered(key) for key in _REGISTRIES}
+    return {"flags": _flags(parser), "rejection": rejection and rejection[:2000], **lists}
+
+
+def _parse_and_stop(
+    parser: argparse.ArgumentParser, args: "Any" = None, _: "Any" = None
+) -> "NoReturn":
     try:
         _parse(parser, args)
     except (Rejected, Exception) as error:
-        rejection = str(error)[:2000]
-    lists = {key: _registered(key) for key in _REGISTRIES}
-    raise Parsed({"flags": _flags(parser), "rejection": rejection, **lists})
+        raise Parsed(answer(parser, str(error))) from None
+    raise Parsed(answer(parser, None))
 
 
 def ask(entry: str, arguments: "list[str]") -> "Any":
     """Return the flags, the registries and any rejection. `entry` is `serve` or `module`."""
-    for name, hook in (("parse_args", _answer), ("error", _reject)):
+    for name, hook in (("parse_args", _parse_and_stop), ("error", reject)):
         setattr(argparse.ArgumentParser, name, hook)
     if entry == "serve":
         module, sys.argv[1:] = "vllm.entrypoints.cli.main", ["serve", *arguments]
@@ -88,6 +93,6 @@ def ask(entry: str, arguments: "list[str]") -> "Any":
             sys.path.insert(0, "")
     try:
         runpy.run_module(module, run_name="__main__")
-    except Parsed as answer:
-        return answer.args[0]
+    except Parsed as parsed:
+        return parsed.args[0]
     raise RuntimeError("vLLM ended without parsing its arguments")

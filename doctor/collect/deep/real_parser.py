@@ -1,6 +1,7 @@
 """`preflight --deep`: replace what was read from the source by what the real parser says."""
 
 import os
+from typing import Any
 
 from msgspec import convert
 from msgspec.structs import replace
@@ -20,16 +21,21 @@ _LISTS = ("architectures", "reasoning_parsers", "tool_parsers", "cache_dtypes")
 
 def ask_parser(
     snapshot: Snapshot, command: LaunchSpec, context: Context, timeout: float
-) -> tuple[Snapshot, str | None]:
-    """Return the snapshot with the real parser's facts, and why it rejects the launch, if so."""
+) -> dict[str, Any]:
+    """Return the answer of `parser_script.answer`, for a vLLM that cannot be rehearsed."""
     python = snapshot.interpreter.require().executable
     timeout = step_timeout(snapshot, timeout)
     try:
         with Session(python, _SCRIPT, timeout, {**context.env, **QUIET}, context.cwd) as session:
-            answer = session.call("ask", command.entry, command.arguments)
+            answer: dict[str, Any] = session.call("ask", command.entry, command.arguments)
     except NoAnswer as error:
         why = context.without_private(str(error))
         raise NotKnown(f"the real parser did not answer: {why}", failed=True) from None
+    return answer
+
+
+def with_parser_answer(snapshot: Snapshot, answer: dict[str, Any]) -> Snapshot:
+    """Return the snapshot with the real parser's flags and lists."""
     parser = snapshot.vllm_parser.value or ServeParser(())
     support = snapshot.vllm_support.value or Support()
     read = {flag.name: flag for flag in parser.flags}
@@ -43,5 +49,4 @@ def ask_parser(
     limits = {name: support.quantizations.get(name, Quantization()) for name in methods}
     parser = ServeParser(tuple(flags), parser.requires, from_the_parser=True)
     support = replace(support, **lists, quantizations=limits)
-    snapshot = replace(snapshot, vllm_parser=known(parser), vllm_support=known(support))
-    return snapshot, answer["rejection"]
+    return replace(snapshot, vllm_parser=known(parser), vllm_support=known(support))

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -20,6 +21,10 @@ _SIDE_FILES = {
     "quantize_config.json": "",
     "quant_config.json": "",
 }
+# tokenizer_config.json holds no vocabulary.
+_TOKENIZER_FILE = re.compile(
+    r"tokenizer(?!_config)|tokenization|vocab|tekken|tiktoken|\.(?:model|spm)$"
+)
 MOST_CONFIG_BYTES, _DEEPEST = 16 << 20, 64
 
 
@@ -52,7 +57,8 @@ def with_config(model: Model, names: Collection[str], read: Callable[[str], byte
         inner = side.get("quantization")
         settings = inner if isinstance(inner, dict) else side
         config["quantization_config"] = {**settings, "quant_method": _SIDE_FILES[name]}
-    return replace(model, config=config)
+    found = any(_TOKENIZER_FILE.search(name) for name in names)
+    return replace(model, config=config, has_tokenizer=None if model.source == "cache" else found)
 
 
 def with_weights(model: Model, folder: str) -> Model:

@@ -31,19 +31,21 @@ def _recognized(finding: Finding, hit: Hit) -> Finding:
         subject=finding.subject,
         # The rule of the same cause has read the files, and knows more.
         follows=(hit.cause, *finding.follows),
+        trial=finding.trial,
     )
 
 
 def _hit_in(trial: Trial, snapshot: Snapshot) -> Hit | None:
     places = [line.removeprefix("at ") for line in trial.detail if line.startswith("at /")]
-    frames = tuple(Frame(place.rpartition(":")[0]) for place in places)
+    frames = trial.frames or tuple(Frame(place.rpartition(":")[0]) for place in places)
     message = " ".join(line for line in trial.detail if not line.startswith("at /"))
     exception = message.partition(":")[0] if trial.outcome == "raised" else None
     # The step may have recovered from what it printed earlier, so that counts as a warning.
     printed = (Entry(0, line, "warning") for line in trial.output)
     log = RunText(LogRun((*printed, Entry(0, message, "error", exception, frames))), snapshot)
+    roles = (Role.ERROR, Role.GENERIC) if trial.kind == "rehearsal" else (Role.ERROR,)
     for hit in hits_in(log, harmless_in(log)):
         # What is only likely in a log, the rules have already ruled out from the files.
-        if hit.role is Role.FATAL or (hit.role is Role.ERROR and hit.ctx.entry.level == "error"):
+        if hit.role is Role.FATAL or (hit.role in roles and hit.ctx.entry.level == "error"):
             return hit
     return None

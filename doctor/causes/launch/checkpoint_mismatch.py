@@ -1,0 +1,198 @@
+"""The checkpoint's tensors, or its configuration, do not fit the model that vLLM builds.
+
+Plain `preflight` judges the common families by their headers. `--deep` has vLLM load every tensor,
+and names those that are missing, unexpected or of the wrong shape.
+
+Seen as: `There is no module or parameter named`, `weights were not initialized from checkpoint`
+Remedy: merge the adapter, save the model again, or mend config.json; the finding says which.
+Source: `AutoWeightsLoader` in `vllm/model_executor/models/utils.py`, and vLLM's default loader.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from doctor.analysis.launch.checkpoint import Fault, adapter_faults, fault_in_names, header_faults
+from doctor.analysis.launch.model_config import model_of, reads_usual_weights, whole_config
+from doctor.analysis.launch.release import launch_facts
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.packages import installed_if_known, parse_version
+from doctor.analysis.rehearsal import failed_stage
+from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
+from doctor.remedies.actions import Remedy
+from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.model import Snapshot
+from doctor.snapshot.rehearsal import Mismatch, Names
+from doctor.snapshot.trials import Trial
+
+cause = Cause(
+    "checkpoint-mismatch", __doc__, order=410, tags=Tag.STOPS_LOADING, priority=Priority.CHECKPOINT
+)
+
+_SHOWN = 3
+_MTP = re.compile(r"\bmtp|eh_proj|shared_head|[eh]norm")
+_LOST_MTP = (
+    "The checkpoint has no MTP head, which fine-tuning and merging drop. Leave "
+    "--speculative-config out, or copy those tensors from the base model"
+)
+_SAVE_AGAIN = "Save or download it again, and use the config.json that came with these weights"
+
+
+@cause.rule("launch")
+def check(snapshot: Snapshot) -> Iterator[Finding]:
+    serving, rehearsal = launch_facts(snapshot), snapshot.rehearsal.value
+    faults: list[Fault] = []
+    with suppress(NotKnown):
+        # vLLM's own word outranks the headers'.
+        if reads_usual_weights(snapshot) and not (rehearsal and rehearsal.passed("checkpoint")):
+            faults += header_faults(snapshot)
+    stage = failed_stage(snapshot)
+    if stage and rehearsal and rehearsal.mismatch:
+        yield _rehearsed(snapshot, stage, rehearsal.mismatch, faults)
+        faults = faults if stage.subject == "draft" else faults[1:]
+    yield from map(_finding, faults)
+    for adapter in serving.adapters.value or ():
+        yield from map(_finding, adapter_faults(snapshot, adapter))
+    if not (snapshot.deep or faults) and model_of(snapshot).config:
+        who = "only a rehearsal in the image" if serving.command.container else "only --deep"
+        raise NotKnown(
+            f"{who} can tell whether vLLM builds this model, takes each of its tensors, and "
+            "loads its tokenizer and chat template"
+        )
+
+
+@cause.signature(
+    "no module or parameter named",
+    "Attempted to load nested weight",
+    example="ValueError: There is no module or parameter named 'base_model' in LlamaForCausalLM",
+    role=Role.GENERIC,
+)
+def _unexpected(ctx: MatchContext) -> Match:
+    name = ctx.find(r"(?:named|weight) '([\w.]+)'") or "one of its tensors"
+    fault = fault_in_names([f"{name}.model."])
+    title = f"{ctx.this_vllm} has no place for the checkpoint's {name}"
+    return Match(title, Remedy(fault.advice if fault else _advice(ctx.snapshot)))
+
+
+@cause.signature(
+    "KeyError: '",
+    example="KeyError: 'base_model.model.lm_head.weight'",
+    example_frame="vllm/model_executor/models/llama.py:load_weights",
+    role=Role.GENERIC,
+)
+def _not_a_parameter(ctx: MatchContext) -> Match | None:
+    name = ctx.find(r"KeyError: '(\w+\.[\w.]+)'")
+    if not (name and ctx.within("load_weights", innermost=1)):
+        return None
+    fault = fault_in_names([name])
+    title = f"{ctx.this_vllm} has no place for the checkpoint's {name}"
+    return Match(title, Remedy(fault.advice if fault else _advice(ctx.snapshot)))
+
+
+@cause.signature(
+    "were not initialized from checkpoint",
+    example="ValueError: Following weights were not initialized from checkpoint: {'lm_head'}",
+    role=Role.GENERIC,
+)
+def _missing(ctx: MatchContext) -> Match:
+    advice = _LOST_MTP if _MTP.search(ctx.text) else _advice(ctx.snapshot)
+    return Match("The checkpoint lacks weights that the model needs", Remedy(advice))
+
+
+@cause.signature(
+    "AssertionError",
+    "exceeds dimension size",
+    "must match the size of tensor",
+    example="AssertionError: Attempted to load weight (torch.Size([8])) into parameter",
+    example_frame="vllm/model_executor/model_loader/weight_utils.py:default_weight_loader",
+    role=Role.GENERIC,
+)
+def _misshapen(ctx: MatchContext) -> Match | None:
+    if not ctx.within("weight_loader", "_parallel_weight", "load_qkv_weight", innermost=1):
+        return None
+    if ctx.within("vocab_parallel_embedding", innermost=1):
+        advice = "If tokens were added, set vocab_size in config.json to the embedding's rows"
+        return Match("The checkpoint's embedding is not of the configured size", Remedy(advice))
+    title = "A tensor of the checkpoint has another shape than the model's parameter"
+    return Match(title, Remedy(_advice(ctx.snapshot)))
+
+
+@cause.signature(
+    "expected target modules in",
+    "must match the size of tensor",
+    example="ValueError: While loading LoRA, expected target modules in {'q_proj'} but received",
+    role=Role.GENERIC,
+)
+def _adapter_of_another_model(ctx: MatchContext) -> Match | None:
+    if not (ctx.says("target modules") or ctx.within("set_lora", innermost=1)):
+        return None
+    advice = "Serve it with the model that it was trained on, or merge it into that model"
+    return Match("A LoRA adapter does not fit this model's layers", Remedy(advice))
+
+
+@cause.signature(
+    "KeyError",
+    "AssertionError",
+    example="KeyError: \"Missing required keys in `rope_parameters` for 'rope_type'='yarn'\"",
+    example_frame="transformers/modeling_rope_utils.py:_check_received_keys",
+    role=Role.GENERIC,
+)
+def _unreadable_configuration(ctx: MatchContext) -> Match | None:
+    if ctx.within("modeling_rope_utils", "in rope_scaling", "rope_scaling[", innermost=1):
+        advice = (
+            "Give rope_scaling or rope_parameters each key that its type needs, such as factor. "
+            "If the model came so, it needs a newer vLLM"
+        )
+        return Match("The model's RoPE settings lack a key that is required", Remedy(advice))
+    if ctx.within("get_hf_text_config", innermost=1):
+        advice = (
+            "It was likely saved by a newer transformers. Take config.json from the base model, "
+            "or serve it with a newer vLLM"
+        )
+        return Match("The text_config in the model's config.json cannot be read", Remedy(advice))
+    return None
+
+
+def _finding(fault: Fault) -> Finding:
+    return Finding(Severity.ERROR, fault.title, fault.evidence, Remedy(fault.advice))
+
+
+def _rehearsed(
+    snapshot: Snapshot, stage: Trial, mismatch: Mismatch, faults: list[Fault]
+) -> Finding:
+    kinds = {
+        "Missing": mismatch.missing,
+        "Unexpected": mismatch.unexpected,
+        "Of the wrong shape": mismatch.misshapen,
+    }
+    named = [f"{kind}: {_some(names)}" for kind, names in kinds.items() if names.count]
+    what = "draft model's checkpoint" if stage.subject == "draft" else "checkpoint"
+    fault = Fault(f"The {what} does not fit the model that vLLM builds", (), _advice(snapshot))
+    if stage.subject != "draft":
+        fault = next(iter(faults), fault_in_names(mismatch.unexpected.names) or fault)
+    elif any(map(_MTP.search, mismatch.missing.names)):
+        fault = fault._replace(advice=_LOST_MTP)
+    evidence = (*named, f"In a rehearsal, {stage.name}: {stage.reason}", *stage.detail[1:])
+    finding = _finding(fault._replace(evidence=(*evidence, *fault.evidence)))
+    return replace(finding, trial=stage, subject=f"{stage.name}: {stage.reason}")
+
+
+def _some(tensors: Names) -> str:
+    more = f", and {tensors.count - _SHOWN:,} more" if tensors.count > _SHOWN else ""
+    return ", ".join(tensors.names[:_SHOWN]) + more
+
+
+def _advice(snapshot: Snapshot) -> str:
+    """transformers renames tensors and settings from one release to another."""
+    with suppress(NotKnown):
+        saved = parse_version(whole_config(snapshot).text("transformers_version"))
+        installed = installed_if_known(snapshot).get("transformers")
+        here = installed and parse_version(installed.version)
+        if saved and here and saved.release[:2] > here.release[:2]:
+            return (
+                f"It was saved by transformers {saved}, and this environment has {here}. Save it "
+                "again with that one, or serve it with a newer vLLM"
+            )
+    return _SAVE_AGAIN

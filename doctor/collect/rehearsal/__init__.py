@@ -1,0 +1,1 @@
+"""Rehearse a launch with the installed vLLM, without a GPU and without weights."""
