@@ -7,7 +7,7 @@
 # PYTHON picks their interpreter. conda needs micromamba, mamba or conda.
 set -eu
 all="healthy wrong-torch drifted shadowed stale-nvjitlink previous newest conda"
-[ $# -ge 1 ] || { echo "usage: $0 FOLDER [NAME...]; the names are: $all no-preload" >&2; exit 2; }
+[ $# -ge 1 ] || { echo "usage: $0 FOLDER [NAME...]; the names are: $all no-preload release-V" >&2; exit 2; }
 root=$(cd "$(dirname "$0")/.." && pwd)
 uv=$(VLLM_DOCTOR_HOME=$root/.tools "$root/install.sh" --print-uv)
 mkdir -p "$1"
@@ -30,6 +30,10 @@ recipe() {
     newest) venv "$1" vllm==0.35.0 ;;
     # torch 2.5.1, which does not preload nvJitLink.
     no-preload) venv "$1" vllm==0.7.3 --exclude-newer 2025-02-27 ;;
+    # Any release, with the dependencies of its day. scripts/test.sh installs this doctor.
+    release-*)
+        "$root/.venv/bin/vllm-doctor" fix --quick --yes --force --vllm "${1#release-}" --dest "$1"
+        ;;
     # A directory to run the healthy one from: vllm/ without its extensions, as in a checkout.
     shadowed)
         (build healthy)

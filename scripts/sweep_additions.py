@@ -14,21 +14,30 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "Glm4Moe": {"head_dim": 128},
     "Glm4MoeLite": {**_BIASED_ROUTER, "first_k_dense_replace": 1},
     "GlmMoeDsa": _BIASED_ROUTER,
-    "HYV3": {"first_k_dense_replace": 1, "expert_hidden_dim": 1536, "route_norm": True},
+    "HYV3": {
+        "first_k_dense_replace": 1,
+        "expert_hidden_dim": 1536,
+        "route_norm": True,
+        "qk_norm": True,
+    },
     "HunYuanDenseV1": {"head_dim": 128},
     "HunYuanMoEV1": {"head_dim": 128},
     "KimiLinear": {"mla_use_nope": True},
     "Lfm2": {"block_dim": 2560, "conv_dim": 2560},
     "Lfm2Moe": {"num_hidden_layers": 4, "layer_types": ["conv", "full_attention"] * 2},
-    "LongcatFlash": {"mla_scale_q_lora": True, "mla_scale_kv_lora": True},
+    "LongcatFlash": {
+        "mla_scale_q_lora": True,
+        "mla_scale_kv_lora": True,
+        "zero_expert_type": "identity",
+    },
     "MiniMaxM2": {"rotary_dim": 64, "scoring_func": "sigmoid", "use_routing_bias": True},
     "Nemotron": {"num_key_value_heads": 8},
     "Qwen4Exp": {"output_gate_type": "sigmoid"},
 }
 _FLAGS = {
     "Flint": ("--attention-backend", "FLASHINFER"),
-    # Its own tokenizer has special tokens that the tiny one lacks.
-    "Inkling": ("--skip-tokenizer-init",),
+    # Its own mode needs special tokens that the tiny tokenizer lacks.
+    "Inkling": ("--tokenizer-mode", "hf"),
 }
 
 

@@ -37,7 +37,11 @@ def main() -> int:
     parser.add_argument("--defaults-only", action="store_true", help="add no missing setting")
     options = parser.parse_intermixed_args()
     context = Context.current()
-    rehearser = Rehearser(gather(options.python, context), context, DEEP_STEP, lambda _: None)
+    snapshot = gather(options.python, context)
+    # As if it were activated: vLLM looks for ninja.
+    folder = Path(snapshot.interpreter.require().executable).parent
+    context = context._replace(env={**context.env, "PATH": f"{folder}:{context.env['PATH']}"})
+    rehearser = Rehearser(snapshot, context, DEEP_STEP, lambda _: None)
     machine = played_machine(rehearser.snapshot)
     processes = [Imported(rehearser, machine) for _ in range(options.jobs)]
     names = options.architectures or processes[0].session.call("architectures")

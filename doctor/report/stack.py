@@ -166,4 +166,9 @@ def _rehearsal(snapshot: Snapshot) -> Iterator[Row]:
     what = "the launch" if snapshot.serving else "a tiny model"
     chosen = {"attention": rehearsal.attention, "quantization": rehearsal.quantization}
     parts = [f"{kind} by {', '.join(names)}" for kind, names in chosen.items() if names]
-    yield "Rehearsal", "; ".join([f"{what}, {played(rehearsal)}, with no forward pass", f"stages: {outcomes}", *parts])
+    yield (
+        "Rehearsal",
+        "; ".join(
+            [f"{what}, {played(rehearsal)}, with no forward pass", f"stages: {outcomes}", *parts]
+        ),
+    )

@@ -15,6 +15,7 @@ from doctor.snapshot.rehearsal import BuiltRank, CacheLayers, Mismatch, Rehearsa
 from doctor.snapshot.trials import Trial
 
 _ABOUT_THE_GPU = re.compile(r"capabilit|\bGPUs?\b|\bsm_?\d|hardware|Hopper|Blackwell|device", re.I)
+_JIT = re.compile(r"flashinfer|deep_?gemm|trtllm|nvcc|ninja", re.I)
 _LONGEST_LINE = 400
 
 
@@ -83,6 +84,8 @@ class Events:
         needs_this_gpu = self.stage == "backend" or _ABOUT_THE_GPU.search(" ".join(lines))
         if self._machine.assumed and needs_this_gpu and self.stage != "imports":
             doubt = doubt or "the GPU is only assumed"
+        if self._machine.elsewhere and self.stage != "imports" and _JIT.search(" ".join(lines)):
+            doubt = doubt or "that depends on the compilers of the launch's own host"
         if doubt := doubt or self._excuse(trial):
             detail = self._cleaned([doubt, *trial.detail])
             trial = replace(trial, outcome="skipped", detail=detail, inconclusive=True)

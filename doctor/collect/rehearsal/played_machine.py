@@ -26,6 +26,8 @@ class PlayedMachine(NamedTuple):
     gpus: tuple[Gpu, ...]
     driver: str
     assumed: bool
+    elsewhere: bool
+    """The launch will run on another host, which may have other tools."""
 
     def as_plan(self) -> dict[str, Any]:
         """Return it as `child/stand_ins/driver.py` takes it."""
@@ -48,7 +50,8 @@ def played_machine(snapshot: Snapshot, wanted: int = 1) -> PlayedMachine:
         found = tuple(gpu for gpu in gpus_by_nvml_number(snapshot) if gpu.capability)
     gpus, driver = found or (_ASSUMED_GPU,), snapshot.driver.value
     gpus = tuple(gpus[position % len(gpus)] for position in range(max(wanted, len(gpus))))
-    return PlayedMachine(gpus, driver.version if driver else _ASSUMED_DRIVER, not found)
+    elsewhere = not found or bool(snapshot.serving and snapshot.serving.elsewhere)
+    return PlayedMachine(gpus, driver.version if driver else _ASSUMED_DRIVER, not found, elsewhere)
 
 
 def stub_libcuda(vllm: VllmBuild | None) -> bytes:

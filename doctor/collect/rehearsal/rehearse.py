@@ -83,7 +83,7 @@ class Rehearser(NamedTuple):
 def plan_for(scratch: Scratch, machine: PlayedMachine, libcuda: bytes) -> dict[str, Any]:
     """Return what `child/launch.py` needs for its stand-ins."""
     files = {"caches": [scratch.hub_cache], "tiny_model": scratch.tiny_model, "libcuda": libcuda}
-    return machine.as_plan() | files
+    return machine.as_plan() | files | {"offline": scratch.offline}
 
 
 def follow(session: Session, events: Events) -> None:

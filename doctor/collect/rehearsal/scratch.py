@@ -45,6 +45,7 @@ class Scratch(NamedTuple):
     env: dict[str, str]
     hub_cache: str
     """The user's own."""
+    offline: bool
 
 
 @contextmanager
@@ -67,7 +68,7 @@ def scratch_for(context: Context, *, offline: bool) -> Iterator[Scratch]:
         quiet = {name: v for name, v in QUIET.items() if offline or name != "HF_HUB_OFFLINE"}
         env = {name: value for name, value in context.env.items() if name not in _UNSET}
         env |= {**quiet, **_SET, **own, "HF_HOME": home}
-        yield Scratch(name, f"{folder}/tiny", env, cache)
+        yield Scratch(name, f"{folder}/tiny", env, cache, offline)
 
 
 def _hub_folders(context: Context) -> tuple[str, str]:

@@ -55,6 +55,7 @@ class Launch:
         ranks.install()
         weights.install(plan["caches"])
         server.install(self._start_worker, self._ask)
+        server.restrict_network(offline=plan["offline"])
         worker.watch()
         hooks.replace("vllm.multimodal.*", "*Registry.create_processor", stages.around("processor"))
         hooks.replace("vllm.engine.arg_utils", "EngineArgs.create_engine_config", _configuring)

@@ -1,4 +1,4 @@
-"""Start vLLM's own worker as one rank, in a fork, and measure what it has built."""
+"""Start vLLM's own worker as one rank, in a fork."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import signal
 import sys
 from typing import Any
 
-from . import checkpoint, failures, hooks, stages
+from . import checkpoint, failures, hooks, sizes, stages
 from .stand_ins import ranks, tensors, weights
 
 _AGAIN = "again, with every expert"
@@ -84,7 +84,7 @@ def _run(config: Any, rank: int, adapters: list[tuple[str, str]], *, sample: boo
         weights.sampling.is_allowed = sample and not is_online
         worker = _started(config, rank)
         with sys.modules["vllm.config"].set_current_vllm_config(config):
-            _measure(worker, config)
+            _tell_sizes(worker, config)
             weights.sampling.was_used = False
             _add(adapters, worker)
             return list(getattr(worker, "get_supported_tasks", list)())
@@ -172,61 +172,9 @@ def _add(adapters: list[tuple[str, str]], worker: Any) -> None:
         )
 
 
-def _measure(worker: Any, config: Any) -> None:
+def _tell_sizes(worker: Any, config: Any) -> None:
     try:
-        stages.tell("built", **_sizes(worker, config))
+        measured = sizes.measure([load.model for load in _loads], worker, config)
+        stages.tell("built", prepared=not _unprepared, **measured)
     except Exception as error:
         stages.skip("sizes", f"this vLLM does not tell them ({error!r})")
-
-
-def _sizes(worker: Any, config: Any) -> dict[str, Any]:
-    modules = [module for load in _loads for module in load.model.modules()]
-    held = (tensor for module in modules for tensor in _tensors_of(module) if tensor.is_meta)
-    attention = config.compilation_config.static_forward_context.values()
-    backends = (getattr(a, "attn_backend", None) or getattr(a, "backend", None) for a in attention)
-    methods = {type(m.quant_method).__name__ for m in modules if getattr(m, "quant_method", None)}
-    return {
-        "weights": sum(storage.nbytes() for storage in set(map(tensors.storage_of, held))),
-        "prepared": not _unprepared,
-        "attention": sorted({_backend_name(backend) for backend in backends if backend}),
-        "quantization": sorted(m for m in methods if not m.startswith("Unquantized")),
-        "cache": _cache_layers(worker),
-    }
-
-
-def _tensors_of(module: Any) -> list[Any]:
-    """The room for adapters is in plain attributes."""
-    room = [value for name, value in vars(module).items() if name.endswith("_stacked")]
-    room = [
-        item for value in room for item in (value if isinstance(value, (tuple, list)) else [value])
-    ]
-    return [
-        *module.parameters(False),
-        *module.buffers(False),
-        *(t for t in room if hasattr(t, "is_meta")),
-    ]
-
-
-def _backend_name(backend: Any) -> str:
-    return str(backend.get_name() if hasattr(backend, "get_name") else backend.name)
-
-
-def _cache_layers(worker: Any) -> list[dict[str, Any]] | None:
-    """Return the bytes that each layer keeps for a token or for a request. None for V0."""
-    if hasattr(worker, "get_kv_cache_layer_configs"):
-        specs = [layer.spec for layer in worker.get_kv_cache_layer_configs().values()]
-    elif hasattr(worker, "get_kv_cache_spec"):
-        specs = list(worker.get_kv_cache_spec().values())
-    else:
-        return None
-    return [
-        {"state": spec.page_size_bytes}
-        if hasattr(spec, "shapes")
-        else {
-            "token": spec.page_size_bytes / spec.block_size,
-            "window": getattr(spec, "sliding_window", None)
-            or getattr(spec, "attention_chunk_size", None),
-        }
-        for spec in specs
-        if "EncoderOnly" not in type(spec).__name__
-    ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import importlib
 import inspect
 from typing import Any
@@ -46,5 +47,6 @@ def _disable_communicators(module: Any) -> None:
     for kind in vars(module).values():
         if inspect.isclass(kind) and kind.__module__ == module.__name__:
             code = getattr(vars(kind).get("__init__"), "__code__", None)
-            if code and "disabled" in code.co_names and not hasattr(kind, "all2all_manager"):
+            steps = dis.get_instructions(code) if code else ()
+            if any((step.opname, step.argval) == ("STORE_ATTR", "disabled") for step in steps):
                 kind.__init__ = turn_off  # type: ignore[method-assign]

@@ -1,4 +1,4 @@
-"""Stand-ins for the engine's process and for the HTTP server."""
+"""Stand-ins for the engine's process, the HTTP server and the network."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from .. import hooks
 StartWorker = Callable[[Any], Any]
 """Given vLLM's configuration, it builds the model and returns the tasks that it supports."""
 
-_LISTEN = {"x86_64": 50, "aarch64": 201}
-"""The number of listen(2)."""
+_LISTEN_AND_CONNECT = {"x86_64": (50, 42), "aarch64": (201, 203)}
+"""The numbers of those system calls."""
 _ENOUGH_BLOCKS = 1 << 16
 tasks: list[str] = []
 requests_for_the_engine: list[object] = []
@@ -28,7 +28,6 @@ def install(start_worker: StartWorker, ask: Callable[[Any], Awaitable[None]]) ->
     async def serve(server: Any, *_: object, **__: object) -> None:
         await ask(server.config.app)
 
-    _forbid_listening()
     engine = type("PlayedEngine", (_PlayedEngine,), {"start": staticmethod(start_worker)})
     hooks.replace("vllm.v1.engine.*", "*AsyncMPClient", lambda _: engine)
     # The V0 engine runs in this process, and its executor is what starts the workers.
@@ -70,19 +69,17 @@ class _PlayedEngine:
         return _ENOUGH_BLOCKS, 0
 
 
-def _forbid_listening() -> None:
-    """Have the kernel refuse listen(2), to native code and child processes too.
+def restrict_network(*, offline: bool) -> None:
+    """Have the kernel refuse listen(2), and connect(2) if `offline`, even to native code.
 
     Source: seccomp(2). The filter loads the call's number, compares it, and refuses or allows.
     """
-    if (number := _LISTEN.get(platform.machine())) is None:
-        return
-    steps = (
-        (0x20, 0, 0, 0),
-        (0x15, 0, 1, number),
-        (0x06, 0, 0, 0x00050000 | errno.EOPNOTSUPP),
-        (0x06, 0, 0, 0x7FFF0000),
-    )
+    # vLLM asks NVIDIA's server whether kernels could be downloaded. The launch's host may reach it.
+    hooks.replace("vllm.utils*", "has_nvidia_artifactory", lambda _: hooks.returning(True))
+    steps = [(0x20, 0, 0, 0)]
+    for number in _LISTEN_AND_CONNECT[platform.machine()][: 1 + offline]:
+        steps += [(0x15, 0, 1, number), (0x06, 0, 0, 0x00050000 | errno.EOPNOTSUPP)]
+    steps.append((0x06, 0, 0, 0x7FFF0000))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
