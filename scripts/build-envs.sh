@@ -32,7 +32,9 @@ recipe() {
     no-preload) venv "$1" vllm==0.7.3 --exclude-newer 2025-02-27 ;;
     # Any release, with the dependencies of its day. scripts/test.sh installs this doctor.
     release-*)
-        "$root/.venv/bin/vllm-doctor" fix --quick --yes --force --vllm "${1#release-}" --dest "$1"
+        venv "$1"
+        "$root/.venv/bin/vllm-doctor" lock --python "./$1" --vllm "${1#release-}" -o "$1/lock.txt"
+        add "$1" --requirements "$1/lock.txt"
         ;;
     # A directory to run the healthy one from: vllm/ without its extensions, as in a checkout.
     shadowed)

@@ -186,3 +186,27 @@ def test_install_sh_ends_in_a_working_venv(beside):
     result = run([ROOT / "install.sh", "--target", "cu121"], env=env, cwd=beside, stdin="")
     assert result.returncode == 0, result.stdout + result.stderr
     assert python(beside / ".venv", "import torch, vllm._C").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("package", "old", "says"),
+    [
+        # vLLM's metadata allows any msgspec, and no rule knows that 0.10 lacks `field`.
+        ("msgspec", "0.10.1", "Culprit msgspec 0.10.1"),
+        # uv does not look at what an extra of fastapi requires.
+        ("email-validator", "1.3.0", "Mends requirement-conflict"),
+    ],
+)
+def test_an_old_package_that_kills_vllm_is_moved_alone(beside, package, old, says):
+    venv = copy_of("healthy", beside)
+    for command in (["install", f"{package}=={old}"], ["check"]):
+        subprocess.run([find_uv_bin(), "pip", *command, f"--python={venv}"], check=True)
+    assert check("--python", venv).status == 0
+    assert python(venv, "import vllm.entrypoints.openai.api_server").returncode
+    done = doctor("fix", "--python", venv, "--yes", env=OWN)
+    words = " ".join(done.stdout.split())
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert says in words
+    assert re.findall(r"Change (\d+) (\S+) (\S+) ->", words) == [("1", package, old)]
+    assert "a rehearsal started its server" in words
+    assert "no kernel was launched" in words

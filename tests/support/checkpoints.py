@@ -60,6 +60,21 @@ def llama_shapes(config):
     }
 
 
+def with_latent_attention(tensors):
+    """Turn those of one dense layer into DeepSeek-V3's."""
+    shapes = {
+        "q_a_proj": [1536, 7168],
+        "q_a_layernorm": [1536],
+        "q_b_proj": [128 * 192, 1536],
+        "kv_a_proj_with_mqa": [576, 7168],
+        "kv_a_layernorm": [512],
+        "kv_b_proj": [128 * 256, 512],
+        "o_proj": [7168, 128 * 128],
+    }
+    own = {f"model.layers.0.self_attn.{n}.weight": ("BF16", shape) for n, shape in shapes.items()}
+    return {name: kind for name, kind in tensors.items() if "self_attn" not in name} | own
+
+
 def _without_layer(number):
     return lambda tensors: {n: t for n, t in tensors.items() if f".layers.{number}." not in n}
 

@@ -27,7 +27,7 @@ class Hub:
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server.hub
-        path = r"/(api/models/)?([^/]+/[^/?]+)(?:/(?:resolve|revision)/(\w+))?/?([^?]*)"
+        path = r"/(api/models/)?([^/]+/[^/?]+)(?:/(?:resolve|revision|tree)/(\w+))?/?([^?]*)"
         api, name, revision, file = re.match(path, self.path).groups()
         files = hub.models.get(name)
         if hub.status:
@@ -36,12 +36,20 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(401, X_Error_Code="RepoNotFound")
         if revision not in (None, "main", COMMIT):
             return self._answer(404, X_Error_Code="RevisionNotFound")
+        if "/tree/" in self.path:
+            listed = [
+                {"type": "file", "path": n, "size": len(d), "oid": n} for n, d in files.items()
+            ]
+            return self._answer(200, json.dumps(listed).encode())
         if api:
             siblings = [{"rfilename": file} for file in files]
-            return self._answer(200, json.dumps({"id": name, "siblings": siblings}).encode())
+            return self._answer(
+                200, json.dumps({"id": name, "sha": COMMIT, "siblings": siblings}).encode()
+            )
         if name in hub.gated and self.headers["Authorization"] != f"Bearer {hub.gated[name]}":
             return self._answer(401, X_Error_Code="GatedRepo")
-        data = files[file]
+        if (data := files.get(file)) is None:
+            return self._answer(404, X_Error_Code="EntryNotFound", X_Repo_Commit=COMMIT)
         part = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
         if part and hub.answers_ranges:
             return self._answer(206, data[int(part[1]) : int(part[2]) + 1])

@@ -8,6 +8,7 @@ import traceback
 from typing import Any
 
 from . import stages
+from .stand_ins import tensors
 
 _OURS = os.path.dirname(__file__)
 _MOST_FRAMES, _MOST_LINES, _LONGEST_CHAIN = 40, 6, 20
@@ -28,8 +29,12 @@ _NEEDS_A_GPU = re.compile(
     r"|flashinfer|deep_gemm|cutlass|tilelang|cuda|vllm/distributed/device_communicators)/"
 )
 _ABOUT_SHAPES = re.compile(r"size of tensor|\bshape\b|dimension|sizes|out of range", re.I)
-_NETWORK = re.compile(r"Connect\w*Error|Timeout|ProxyError|SSLError|gaierror|RemoteProtocolError")
+_NETWORK = re.compile(
+    r"Connect\w*Error|Timeout\b|(?:Proxy|SSL|Protocol)Error|gaierror|failed to download"
+)
 _NO_ROOM = re.compile(r"^MemoryError|allocate memory|No space left|quota exceeded|too large: '")
+_ASKS_THE_HUB = re.compile(r"/huggingface_hub/(?:hf_api|hf_file_system|utils/_http)\.py")
+_REFUSED_BY_THE_HUB = re.compile(r"^(?:Repository|Revision|(?:Remote)?Entry)NotFound|Gated|Offline")
 # Here vLLM reaches for the GPU at every turn, so only what it refuses on purpose counts.
 _MOSTLY_PLAYED = ("worker", "preparation")
 
@@ -57,6 +62,7 @@ def described(error: BaseException) -> dict[str, Any]:
     # An error that was raised while another was handled may hide that one.
     handled = [e.__context__ for e in chain if e.__context__ and not e.__cause__]
     doubts = [why_not_real(e, under_way[-1]) for e in (root, *filter(_is_a_limit, handled))]
+    doubts.append(_why_the_hub_may_be_at_fault(chain))
     return {
         "open": under_way,
         "outcome": "raised",
@@ -76,7 +82,7 @@ def why_not_real(error: BaseException, stage: str) -> str | None:
     last = frames[-1] if frames else traceback.FrameSummary("", 0, "", line="")
     if _NO_DRIVER.search(message):
         return "vLLM needs a real driver there"
-    if any(_NETWORK.search(kind.__name__) for kind in type(error).__mro__):
+    if _NETWORK.search(" ".join([*(kind.__name__ for kind in type(error).__mro__), message])):
         return "the network did not answer"
     if _NO_ROOM.search(message):
         return "the rehearsal ran out of memory or of room for its temporary files"
@@ -86,10 +92,11 @@ def why_not_real(error: BaseException, stage: str) -> str | None:
         return None
     if reason := stages.doubt_about(stage):
         return reason
-    is_from_torch = last.name == "__torch_function__" and "func(" in (last.line or "")
+    caller = next((f for f in reversed(frames) if "/torch/" not in f.filename), last)
+    is_from_torch = caller.filename == tensors.__file__ and "func(" in (caller.line or "")
     if is_from_torch and not _ABOUT_SHAPES.search(message):
         return "torch cannot do that on its meta device"
-    if last.filename.startswith(_OURS) and not is_from_torch:
+    if caller.filename.startswith(_OURS) and not is_from_torch:
         return "a stand-in does not fit this vLLM"
     if stage != "imports" and any(_NEEDS_A_GPU.search(f.filename) for f in frames[-3:]):
         return "vLLM needs a real GPU there"
@@ -102,6 +109,12 @@ def why_not_real(error: BaseException, stage: str) -> str | None:
         if stage in _MOSTLY_PLAYED and not is_refusal:
             return "that step works on the GPU, which is only played"
     return None
+
+
+def _why_the_hub_may_be_at_fault(chain: list[BaseException]) -> str | None:
+    is_refusal = any(_REFUSED_BY_THE_HUB.search(type(error).__name__) for error in chain)
+    was_asking = any(_ASKS_THE_HUB.search(f.filename) for error in chain for f in _frames(error))
+    return "the hub gave no clear answer" if was_asking and not is_refusal else None
 
 
 def _is_a_limit(error: BaseException) -> bool:

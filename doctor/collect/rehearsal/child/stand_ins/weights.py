@@ -135,7 +135,13 @@ def _without_weights(function: Any, caches: list[str]) -> Any:
         given["cache_dir"] = ours
         if function.__name__ == "hf_hub_download" and WEIGHT_FILE.search(given["filename"]):
             return _weights_without_data(function, given, f"{ours}/{repository}")
-        return function(**given)
+        try:
+            return function(**given)
+        except FileNotFoundError as error:
+            # vLLM and transformers take this for a file that the model lacks.
+            if error.__cause__ and "Offline" not in type(error.__cause__).__name__:
+                stages.doubt("the hub did not answer")
+            raise
 
     return wrapped
 
