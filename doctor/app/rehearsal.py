@@ -1,9 +1,12 @@
 """`--deep`: rehearse a launch, or a tiny model, and add what it shows to the snapshot."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from doctor.analysis.launch.machine import as_launched
 from doctor.analysis.launch.release import launch_facts
+from doctor.analysis.launch.secrets import without_launch_secrets
 from doctor.analysis.launch.settings import gpus_wanted, settings_of
 from doctor.analysis.packages import installed
 from doctor.app.options import TIMEOUT, InspectOptions, Progress
@@ -48,7 +51,8 @@ def with_launch_rehearsal(
         _require_imports(here)
         launched = as_launched(snapshot)
         wanted = min(gpus_wanted(launched, settings_of(launched)), _MOST_GPUS)
-        rehearser = Rehearser(here, context, step_timeout(here, timeout), progress.say)
+        hide = partial(without_launch_secrets, snapshot=launched)
+        rehearser = Rehearser(here, context, step_timeout(here, timeout), progress.say, hide)
         machine = played_machine(snapshot, wanted)
         record, answer = rehearser.launch(command.entry, command.arguments, machine)
         snapshot = replace(snapshot, rehearsal=known(record))

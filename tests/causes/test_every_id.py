@@ -36,6 +36,7 @@ from doctor.snapshot.machine import (
 )
 from doctor.snapshot.packages import NumpyUser, TorchBuild, VllmBuild
 from doctor.snapshot.python import ImportLocation, VllmImports
+from doctor.snapshot.rehearsal import Rehearsal
 from doctor.snapshot.runtime import Cache, Caches, JitTools, VllmVariable
 from doctor.snapshot.trials import Trial
 from tests.causes.test_signatures import CACHE, CAUSES, WARNINGS
@@ -321,7 +322,16 @@ OF_CHECK = {
     "startup-hang": Pair(tried("import"), "hung", "crashed"),
     "unrecognized-error": Pair(tried("import"), "crashed", "hung"),
 }
+
+
+def rehearsed(outcome="passed", **fields):
+    stage = Trial("rehearsal", "model", (), outcome, ("ValueError: no good",))
+    return launch("", m.QWEN3_8B, rehearsal=Rehearsal((stage,), "H100", **fields))
+
+
 OF_PREFLIGHT = {
+    "host-oom": Pair(lambda said: rehearsed(swap_refusal=said), "Too large swap space.", None),
+    "unrecognized-error": Pair(rehearsed, "raised", "passed"),
     "flag-unknown": Pair(tiny, "--max-model-length 8k", "--max-model 8k"),
     "flag-invalid": Pair(lambda dtype: tiny(f"--dtype {dtype}"), "bf16", "bfloat16"),
     "flag-deprecated": Pair(tiny, "--swap-space 4", "--port 4"),

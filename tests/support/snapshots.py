@@ -4,7 +4,7 @@ from itertools import combinations
 
 from doctor.engine.diagnose import diagnose
 from doctor.report import shell
-from doctor.snapshot.fact import Fact, known
+from doctor.snapshot.fact import Fact, absent, known
 from doctor.snapshot.linkage import Linkage
 from doctor.snapshot.machine import Driver, Gpu, Host, NvSwitches, PeerLink, Toolkit
 from doctor.snapshot.model import Snapshot
@@ -73,6 +73,7 @@ def machine(*packages, expect=None, **facts):
         "driver_libraries": (),
         "nvml_faults": (),
         "nvswitches": NvSwitches(0),
+        "rehearsal": absent("nothing was rehearsed"),
         **facts,
     }
     values = {k: v if isinstance(v, Fact) else known(v) for k, v in values.items()}

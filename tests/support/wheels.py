@@ -77,6 +77,7 @@ class WheelBuilder:
         code="",
         needs_driver=False,
         with_runtime=False,
+        more=(),
     ):
         symbol = OLD_ABI_SYMBOL if torch == "2.6.0" else NEW_ABI_SYMBOL
         source = section(fat_binary(*kernels)) if kernels else ""
@@ -87,7 +88,7 @@ class WheelBuilder:
         self._scratch.install_vllm(
             calls=[symbol], source=source, cudart=runtime, needs=driver, **own
         )
-        files = self._files("vllm") | {"vllm/__init__.py": code + CLI}
+        files = self._files("vllm") | {"vllm/__init__.py": code + CLI} | dict(more)
         if with_runtime:
             copy = library(self.folder / "link-time" / runtime).read_bytes()
             files[f"nvidia/cuda_runtime/lib/{runtime}"] = copy

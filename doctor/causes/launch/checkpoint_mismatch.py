@@ -19,7 +19,7 @@ from doctor.analysis.launch.model_config import model_of, reads_usual_weights, w
 from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.packages import installed_if_known, parse_version
-from doctor.analysis.rehearsal import failed_stage
+from doctor.analysis.rehearsal import failed_stage, require_whole
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import Remedy
 from doctor.snapshot.fact import NotKnown
@@ -28,11 +28,11 @@ from doctor.snapshot.rehearsal import Mismatch, Names
 from doctor.snapshot.trials import Trial
 
 cause = Cause(
-    "checkpoint-mismatch", __doc__, order=410, tags=Tag.STOPS_LOADING, priority=Priority.CHECKPOINT
+    "checkpoint-mismatch", __doc__, order=405, tags=Tag.STOPS_LOADING, priority=Priority.CHECKPOINT
 )
 
 _SHOWN = 3
-_MTP = re.compile(r"\bmtp|eh_proj|shared_head|[eh]norm")
+_MTP = re.compile(r"\bmtp|MTP|eh_proj|shared_head|[eh]norm")
 _LOST_MTP = (
     "The checkpoint has no MTP head, which fine-tuning and merging drop. Leave "
     "--speculative-config out, or copy those tensors from the base model"
@@ -55,7 +55,10 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     yield from map(_finding, faults)
     for adapter in serving.adapters.value or ():
         yield from map(_finding, adapter_faults(snapshot, adapter))
-    if not (snapshot.deep or faults) and model_of(snapshot).config:
+    if snapshot.deep:
+        if rehearsal := snapshot.rehearsal.optional():
+            require_whole(rehearsal)
+    elif not faults and model_of(snapshot).config:
         who = "only a rehearsal in the image" if serving.command.container else "only --deep"
         raise NotKnown(
             f"{who} can tell whether vLLM builds this model, takes each of its tensors, and "
@@ -93,6 +96,7 @@ def _not_a_parameter(ctx: MatchContext) -> Match | None:
 
 @cause.signature(
     "were not initialized from checkpoint",
+    "weights missing from checkpoint",
     example="ValueError: Following weights were not initialized from checkpoint: {'lm_head'}",
     role=Role.GENERIC,
 )

@@ -38,13 +38,14 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     require_tried(snapshot, "kernel")
 
 
-@cause.rule("deep")
+@cause.rule("deep", order=494)
 def check_rehearsal(snapshot: Snapshot) -> Iterator[Finding]:
     stage = failed_stage(snapshot)
     if stage and stage.outcome != "hung" and not is_of_the_launch(snapshot, stage):
         yield stage_finding(snapshot, stage)
-    if snapshot.rehearsal.state != "absent":
-        require_whole(snapshot.rehearsal.require())
+    # What was left out of a launch's rehearsal is listed under checkpoint-mismatch.
+    if not snapshot.serving and (rehearsal := snapshot.rehearsal.optional()):
+        require_whole(rehearsal)
 
 
 @cause.rule("launch")

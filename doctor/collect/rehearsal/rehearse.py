@@ -42,6 +42,8 @@ class Rehearser(NamedTuple):
     context: Context
     timeout: float
     say: Callable[[str], object]
+    hide_secrets: Callable[[str], str] = str
+    """Takes those of the launch's arguments out of a line."""
 
     def tiny_model(self) -> Rehearsal:
         """Serve a generated model on the first GPU, with no network. Raises `NotKnown`."""
@@ -59,7 +61,7 @@ class Rehearser(NamedTuple):
         events = Events(
             machine,
             lambda stage: self.say(f"rehearsal: {stage.name}"),
-            lambda line: self.context.without_private(without_colors(line)),
+            lambda line: self.hide_secrets(self.context.without_private(without_colors(line))),
             partial(why_inconclusive, interpreter.import_path),
         )
         try:

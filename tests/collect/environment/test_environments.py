@@ -180,7 +180,7 @@ def test_usage_errors():
         (["--ignore", "mixed-gpu"], "did you mean mixed-gpus?"),
         (["rules", "nonsense"], "no rule 'nonsense'"),
         (["--timeout", "nan"], "not a number above 0"),
-        (["--python", "a", "--from", "b"], "not allowed with"),
+        (["--python", "a", "--from", "b"], "--python cannot be used with --from"),
         (["frobnicate"], "invalid choice"),
     ]:
         result = doctor(*arguments)

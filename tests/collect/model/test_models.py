@@ -18,6 +18,7 @@ LISTED = json.dumps(
 def whole(folder):
     models.saved(folder, models.QWEN3_06B)
     (folder / INDEX).write_text(LISTED)
+    (folder / "tokenizer.json").write_text("{}")
     for shard, tensors in zip(SHARDS, TENSORS, strict=True):
         models.save_weights(folder / shard, tensors)
     return folder
