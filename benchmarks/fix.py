@@ -21,7 +21,7 @@ SYNC = "uv pip sync"
 
 def fix(venv: Path, target: str) -> tuple[float, float]:
     """Return the seconds without the import check, and those of that check, which fix reports."""
-    run = timed([DOCTOR, "fix", "--python", venv, "--target", target, "--yes"])
+    run = timed([DOCTOR, "fix", "--python", venv, "--target", target, "--yes", "--quick"])
     importing = float(re.findall(r"The imports took ([\d.]+) s", run.output)[0])
     return run.seconds - importing, importing
 

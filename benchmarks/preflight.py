@@ -36,6 +36,7 @@ FAULTS = {"an unknown flag": ["--max-model-length", "8k"], "too long": ["--max-m
 
 def write_model(folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(CONFIG))
+    (folder / "tokenizer.json").write_text("{}")
     size = HIDDEN * WIDTH * 2
     names = [
         f"model.layers.{layer}.mlp.experts.{expert}.{matrix}_proj.weight"

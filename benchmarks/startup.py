@@ -10,32 +10,15 @@ import statistics
 import subprocess
 import tempfile
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-from timing import DOCTOR, ENV, Command, argument_parser, timed
+from timing import DOCTOR, ENV, Command, argument_parser, peak_megabytes, timed
 from uv import find_uv_bin
 
 CHECK, COLLECT_ENV = "vllm-doctor check", "python -m vllm.collect_env"
 IN_COLOUR = "vllm-doctor check (in colour)"
 DOCTOR_RUNS_PER_ROUND = 5
 ANY_STATUS = range(-255, 256)
-
-
-def peak_megabytes(command: Command, env: dict[str, str], cwd: str) -> tuple[float, int]:
-    """Return the peak of all its processes together, shared pages counted once, and its status."""
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen(command, env=env, cwd=cwd, stdin=quiet, stdout=quiet, stderr=quiet)
-    root, peak = psutil.Process(process.pid), 0
-    while process.poll() is None:
-        total = 0
-        with suppress(psutil.Error):
-            for member in (root, *root.children(recursive=True)):
-                with suppress(psutil.Error):
-                    total += member.memory_full_info().pss
-        peak = max(peak, total)
-    return peak / 1e6, process.returncode
 
 
 def install_env_doctor(python: str, folder: str) -> Command:

@@ -7,8 +7,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 DOCTOR = Path(sys.executable).with_name("vllm-doctor")
 ENV = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
@@ -51,3 +54,18 @@ def timed(
     if process.returncode not in statuses:
         sys.exit(f"{command[0]} ended with status {process.returncode}:\n{timing.output[-2000:]}")
     return timing
+
+
+def peak_megabytes(command: Command, env: dict[str, str], cwd: str) -> tuple[float, int]:
+    """Return the peak of all its processes together, shared pages counted once, and its status."""
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(command, env=env, cwd=cwd, stdin=quiet, stdout=quiet, stderr=quiet)
+    root, peak = psutil.Process(process.pid), 0
+    while process.poll() is None:
+        total = 0
+        with suppress(psutil.Error):
+            for member in (root, *root.children(recursive=True)):
+                with suppress(psutil.Error):
+                    total += member.memory_full_info().pss
+        peak = max(peak, total)
+    return peak / 1e6, process.returncode

@@ -26,6 +26,8 @@ from doctor.symptoms.out_of_memory import OUT_OF_MEMORY
 
 cause = Cause("unrecognized-error", __doc__, order=495)
 
+_STOP_ANY_MODEL = (Tag.BREAKS_IMPORT, Tag.BREAKS_EXTENSION, Tag.INCOMPATIBLE_MACHINE)
+
 
 @cause.rule("deep")
 def check(snapshot: Snapshot) -> Iterator[Finding]:
@@ -105,7 +107,7 @@ def stage_finding(snapshot: Snapshot, stage: Trial) -> Finding:
         trial_title(stage),
         (*stage.detail, *last_output(stage)),
         Remedy(advice),
-        follows=(Tag.STOPS_LOADING,) * of_the_launch + (Tag.BREAKS_IMPORT,),
+        follows=(Tag.STOPS_LOADING,) * of_the_launch + _STOP_ANY_MODEL,
         subject=f"{stage.name}: {stage.reason}",
         trial=stage,
     )

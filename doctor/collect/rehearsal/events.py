@@ -111,14 +111,14 @@ class Events:
             seconds = round(self._seconds.get(name, 0), 1)
             stages.append(replace(self._ended.get(name, trial), seconds=seconds))
         stages.sort(key=lambda trial: trial.failed)
-        in_the_worker = self._ended.keys() - {"api", "chat", "adapters"}
+        unmeasured = self._ended.keys() - {"api", "chat", "adapters"} or "sizes" in self._skipped
         return Rehearsal(
             tuple(stages),
             self._machine.gpus[0].name,
             self._machine.assumed,
             self._complete,
             self._mismatch,
-            () if in_the_worker else tuple(self._ranks),
+            () if unmeasured else tuple(self._ranks),
             self._swap_refusal,
         )
 

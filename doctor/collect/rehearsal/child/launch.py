@@ -40,6 +40,7 @@ _LEFT_OUT = {
     "offload_group_size": 0,
 }
 _READ_BY_HEADER = {"auto", "hf", "safetensors", "fastsafetensors", "mistral", "pt", "dummy"}
+_WEIGHTS = re.compile(rf"{weights.WEIGHT_FILE.pattern}|\.index\.json$")
 _TOKENIZER_FILE = re.compile(r"tokenizer|vocab|tekken|tiktoken|\.model$")
 
 
@@ -105,27 +106,37 @@ class Launch:
             if name in given:
                 given[name] = value
         model = given.get("model_tag") or arguments.model
-        if "://" in model:
-            raise stages.StandInLimit("a model in object storage is not rehearsed")
-        if (load_format := str(arguments.load_format)) not in _READ_BY_HEADER:
-            stages.skip("checkpoint", f"--load-format {load_format} is not rehearsed")
-            stages.doubt(f"--load-format {load_format} is not rehearsed", *stages.ALL)
-            arguments.load_format = "dummy"
-        elif load_format == "dummy":
+        if str(arguments.load_format) == "dummy":
             stages.skip("checkpoint", "--load-format dummy loads none")
-        files = [f for _, _, fs in os.walk(model) for f in fs] if os.path.isdir(model) else []
-        # Such a folder is for planning, before the download.
-        if files and not any(weights.WEIGHT_FILE.search(f) or ".index." in f for f in files):
-            stages.skip("checkpoint", "the folder holds no weight files")
-            stages.doubt("the folder holds only a part of the model", "processor")
-            arguments.load_format = "dummy"
-            if not (arguments.tokenizer or any(map(_TOKENIZER_FILE.search, files))):
-                reason = "the folder holds no tokenizer"
-                stages.skip("tokenizer", reason)
-                stages.doubt(reason, "tokenizer", "api", "chat")
-                arguments.tokenizer = self._plan["tiny_model"]
+        if os.path.isdir(model):
+            self._complete(arguments, os.listdir(model))
+        elif "://" in model:
+            raise stages.StandInLimit("a model in object storage is not rehearsed")
+        if os.environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("true", "1"):
+            raise stages.StandInLimit("ModelScope would download the weights")
+
+    def _complete(self, arguments: Any, files: list[str]) -> None:
+        """A folder without weights is for planning, before the download."""
+        if "config.json" not in files or any(map(_WEIGHTS.search, files)):
+            return
+        stages.skip("checkpoint", "the folder holds no weight files")
+        stages.doubt("the folder holds only a part of the model", "processor")
+        arguments.load_format = "dummy"
+        if not (arguments.tokenizer or any(map(_TOKENIZER_FILE.search, files))):
+            reason = "the folder holds no tokenizer"
+            stages.skip("tokenizer", reason)
+            stages.doubt(reason, "tokenizer", "api", "chat")
+            arguments.tokenizer = self._plan["tiny_model"]
 
     def _start_worker(self, config: Any) -> Any:
+        # vLLM may have chosen the loader by the checkpoint, as for GGUF and bitsandbytes.
+        chosen = config.load_config.load_format
+        if (name := getattr(chosen, "value", chosen)) not in _READ_BY_HEADER:
+            reason = f"the loader for {name} reads the weights themselves"
+            stages.skip("checkpoint", reason)
+            stages.skip("sizes", reason)
+            stages.doubt(reason, *stages.IN_THE_WORKER)
+            config.load_config.load_format = type(chosen)("dummy")
         modules = self._arguments.lora_modules or ()
         return worker.start(config, [(module.name, module.path) for module in modules])
 

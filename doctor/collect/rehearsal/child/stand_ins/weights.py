@@ -25,7 +25,15 @@ _DTYPES = {
     "U64": "uint64", "U32": "uint32", "U16": "uint16", "U8": "uint8",
     "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu",
 }  # fmt: skip
-WEIGHT_FILE = re.compile(r"\.(?:safetensors|bin|pth?|gguf|ckpt|onnx|h5|msgpack|tensors|npz)$")
+WEIGHT_FILE = re.compile(r"\.(?:safetensors|bin|pth?|gguf|ckpt|onnx|h5|msgpack|tensors|nemo)$")
+# Adapters are fetched whole, and a trainer leaves these beside them.
+_OF_A_TRAINER = [
+    "*training_args.bin",
+    "*optimizer.*",
+    "*scheduler.*",
+    "*rng_state*",
+    "checkpoint-*",
+]
 _EXPERT = re.compile(r"(.*\.experts\.)(0|[1-9]\d*)(\..*)")
 _MOST_HEADER_BYTES, _FIRST_BYTES = 100_000_000, 1 << 18
 
@@ -133,6 +141,8 @@ def _without_weights(function: Any, caches: list[str]) -> Any:
             if cache and cache != ours and ".." not in repository:
                 _link(f"{cache}/{repository}", f"{ours}/{repository}")
         given["cache_dir"] = ours
+        if function.__name__ == "snapshot_download" and not given.get("ignore_patterns"):
+            given["ignore_patterns"] = _OF_A_TRAINER
         if function.__name__ == "hf_hub_download" and WEIGHT_FILE.search(given["filename"]):
             return _weights_without_data(function, given, f"{ours}/{repository}")
         try:
