@@ -103,6 +103,20 @@ def test_a_changed_checkpoint_is_caught(vllm, tmp_path, change, cause, stage, wo
     assert vllm.correction is None
 
 
+def test_a_lost_projection_that_no_header_check_sees(vllm, tmp_path):
+    lost, config = (
+        "model.layers.1.mlp.down_proj.weight",
+        {**models.QWEN3_06B, "num_hidden_layers": 2},
+    )
+
+    def without(tensors):
+        return {name: kind for name, kind in tensors.items() if name != lost}
+
+    vllm.preflight(checkpoints.smol(tmp_path / "it", config, tensors=without))
+    assert vllm.roots == ["checkpoint-mismatch"]
+    assert vllm.rehearsal.mismatch.missing.names == (lost,)
+
+
 def test_each_pipeline_stage_loads_its_own_layers(vllm, tmp_path):
     vllm.preflight(checkpoints.smol(tmp_path / "it", **checkpoints.CHANGES["lost layer"]), "-pp=2")
     assert "layers.29" in vllm.rehearsal.mismatch.missing.names[0]

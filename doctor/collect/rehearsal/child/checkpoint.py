@@ -14,6 +14,10 @@ from .stand_ins import tensors
 _MOST_NAMES, _SECONDS_FOR_MORE = 12, 3.0
 # Scales, biases and the like may keep their initial values on purpose.
 _MUST_BE_LOADED = re.compile(r"[._](?:q?weight|weight_packed)$")
+# A model may have other weights that it never uses, and so never loads.
+_ALWAYS_USED = re.compile(
+    r"(?:lm_head|embed_tokens|layers\.\d+\..*\b(?:(?:qkv|o|gate_up|down)_proj|w13|w2))[._]\w+$"
+)
 _NO_PLACE = "no module or parameter|nested weight|has no attribute `"
 
 
@@ -43,6 +47,10 @@ class Load:
         if loaded is not None:
             self.missing = self._never_loaded(set(loaded))
         return loaded
+
+    @property
+    def lacks_what_is_used(self) -> bool:
+        return any(map(_ALWAYS_USED.search, self.missing))
 
     def mismatch(self) -> dict[str, Any]:
         """Return the first few names of each kind, and their number."""

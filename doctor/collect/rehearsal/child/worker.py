@@ -148,8 +148,13 @@ def _preparing(process_weights: Any) -> Any:
     @functools.wraps(process_weights)
     def prepare(*args: Any, **kwargs: Any) -> None:
         # A draft model takes some of its weights from the main one.
-        if len(_loads) == 1 and _loads[0].missing:
-            raise _NeverLoaded
+        if len(_loads) == 1 and (missing := _loads[0].missing):
+            if _loads[0].lacks_what_is_used:
+                raise _NeverLoaded
+            reason = (
+                f"vLLM starts without {missing[0]}, and only a forward pass shows if it is used"
+            )
+            stages.skip("checkpoint", reason)
         stages.enter("preparation")
         try:
             process_weights(*args, **kwargs)
