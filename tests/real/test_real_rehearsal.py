@@ -32,7 +32,6 @@ from sweep_registry import Imported
 FOLDER = Path(os.environ.get("VLLM_DOCTOR_ENVS", ""))
 RELEASES = ["healthy", "newest", "previous", *(f.stem for f in FOLDER.glob("release-*.built"))]
 IGNORED = (*ABOUT_THIS_HOST, "port-in-use")
-ONLY_CI = pytest.mark.parametrize("name", ["healthy", "newest"])
 
 
 class Vllm:
@@ -239,20 +238,24 @@ def hub(tmp_path):
     hub.close()
 
 
-@ONLY_CI
-def test_the_command_on_a_login_node_fetches_no_weights_and_leaves_nothing(name, hub, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "rig", "gpu"),
+    [("healthy", "2xa10", "NVIDIA A10"), ("newest", "8xh100", "NVIDIA H100 80GB HBM3")],
+)
+def test_a_login_node_fetches_no_weights_and_leaves_nothing(name, rig, gpu, hub, tmp_path):
     home = tmp_path / "home"
     (home / "tmp").mkdir(parents=True)
     env = {"HOME": home, "TMPDIR": home / "tmp", "HF_ENDPOINT": hub.url, "MARK": str(tmp_path)}
     env |= dict.fromkeys(("XDG_CACHE_HOME", "TRITON_HOME", "FLASHINFER_WORKSPACE_BASE"), home)
     saved = tmp_path / "node.json"
-    saved.write_text(doctor("snapshot", "--python", built(name), rig="2xa10").stdout)
+    saved.write_text(doctor("snapshot", "--python", built(name), rig=rig).stdout)
     options = ["--deep", "--from", saved, "--python", built(name), "--ignore", ",".join(IGNORED)]
     launch = ["vllm", "serve", "acme/tiny", "-tp", "2"]
     result = doctor("preflight", *options, "--format=json", "--", *launch, rig=None, env=env)
     report = Checked(result)
     assert report.status == 0, report.findings
-    assert report.json["rehearsal"]["gpu"] == "NVIDIA A10"
+    assert report.json["rehearsal"]["gpu"] == gpu
+    assert not report.json["rehearsal"]["gpu_assumed"]
     assert {stage["outcome"] for stage in report.json["rehearsal"]["stages"]} == {"passed"}
     assert report.json["launch"]["model"]["sized_from"] == "rehearsal"
     assert "rehearsal: loading the checkpoint" in result.stderr
