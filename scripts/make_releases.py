@@ -20,7 +20,9 @@ from msgspec import json
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
+from doctor.collect.capabilities.support import read_architectures
 from doctor.data.targets import TARGETS
+from doctor.pysource.source import Package
 from doctor.repair.locks.lock import file_name
 from doctor.repair.locks.pylock import LockedPackage
 from doctor.repair.locks.resolver import Platform, Resolver, address_of
@@ -31,7 +33,7 @@ from doctor.repair.stacks.wheels import companion_pins, exact_pins, read_binarie
 from doctor.snapshot.cuda import major_minor
 
 TABLE = Path(__file__).parents[1] / "doctor/data/releases.json"
-FIRST = "0.7.3"
+FIRST = "0.6.0"
 PYTHONS = [f"3.{minor}" for minor in range(9, 16)]
 UV = Uv(sources_to_publish_from())
 
@@ -92,11 +94,10 @@ def read_release(version: str, date: str) -> Release:
     with unpacked("vllm", version) as root:
         wheel = PathDistribution(next(root.glob("*.dist-info")))
         binaries = read_binaries("vllm", root, root.glob("vllm/**/*.so"), tags("vllm", version))
-        registry = ast.parse((root / "vllm/model_executor/models/registry.py").read_text())
+        models = read_architectures(Package(str(root / "vllm")))
         requirements = list(map(Requirement, wheel.requires or ()))
         pins = {python: exact_pins(requirements, python, "x86_64") for python in PYTHONS}
         allowed = Requirement(f"python{wheel.metadata['Requires-Python']}").specifier
-    models = {node.value for node in ast.walk(registry) if isinstance(node, ast.Constant)}
     # A pin that comes only as source says nothing of any one Python.
     as_wheels = {name for name, pin in pins["3.12"].items() if has_wheels({name: pin}, "3.12")}
     pythons = [

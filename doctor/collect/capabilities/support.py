@@ -14,6 +14,7 @@ from doctor.pysource.values import assigned, members_of, number_of, returned
 from doctor.snapshot.capabilities import Quantization, Support
 from doctor.snapshot.packages import Distribution
 
+_MODELS = "vllm.model_executor.models"
 _QUANTIZATION = "vllm.model_executor.layers.quantization"
 _SCHEMES = ("wNa16", "w8a8_int8", "w8a16_fp8", "w4a4_nvfp4", "w4a16_nvfp4")
 
@@ -24,7 +25,7 @@ def read_support(
     """Read the lists from vLLM's source. `transformers` is that package's folder, if installed."""
     model = (vllm.module(name) for name in ("vllm.config.model", "vllm.config"))
     return Support(
-        architectures=_architectures(vllm.module("vllm.model_executor.models.registry")),
+        architectures=read_architectures(vllm),
         model_types=_model_types(vllm, transformers) if transformers else (),
         not_in_float16=next(
             filter(None, (_names(m, "_FLOAT16_NOT_SUPPORTED_MODELS") for m in model)), ()
@@ -43,8 +44,12 @@ def _names(module: Module, table: str) -> tuple[str, ...]:
     return tuple(sorted(map(str, members_of(ast.Name(table), module) or ())))
 
 
-def _architectures(registry: Module) -> tuple[str, ...]:
-    merged = assigned(registry.find("_VLLM_MODELS"))
+def read_architectures(vllm: Package) -> tuple[str, ...]:
+    """Return the built-in architectures. Up to 0.6.2, the package itself holds their table."""
+    registry, table = vllm.module(f"{_MODELS}.registry"), "_VLLM_MODELS"
+    if registry.tree.state == "absent":
+        registry, table = vllm.module(_MODELS), "_MODELS"
+    merged = assigned(registry.find(table))
     parts = merged.values if isinstance(merged, ast.Dict) else []
     tables = [assigned(registry.find(last_name(part))) for part in parts]
     if not all(isinstance(table, ast.Dict) for table in tables):
