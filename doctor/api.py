@@ -52,22 +52,31 @@ def check(
     return _document(Report, [*command, *_flags(flags)], ignore)
 
 
-def explain(text: str | bytes, *, ignore: Iterable[str] = ()) -> Report:
-    """Name the cause in the text of a log."""
+def explain(
+    text: str | bytes, *, python: _Path | None = None, ignore: Iterable[str] = ()
+) -> Report:
+    """Name the cause in the text of a log, which may come from the environment `python`."""
     data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
-    return _document(Report, ["explain"], ignore, data=data)
+    return _document(Report, ["explain", *_flags({"python": python})], ignore, data=data)
 
 
 def preflight(
-    command: Sequence[str],
+    command: _Path | Sequence[_Path],
     python: _Path | None = None,
     *,
     saved: _Path | None = None,
     deep: bool = False,
+    vllm: str | None = None,
     ignore: Iterable[str] = (),
 ) -> Report:
-    """Check a launch, given as its words or as one line. With `deep`, vLLM rehearses it."""
-    flags = [*_flags({"python": python, "from": saved}), *(["--deep"] if deep else [])]
+    """Check a launch, given as its words or as one line, or else Python files and folders.
+
+    With `deep`, vLLM rehearses the launch. `vllm` is a release to judge against.
+    """
+    flags = [
+        *_flags({"python": python, "from": saved, "vllm": vllm}),
+        *(["--deep"] if deep else []),
+    ]
     return _document(Report, ["preflight", *flags], ignore, rest=_as_list(command))
 
 

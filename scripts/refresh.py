@@ -5,6 +5,7 @@ changed only once all have succeeded. Packages come from uv's index, and nvcc fr
 """
 
 import argparse
+import gzip
 import os
 import re
 import shutil
@@ -18,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).absolute().parents[1]
 STEPS = {
     "releases": "doctor/data/releases.json",
-    "history": "doctor/data/history.json",
+    "release_index": "doctor/data/release_index/*.json*",
     "torch_symbols": "doctor/data/torch_symbols.json",
     "locks": "lockfiles/*.txt",
     "image_pins": "doctor/image/inside/*.txt",
@@ -59,7 +60,7 @@ def validate(changes: dict[Path, bytes]) -> None:
     for path, data in changes.items():
         if not data.strip():
             raise Failed(f"{path} came out empty")
-        if _ADDRESS.search(data):
+        if _ADDRESS.search(gzip.decompress(data) if path.suffix == ".gz" else data):
             raise Failed(f"{path} would hold an address; look at uv's settings")
 
 
@@ -96,7 +97,7 @@ def main() -> int:
     if unknown := set(options.steps) - STEPS.keys():
         parser.error(f"there is no step {', '.join(sorted(unknown))}")
     arguments = dict.fromkeys(("releases", "torch_symbols"), ["--afresh"] if options.afresh else [])
-    arguments["history"] = [str(options.sources)] if options.sources else []
+    arguments["release_index"] = [str(options.sources)] if options.sources else []
     try:
         changes = generate([step for step in STEPS if step in (options.steps or STEPS)], arguments)
         validate(changes)

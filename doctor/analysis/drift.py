@@ -53,10 +53,10 @@ def within_vllm_range(snapshot: Snapshot, name: str, bound: str) -> str:
 def active_drift(snapshot: Snapshot) -> Iterator[Drift]:
     """The known breaks that the installed versions run into."""
     vllm, packages = vllm_distribution(snapshot), installed(snapshot)
-    if snapshot.log and "dev" in vllm.version:
+    if snapshot.is_pasted and "dev" in vllm.version:
         raise NotKnown("the version of a development build does not tell which code it has")
     # A pasted list does not say who requires what.
-    ours = packages.keys() if snapshot.log else vllm_dependency_names(snapshot)
+    ours = packages.keys() if snapshot.is_pasted else vllm_dependency_names(snapshot)
     versions = {name: packages[name].version for name in ours & packages.keys()}
     for drift in KNOWN_DRIFT:
         if (

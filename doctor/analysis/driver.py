@@ -1,17 +1,17 @@
 """Which of the driver's libraries would be loaded, and how they relate to the kernel module."""
 
-import re
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from doctor.analysis.gpus import visible_gpus
 from doctor.analysis.link_faults import file_name
+from doctor.analysis.official_image import how_it_starts, supports_forward_compatibility
 from doctor.data.kernels import DRIVER_BRANCH_OF_CUDA
 from doctor.data.libraries import COMPATIBILITY_SWITCH, LIBCUDA, compatibility_is_on
 from doctor.snapshot.cuda import DriverCuda
 from doctor.snapshot.fact import NotKnown
-from doctor.snapshot.machine import Driver, DriverLibrary, Gpu
+from doctor.snapshot.machine import Driver, DriverLibrary
 from doctor.snapshot.model import Snapshot
 
 _CUDA_OF_BRANCH = {branch: DriverCuda(cuda) for cuda, branch in DRIVER_BRANCH_OF_CUDA.items()}
@@ -42,14 +42,6 @@ def folder_added_by_vllm(snapshot: Snapshot) -> str | None:
     return next((copy.folder for copy in copies if copy.found_by == COMPATIBILITY_SWITCH), None)
 
 
-def supports_forward_compatibility(gpu: Gpu) -> bool:
-    """False only where that is certain. Some workstation cards support it and some do not.
-
-    https://docs.nvidia.com/deploy/cuda-compatibility/forward-compatibility.html
-    """
-    return not re.search("GeForce|TITAN", gpu.name)
-
-
 def forward_libcuda(snapshot: Snapshot) -> Driver | None:
     """The newer driver whose libcuda is loaded in place of the running one's, if it can work here.
 
@@ -60,6 +52,11 @@ def forward_libcuda(snapshot: Snapshot) -> Driver | None:
         gpus = visible_gpus(snapshot) or gpus
     if gpus and not any(map(supports_forward_compatibility, gpus)):
         return None
+    if image := snapshot.published and snapshot.published.image:
+        if how_it_starts(snapshot) != "forward":
+            return None
+        branch = DRIVER_BRANCH_OF_CUDA.get(image.cuda)
+        return Driver(str(branch), DriverCuda(image.cuda), source="the image's libcuda")
     libraries, linkage = snapshot.driver_libraries, snapshot.linkage.value
     first = next(iter(copies_of(snapshot, LIBCUDA)), None) if libraries.value else None
     if compatibility_is_on(snapshot.env.require()) and not vllm_ignores_the_switch(snapshot):
@@ -100,8 +97,9 @@ def describe_limit(snapshot: Snapshot) -> str:
 def require_the_drivers_own_libcuda(snapshot: Snapshot) -> None:
     """Raise `NotKnown` if a forward-compatibility libcuda may lift the driver's limits."""
     if forward := forward_libcuda(snapshot):
+        proof = "a start" if snapshot.published else "--deep"
         raise NotKnown(
-            f"{forward.source}, a forward-compatibility library, is in use, and only --deep shows "
+            f"{forward.source}, a forward-compatibility library, is in use, and only {proof} shows "
             f"whether it works with driver {snapshot.driver.require().version}"
         )
 

@@ -86,7 +86,7 @@ def installed(snapshot: Snapshot) -> dict[str, Distribution]:
 
 def interpreter_of(snapshot: Snapshot) -> Interpreter:
     """The examined interpreter, or a plain `python` if pasted text names none."""
-    if snapshot.log:
+    if snapshot.is_pasted:
         return snapshot.interpreter.value or _WHICHEVER_IS_ACTIVE
     return snapshot.interpreter.require()
 
@@ -105,7 +105,7 @@ def require_all_metadata(snapshot: Snapshot) -> None:
 def vllm_distribution(snapshot: Snapshot) -> Distribution:
     vllm = installed(snapshot).get("vllm")
     if vllm is None:
-        raise NotKnown(NOT_IN_THE_TEXT if snapshot.log else "vLLM is not installed")
+        raise NotKnown(NOT_IN_THE_TEXT if snapshot.is_pasted else "vLLM is not installed")
     if vllm.unreadable:
         raise NotKnown(f"vLLM's metadata cannot be read: {vllm.unreadable}", failed=True)
     return vllm
@@ -173,7 +173,7 @@ def _requirements(
     owner: Distribution, extra: str, markers: _Markers
 ) -> tuple[DeclaredRequirement, ...]:
     """With an `extra`, only what it adds. Lines of other extras, the majority, are not parsed."""
-    lines = [line for line in owner.requires if extra in _extras_of(line)]
+    lines = [line for line in owner.requires if extra in extras_of(line)]
     if not extra and (name := undeclared(owner.name, owner.version)):
         lines.append(name)
     return tuple(
@@ -185,7 +185,14 @@ def _requirements(
     )
 
 
-def _extras_of(line: str) -> list[str]:
+def required_names(distribution: Distribution) -> set[str]:
+    """The names that a distribution requires outside its extras, whatever the platform."""
+    lines = (line for line in distribution.requires if not _EXTRA.search(line))
+    return {normalized(re.split(r"[^\w.-]", line)[0]) for line in lines}
+
+
+def extras_of(line: str) -> list[str]:
+    """The extras that a requirement belongs to, or the empty name."""
     return [normalized(name) for name in _EXTRA.findall(line.partition(";")[2])] or [""]
 
 

@@ -12,6 +12,7 @@ from doctor.analysis.launch.machine import as_launched
 from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.launch.settings import launch_flags, lora_modules, model_name
 from doctor.app.options import TIMEOUT, InspectOptions, Progress
+from doctor.app.releases import Wanted, with_release
 from doctor.collect.launch import paths
 from doctor.collect.launch.config_file import read_config_file
 from doctor.collect.launch.port import try_port
@@ -43,11 +44,12 @@ _GATHERED_WITH = {
 def with_launch_facts(
     snapshot: Snapshot,
     command: LaunchSpec,
+    release: Wanted | None,
     context: Context,
     options: InspectOptions,
     progress: Progress,
 ) -> Snapshot:
-    """Return the snapshot with the launch's config file, rehearsal, model and ports.
+    """Return the snapshot with the launch's release, config file, rehearsal, model and ports.
 
     They are gathered in that order, since each can change which flags the next one sees.
     """
@@ -63,6 +65,7 @@ def with_launch_facts(
         snapshot = _with_variables(snapshot, env)
     # A saved snapshot may hold the rehearsal of another model.
     snapshot = replace(snapshot, serving=serving, rehearsal=absent("the launch was not rehearsed"))
+    snapshot = with_release(snapshot, release)
     snapshot = _with(snapshot, config_file=lambda launched: _config_file(launched, context))
     if options.deep and not command.container:
         from doctor.app.rehearsal import with_launch_rehearsal

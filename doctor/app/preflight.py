@@ -11,6 +11,7 @@ from doctor.app.ignoring import ignored_ids
 from doctor.app.inspection import context_of, start_inspection
 from doctor.app.launch_facts import with_launch_facts
 from doctor.app.options import IgnoreOptions, InspectOptions, Progress
+from doctor.app.releases import is_installed, wanted_release, with_alternative
 from doctor.collect.capabilities.probes import capability_probes
 from doctor.collect.environment.target import NoTarget, choose_target
 from doctor.collect.runtime.context import Context
@@ -22,6 +23,7 @@ from doctor.files import read_bytes
 from doctor.findings import Diagnosis
 from doctor.launch.docker import BadLine
 from doctor.launch.shell import read_command
+from doctor.process.group import Facts, Probes
 from doctor.snapshot.launch_spec import LaunchSpec
 from doctor.snapshot.model import Snapshot
 from doctor.text import decode
@@ -39,9 +41,16 @@ class PreflightResult(NamedTuple):
 
 
 def preflight(
-    words: Sequence[str], options: InspectOptions, ignore: IgnoreOptions, progress: Progress
+    words: Sequence[str],
+    options: InspectOptions,
+    ignore: IgnoreOptions,
+    progress: Progress,
+    vllm: str | None = None,
 ) -> PreflightResult:
-    """Check the launch whose command is `words`, and correct it where a flag would help."""
+    """Check the launch whose command is `words`, and correct it where a flag would help.
+
+    `vllm` is the release to judge it against, in place of the one that it would run.
+    """
     shell = context_of(options)
     try:
         launch = read_command(
@@ -50,12 +59,21 @@ def preflight(
     except BadLine as error:
         raise DoctorError(f"cannot read the launch: {error}") from None
     context = _with_the_program(shell._replace(env={**shell.env, **launch.env}), launch, options)
+    wanted = wanted_release(vllm, launch.container)
+
+    def probes(facts: Facts, context: Context) -> Probes:
+        is_another = wanted and not is_installed(
+            wanted, Snapshot(distributions=facts["distributions"])
+        )
+        return {} if is_another else capability_probes(facts, context)
+
     with ExitStack() as children:
-        extra = None if launch.container else capability_probes
+        extra = None if launch.container else probes
         finish = start_inspection(children, options, progress, extra, context, rehearse=False)
         ignored = ignored_ids(ignore, progress)
         gathered = finish()
-    gathered = with_launch_facts(gathered, launch, context, options, progress)
+    gathered = with_launch_facts(gathered, launch, wanted, context, options, progress)
+    gathered = with_alternative(gathered, wanted, as_launched, PREFLIGHT_RULES, ignored)
     snapshot = as_launched(gathered)
     report = without_launch_secrets(diagnose(snapshot, ignored, PREFLIGHT_RULES), snapshot)
     return PreflightResult(report, snapshot, corrected(gathered, ignored), launch, context)

@@ -27,12 +27,16 @@ COMMANDS = {
     "explain": Subcommand(
         "name the cause in a pasted log, traceback or collect_env report",
         "flags.add_explain",
-        ["vllm.log", "--format markdown < vllm.log"],
+        ["vllm.log", "--python /srv/venv train.log", "--format markdown < vllm.log"],
     ),
     "preflight": Subcommand(
-        "check a launch before it runs, and print the corrected command",
+        "check a launch, or Python code that calls vLLM, before it runs",
         "flags.add_preflight",
-        ["-- vllm serve Qwen/Qwen3-8B -tp 2", "--exec -- vllm serve ./model --port 8001"],
+        [
+            "-- vllm serve Qwen/Qwen3-8B -tp 2",
+            "--exec -- vllm serve ./model --port 8001",
+            "--vllm 0.35.0 src/ train.py",
+        ],
     ),
     "snapshot": Subcommand(
         "save the facts, without secrets or personal details",

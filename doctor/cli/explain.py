@@ -9,4 +9,4 @@ from doctor.cli.terminal import PROGRESS
 
 
 def run(args: Namespace) -> int:
-    return write_report(args, *explain(args.file, IgnoreOptions.of(args), PROGRESS))
+    return write_report(args, *explain(args.file, IgnoreOptions.of(args), PROGRESS, args.python))

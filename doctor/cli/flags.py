@@ -19,6 +19,11 @@ def add_explain(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", nargs="?", default="-", metavar="FILE", help="default: -, standard input"
     )
+    parser.add_argument(
+        "--python",
+        metavar="PATH",
+        help="the environment that the log comes from, whose facts make the remedy exact",
+    )
     _add_report(parser)
 
 
@@ -121,7 +126,13 @@ def add_inspection(
 
 
 def _add_launch(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] -- [VAR=value ...] vllm serve MODEL [flags]"
+    parser.usage = (
+        "%(prog)s [options] -- [VAR=value ...] vllm serve MODEL [flags]\n"
+        "       %(prog)s [options] FILE_OR_FOLDER..."
+    )
+    parser.add_argument(
+        "--vllm", metavar="VERSION", help="judge against this release, which need not be installed"
+    )
     parser.add_argument(
         "--deep",
         action="store_true",
@@ -134,7 +145,8 @@ def _add_launch(parser: argparse.ArgumentParser) -> None:
         "launch",
         nargs=argparse.REMAINDER,
         metavar="COMMAND",
-        help="vllm serve, python -m vllm.entrypoints.openai.api_server, or docker run",
+        help="vllm serve, python -m vllm.entrypoints.openai.api_server, or docker run; or else "
+        "Python files and folders",
     )
 
 

@@ -24,10 +24,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     if getattr(args, "rollback", False) and args.force:
         parser.error("--force cannot be used with --rollback")
     if args.command == "preflight":
-        if args.launch[:1] == ["--"]:
-            del args.launch[0]
-        if not args.launch:
-            parser.error("name the launch, as in: vllm-doctor preflight -- vllm serve MODEL")
+        from doctor.cli.preflight_arguments import with_files
+
+        args = with_files(parser, arguments, args)
     if getattr(args, "saved", None) is not None:
         # A rehearsal plays the snapshot's GPUs, in an environment on this machine.
         local = () if args.command == "preflight" and args.deep else ("python", "deep")

@@ -19,14 +19,30 @@ from doctor.snapshot.launch_spec import LaunchSpec
 
 def run(args: Namespace) -> int:
     options = InspectOptions.of(args)
+    if args.files:
+        return _check_files(args, options)
     report, snapshot, correction, launch, context = preflight(
-        args.launch, options, IgnoreOptions.of(args), PROGRESS
+        args.launch, options, IgnoreOptions.of(args), PROGRESS, args.vllm
     )
+    if args.exec and args.vllm is not None and snapshot.published and not launch.container:
+        raise DoctorError(f"--exec would not run vLLM {args.vllm}, which is not installed")
     status = write_report(args, report, snapshot, launch_report(snapshot, correction))
-    if not launch.container:
+    if not launch.container and (args.vllm is None or options.python):
         require_environment(options, snapshot)
     if args.exec and status == EXIT_OK:
         _exec(launch, context)
+    return status
+
+
+def _check_files(args: Namespace, options: InspectOptions) -> int:
+    from doctor.app.preflight_code import preflight_code
+
+    report, snapshot = preflight_code(
+        args.files, args.vllm, options, IgnoreOptions.of(args), PROGRESS
+    )
+    status = write_report(args, report, snapshot)
+    if args.vllm is None or options.python:
+        require_environment(options, snapshot)
     return status
 
 

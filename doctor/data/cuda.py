@@ -24,6 +24,18 @@ LEAST_TOOLKIT = {
 OLDEST_CAPABILITY = {13: (7, 5)}
 """By CUDA major version, from `nvcc --list-gpu-arch` 13.0.88."""
 
+BASE_IMAGE_BRANCHES = {
+    (12, 4): (470, 525, 535),
+    (12, 8): (470, 535, 550, 560, 565),
+    (12, 9): (535, 550, 560, 565, 570),
+    (13, 0): (535, 550, 565, 570, 575),
+    (13, 2): (535, 570, 580, 590),
+}
+LAST_BASE_IMAGE_FOR_GEFORCE = (12, 4)
+"""The older driver branches on which an `nvidia/cuda` image starts, for its forward-compatibility
+libcuda. After 12.4, GeForce and TITAN are not among the brands. From `NVIDIA_REQUIRE_CUDA` in
+public `docker inspect` output of those images."""
+
 
 class Recommendation(NamedTuple):
     """A release of vLLM that a remedy may offer, and the machines that it suits."""

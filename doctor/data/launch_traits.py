@@ -43,7 +43,7 @@ LAUNCH_TRAITS = {
     SIZES_IN_JSON: CodePattern(_ARGUMENTS, "def _expand_json_human_readable_numbers(): ..."),
     TERABYTE_SIZES: CodePattern((*_ARGUMENTS, *_PARSER), "{'t': 10**12}"),
     REFUSES_MODEL_FLAG: CodePattern(
-        (*_PARSER, "vllm.entrypoints.cli.serve"),
+        (*_PARSER, "vllm.entrypoints.cli.serve", "vllm.scripts"),
         "raise ValueError('With `vllm serve`, you should provide the model*')",
     ),
     DEPRECATES_MODEL_FLAG: CodePattern(_PARSER, "'*The `--model` option will be removed*'"),

@@ -1,4 +1,4 @@
-"""Which packages vLLM cannot start without."""
+"""Which packages vLLM cannot start without, and which are built on it."""
 
 NEEDED_AT_START = frozenset({
     "aiohttp", "anyio", "cachetools", "cloudpickle", "fastapi", "filelock", "huggingface-hub",
@@ -45,3 +45,11 @@ OTHER_HARDWARE = frozenset({
 
 TORCH_FAMILY = ("torch", "torchaudio", "torchcodec", "torchvision")
 """Built together for each CUDA, and published together on PyTorch's index."""
+
+CALLERS = {
+    "lighteval": "lighteval", "llamafactory": "llamafactory", "lm_eval": "lm-eval",
+    "lmcache": "lmcache", "openrlhf": "openrlhf", "swift": "ms-swift", "trl": "trl",
+    "unsloth": "unsloth", "unsloth_zoo": "unsloth-zoo", "verl": "verl", "art": "openpipe-art",
+}  # fmt: skip
+"""The distribution of each package's folder, for a traceback that runs through a checkout or
+through a folder of another name."""

@@ -5,14 +5,22 @@ from pkgutil import walk_packages
 
 from doctor import causes
 from doctor.causes.driver import no_gpu_visible
-from doctor.findings import Cause
+from doctor.findings import Cause, Tag
 
 _MODULES = (m.name for m in walk_packages(causes.__path__, f"{causes.__name__}.") if not m.ispkg)
-CAUSES: list[Cause] = sorted((import_module(m).cause for m in _MODULES), key=lambda c: c.order)
+_AREAS: dict[Cause, str] = {import_module(name).cause: name.split(".")[2] for name in _MODULES}
+CAUSES = sorted(_AREAS, key=lambda cause: cause.order)
+OF_AN_INSTALL = {
+    cause
+    for cause, area in _AREAS.items()
+    if area in ("binaries", "packages") and Tag.DEPENDS_ON_RELEASE not in cause.tags
+}
+"""The causes that a release which is not installed cannot have."""
 
 _RULES = sorted((rule for cause in CAUSES for rule in cause.rules), key=lambda rule: rule.order)
 CHECK_RULES = [rule for rule in _RULES if rule.scope in ("check", "deep")]
-LAUNCH_RULES = [rule for rule in _RULES if rule not in CHECK_RULES]
+CODE_RULES = [rule for rule in _RULES if rule.scope in ("check", "deep", "code")]
+LAUNCH_RULES = [rule for rule in _RULES if rule not in CODE_RULES]
 """The rules whose findings a change to the launch's command can mend."""
 
 _REPLACED = {rule.cause for rule in LAUNCH_RULES if rule.scope == "launch-instead"}

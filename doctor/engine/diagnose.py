@@ -5,10 +5,12 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from doctor.analysis.published import why_not_examined
 from doctor.causes.other import unrecognized_error
-from doctor.engine.catalog import CHECK_RULES
+from doctor.engine.catalog import CHECK_RULES, OF_AN_INSTALL
 from doctor.engine.logs.combine import merge_with_log, require_whole_log
 from doctor.engine.logs.trials import with_known_causes
+from doctor.engine.published import adjust_for_published
 from doctor.findings import Diagnosis, Finding, NotChecked
 from doctor.findings.cause import Rule
 from doctor.findings.finding import is_among
@@ -21,15 +23,8 @@ def diagnose(
     snapshot: Snapshot, ignore: Collection[str] = (), rules: Sequence[Rule] = CHECK_RULES
 ) -> Diagnosis:
     """Judge a snapshot. What follows from an ignored finding is still reported, on its own."""
-    findings: list[Finding] = []
     gaps: list[tuple[str, NotKnown]] = []
-    for rule in rules:
-        if rule.scope == "deep" and not snapshot.deep:
-            continue
-        # One by one, since a rule may find something and then miss a fact.
-        with _noting_gaps(rule.cause.id, gaps):
-            for finding in with_known_causes(map(rule.cause.label, rule.check(snapshot)), snapshot):
-                findings.append(_rendered(finding, snapshot))
+    findings = [_rendered(finding, snapshot) for finding in findings_of(snapshot, rules, gaps)]
     findings = [finding for finding in findings if finding.id not in ignore]
     gaps = [gap for gap in gaps if gap[0] not in ignore]
     failures = [gap.reason for _, gap in gaps if gap.failed]
@@ -48,6 +43,23 @@ def diagnose(
     folded.sort(key=lambda finding: (finding.caused_by is not None, finding.severity.rank))
     not_checked = tuple(NotChecked(cause_id, gap.reason) for cause_id, gap in gaps)
     return Diagnosis(tuple(folded), not_checked, tuple(dict.fromkeys(failures)))
+
+
+def findings_of(
+    snapshot: Snapshot, rules: Sequence[Rule], gaps: list[tuple[str, NotKnown]] | None = None
+) -> list[Finding]:
+    """Run the rules alone. Those that lack a fact are added to `gaps`."""
+    findings: list[Finding] = []
+    for rule in rules:
+        if rule.scope == "deep" and not snapshot.deep:
+            continue
+        # One by one, since a rule may find something and then miss a fact.
+        with _noting_gaps(rule.cause.id, [] if gaps is None else gaps):
+            if snapshot.published and rule.cause in OF_AN_INSTALL:
+                raise NotKnown(why_not_examined(snapshot))
+            for finding in with_known_causes(map(rule.cause.label, rule.check(snapshot)), snapshot):
+                findings.append(adjust_for_published(finding, snapshot))
+    return findings
 
 
 @contextmanager

@@ -16,9 +16,9 @@ from doctor.remedies.actions import Remedy
 from doctor.snapshot.model import Snapshot
 
 Check = Callable[[Snapshot], Iterator[Finding]]
-Scope = Literal["check", "deep", "launch", "launch-instead"]
-"""When a rule runs: always; only with `--deep`; in `preflight`, beside the cause's other rules; or
-in `preflight`, in place of the cause's rule for `check`."""
+Scope = Literal["check", "deep", "launch", "launch-instead", "code"]
+"""When a rule runs: always; only with `--deep`; for a launch, beside the cause's other rules; for a
+launch, in place of the cause's rule for `check`; or for Python files."""
 _SomeJudge = TypeVar("_SomeJudge", bound=Judge)
 Describe = Callable[[MatchContext, Clue[str]], Match]
 

@@ -62,6 +62,7 @@ class Priority(IntEnum):
     MODEL = auto()
     CHECKPOINT = auto()
     FLAG = auto()
+    CALLER = auto()
     VALIDATION = auto()
     WHEEL_TAG = auto()
     INSTALLER = auto()

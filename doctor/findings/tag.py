@@ -24,6 +24,10 @@ class Tag(Flag):
     GPU_TOPOLOGY = auto()
     """It holds for any container on this host, so `docker` adds its remedy to the run line."""
 
+    # What `preflight --vllm` does about it.
+    DEPENDS_ON_RELEASE = auto()
+    """Its rules judge a release that is not installed, and may pass another."""
+
     # Which other findings it explains.
     WRONG_TORCH = auto()
     """Installing another torch than vLLM's own brings it about."""

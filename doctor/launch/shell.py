@@ -54,7 +54,9 @@ def read_command(
             raise BadLine("its container runs something else than vLLM's server")
         if command == "serve":
             return LaunchSpec(tuple(words), after + 1, "serve", variables, container=container)
-        return LaunchSpec(tuple(words), after, "image", variables, container=container)
+        return LaunchSpec(
+            tuple(words), after, "image", variables, container=container, by_entrypoint=True
+        )
     through_uv = words[at : at + 2] == ["uv", "run"]
     at += 2 if through_uv else 0
     if words[:1] != ["sudo"] and (found := _server(words[at:])):

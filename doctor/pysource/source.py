@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from doctor.files import is_file, list_folder, read_text
-from doctor.pysource.syntax import bindings, last_name, parse
+from doctor.pysource.syntax import bindings, imported_from, last_name, parse
 from doctor.snapshot.fact import Fact, NotKnown, absent, known, unknown
 
 _Trail = tuple[tuple["Module", str], ...]
@@ -129,16 +129,23 @@ class Module:
 
     def imported(self, node: ast.ImportFrom, name: str, trail: _Trail = ()) -> Fact[Definition]:
         """Return what the import statement `node`, in this module, binds to `name`."""
-        parts = self.name.split(".")
-        parent = parts if self._is_package else parts[:-1]
-        above = parent[: len(parent) - node.level + 1] if node.level else []
-        source = [*above, *filter(None, (node.module or "").split("."))]
         originals = {alias.asname or alias.name: alias.name for alias in node.names}
         if not (original := name if "*" in originals else originals.get(name)):
             return absent(f"{name} is not imported there")
-        if source[:1] != parts[:1]:
+        if (source := self.source_of(node)) is None:
             return unknown(f"{name} comes from {node.module}, which is not read")
-        return self.package.module(".".join(source)).lookup(original, trail)
+        return source.lookup(original, trail)
+
+    def source_of(self, node: ast.ImportFrom) -> Module | None:
+        """Return the module that `node` imports from, unless that is in another package."""
+        parts = self.name.split(".")
+        source = imported_from(node, parts if self._is_package else parts[:-1])
+        return self.package.module(".".join(source)) if source[:1] == parts[:1] else None
+
+    @property
+    def exists(self) -> bool:
+        """Whether an import would find it. Nothing is parsed for that."""
+        return bool(self.text) or self.tree.state != "absent"
 
     @cached_property
     def _definitions(self) -> dict[str, list[Definition]]:

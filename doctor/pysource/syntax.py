@@ -72,6 +72,22 @@ def _unpacked(target: ast.expr, node: ast.stmt, value: ast.expr | None) -> Itera
                 )
 
 
+def imported_from(node: ast.ImportFrom, package: Sequence[str]) -> list[str]:
+    """Return the parts of the module that `node` imports from, where it stands in `package`."""
+    above = package[: len(package) - node.level + 1] if node.level else []
+    return [*above, *filter(None, (node.module or "").split("."))]
+
+
+def skipped_branch(test: ast.expr) -> str:
+    """Return `body` or `orelse` if that branch of an `if` is only for type checkers."""
+    match test:
+        case ast.UnaryOp(ast.Not(), inner) if last_name(inner) == "TYPE_CHECKING":
+            return "orelse"
+        case ast.BoolOp(ast.And(), parts) if "body" in map(skipped_branch, parts):
+            return "body"
+    return "body" if last_name(test) == "TYPE_CHECKING" else ""
+
+
 def literal(tree: ast.Module, name: str) -> Any:
     """Return the literal that a module assigns to `name`, or None if it assigns no literal."""
     value = {bound: value for bound, _, value in bindings(tree.body)}.get(name)

@@ -21,6 +21,15 @@ class Require(Struct, frozen=True):
     """A build such as `cu129`, which only PyTorch's own index has."""
 
 
+class MoveCaller(Struct, frozen=True):
+    """Move a package that calls vLLM into a range. Unlike `Require`, `fix` never applies this."""
+
+    name: str
+    extra: str
+    """The one that requires vLLM, by which the installer picks a release that allows this one."""
+    specifier: str
+
+
 class Reinstall(Struct, frozen=True):
     """Put back the files of these distributions, and touch no other."""
 
@@ -127,7 +136,7 @@ class Run(Struct, frozen=True):
     undo: Argv = ()
 
 
-Install = Require | Reinstall | Rebuild | InstallVllm | InstallSystemPackages
+Install = Require | MoveCaller | Reinstall | Rebuild | InstallVllm | InstallSystemPackages
 LaunchEdit = SetFlag | SetModel | RemoveArgument | SetShm | PassGpus
 Action = Install | Remove | SetEnv | UnsetInShell | LaunchEdit | UpdateDriver | RunDoctor | Run
 

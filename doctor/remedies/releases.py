@@ -1,8 +1,12 @@
 """Choose a release of vLLM to offer in a remedy."""
 
+from collections.abc import Sequence
+
 from doctor.analysis.gpus import capabilities_in_use
+from doctor.analysis.official_image import DISABLE_REQUIRE
 from doctor.analysis.packages import installed, public_version
 from doctor.data.cuda import RECOMMENDATIONS, Recommendation
+from doctor.remedies.actions import Remedy, Run, UpdateDriver
 from doctor.snapshot.model import Snapshot
 
 
@@ -26,3 +30,33 @@ def another_release(snapshot: Snapshot) -> tuple[str, ...]:
     if release is None or (vllm and same and f"vllm=={vllm.version}" in release.requirements):
         return ()
     return release.requirements
+
+
+def describe_alternative(snapshot: Snapshot) -> str | None:
+    """The newest release that `preflight` found to do, as a version or as an image's tag."""
+    if not (other := snapshot.release and snapshot.release.alternative):
+        return None
+    container = snapshot.serving.command.container if snapshot.serving else None
+    is_official = container and container.is_official
+    name = f"vllm/vllm-openai:v{other.version}" if is_official else f"vLLM {other.version}"
+    return name + "".join(f" with -e {variable}=1" for variable in other.variables)
+
+
+def move_to_alternative(snapshot: Snapshot, updates: Sequence[UpdateDriver] = ()) -> Remedy:
+    """For a published release that this machine cannot run."""
+    release, name = snapshot.release, describe_alternative(snapshot)
+    other = release.alternative if release else None
+    if other and DISABLE_REQUIRE not in other.variables:
+        why = "on which nothing breaks" if other.nothing_breaks else "that suits this machine"
+        return Remedy(f"Use {name}, the newest {why}", updates)
+    if not (release and release.image):
+        return Remedy("No release from the index runs here. Build vLLM from source", updates)
+    if other is None:
+        return Remedy("No official tag runs on this machine. Build vLLM from source", updates)
+    summary = (
+        f"No official tag is sure to start on this driver, though {name} may. Build an image "
+        "that suits this machine"
+    )
+    return Remedy(
+        summary, [Run(("vllm-doctor", "docker", "--target", "auto", "--build")), *updates]
+    )

@@ -10,6 +10,7 @@ from doctor.report import documents, shell
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.rehearsal import Rehearsal
+from doctor.snapshot.release import ChosenRelease
 
 if TYPE_CHECKING:
     from doctor.report.launch import LaunchReport
@@ -33,12 +34,13 @@ def render_json(report: Diagnosis, snapshot: Snapshot, launch: LaunchReport | No
         launch=launch.document if launch else None,
         deep=steps if snapshot.deep else None,
         rehearsal=_rehearsal(rehearsal) if rehearsal else None,
+        release=_release(snapshot.release) if snapshot.release else None,
     )
     return documents.as_json(document)
 
 
 def finding_document(finding: Finding) -> documents.Finding:
-    remedy = finding.instructions
+    remedy, place = finding.instructions, finding.location
     return documents.Finding(
         id=finding.id,
         severity=finding.severity.value,
@@ -54,6 +56,19 @@ def finding_document(finding: Finding) -> documents.Finding:
             run_flags=list(remedy.run_flags),
         ),
         caused_by=finding.caused_by,
+        location=documents.Location(place.file, place.line) if place else None,
+    )
+
+
+def _release(release: ChosenRelease) -> documents.Release:
+    other = release.alternative
+    return documents.Release(
+        version=release.version,
+        chosen_because=release.chosen_because,
+        installed=release.is_installed,
+        newest_that_works=other.version if other and other.nothing_breaks else None,
+        newest_for_machine=other.version if other and not other.nothing_breaks else None,
+        variables=list(other.variables) if other else [],
     )
 
 

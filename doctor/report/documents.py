@@ -44,6 +44,11 @@ class Remedy(Document, frozen=True):
     run_flags: list[str] = []
 
 
+class Location(Document, frozen=True):
+    file: str
+    line: int
+
+
 class Finding(Document, frozen=True):
     """`caused_by` is the id of its root cause, if it is not one itself."""
 
@@ -53,6 +58,7 @@ class Finding(Document, frozen=True):
     evidence: list[str]
     remedy: Remedy
     caused_by: str | None
+    location: Location | None = None
 
 
 class NotChecked(Document, frozen=True):
@@ -151,6 +157,21 @@ class Launch(Document, frozen=True):
     memory: Memory | None
 
 
+class Release(Document, frozen=True):
+    """The release that `--vllm` or an image's tag names.
+
+    `newest_that_works` is the newest on which nothing that was checked breaks, and
+    `newest_for_machine` stands in where there is none. An image of it needs `variables` set to 1.
+    """
+
+    version: str
+    chosen_because: str
+    installed: bool
+    newest_that_works: str | None
+    newest_for_machine: str | None = None
+    variables: list[str] = []
+
+
 class Report(Document, frozen=True):
     """What `check`, `explain` and `preflight` print. Root causes come first in `findings`."""
 
@@ -163,6 +184,7 @@ class Report(Document, frozen=True):
     launch: Launch | None = None
     deep: list[Step] | None = None
     rehearsal: Rehearsal | None = None
+    release: Release | None = None
 
 
 class Difference(Document, frozen=True):

@@ -6,10 +6,11 @@ from contextlib import suppress
 
 from doctor.analysis.gpus import visible_gpus
 from doctor.analysis.jit import nvcc_users
-from doctor.analysis.packages import installed
+from doctor.analysis.packages import installed, public_version
 from doctor.analysis.rehearsal import played
 from doctor.analysis.sizes import amount
 from doctor.analysis.stack import vllm_cuda_major
+from doctor.remedies.releases import describe_alternative
 from doctor.report.wording import counted
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
@@ -22,7 +23,19 @@ Row = tuple[str, str]
 def stack_rows(snapshot: Snapshot) -> list[Row]:
     """The labelled rows at the top of a report, for those facts that are known."""
     rows: list[Row] = []
-    parts = (_python, _launch, _packages, _gpus, _runtime, _driver, _toolkits, _host, _deep)
+    parts = (
+        _python,
+        _launch,
+        _packages,
+        _release,
+        _code,
+        _gpus,
+        _runtime,
+        _driver,
+        _toolkits,
+        _host,
+        _deep,
+    )
     for part in (_pasted, *parts, _rehearsal):
         with suppress(NotKnown):
             rows += part(snapshot)
@@ -35,12 +48,16 @@ def _pasted(snapshot: Snapshot) -> Iterator[Row]:
         yield "Read", counted(log.lines, "line") + kinds
         if log.runs and (settings := log.runs[-1].settings):
             yield "Launch", ", ".join(f"{name} {value}" for name, value in sorted(settings.items()))
+        logged = log.runs[-1].vllm if log.runs and not snapshot.is_pasted else None
+        vllm = installed(snapshot).get("vllm") if logged else None
+        if logged and vllm and public_version(logged) != public_version(vllm.version):
+            yield "", f"It comes from vLLM {logged}, and not from this environment's {vllm.version}"
 
 
 def _python(snapshot: Snapshot) -> Iterator[Row]:
     target, interpreter = snapshot.target.value, snapshot.interpreter.value
     why = f" ({target.chosen_because})" if target else ""
-    if interpreter and snapshot.log:
+    if interpreter and snapshot.is_pasted:
         yield "Python", ", ".join(filter(None, (interpreter.version, interpreter.prefix)))
     elif interpreter:
         where = interpreter.executable if interpreter.kind == "system" else interpreter.prefix
@@ -65,8 +82,33 @@ def _packages(snapshot: Snapshot) -> Iterator[Row]:
         abi = {True: " (cxx11 ABI)", False: " (old ABI)", None: ""}[torch.cxx11_abi]
         versions["torch"] = torch.version + abi
     others = [f"{name} {versions[name]}" for name in ("torch", "transformers") if name in versions]
-    unlisted = "not known" if snapshot.log else "not installed"
+    unlisted = "not known" if snapshot.is_pasted else "not installed"
     yield "vLLM", ", ".join([versions.get("vllm", unlisted), *others])
+
+
+def _release(snapshot: Snapshot) -> Iterator[Row]:
+    if release := snapshot.release:
+        source = "its installed files" if release.is_installed else "the release index"
+        yield "Release", f"{release.version} ({release.chosen_because}), judged by {source}"
+        name, other = describe_alternative(snapshot), release.alternative
+        if other is None:
+            yield "Newest", "no release suits this machine"
+        elif other.nothing_breaks:
+            yield "Newest", f"{name} is the newest on which nothing that was checked breaks"
+        else:
+            yield "Newest", f"something breaks on each; {name} suits this machine and breaks least"
+
+
+def _code(snapshot: Snapshot) -> Iterator[Row]:
+    if callers := snapshot.callers.value:
+        packages = installed(snapshot)
+        yield "Callers", ", ".join(f"{c.name} {packages[c.name].version}" for c in callers)
+    if code := snapshot.code:
+        kinds = Counter(use.need.kind for use in code.uses if use.is_judged)
+        judged = ", ".join(counted(count, kind) for kind, count in sorted(kinds.items()))
+        row = f"{counted(code.files, 'Python file')}: {judged or 'nothing'} of vLLM"
+        guarded = len(code.uses) - kinds.total()
+        yield "Code", row + (f"; {guarded:,} more are guarded, and not judged" if guarded else "")
 
 
 def _gpus(snapshot: Snapshot) -> Iterator[Row]:

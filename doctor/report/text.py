@@ -43,7 +43,7 @@ def write_text(
     for label, value in stack_rows(snapshot) + (launch.rows if launch else []):
         page.row(label, value)
     target = snapshot.target.value
-    fixable = offer_fix and target and target.kind == "venv"
+    fixable = offer_fix and target and target.kind == "venv" and not snapshot.published
     if fixable and any(any(package_goals(f.remedy)) for f in report.findings):
         page.row("Repair", "the fix command can rebuild this venv, with a rollback")
     if launch and launch.parts:

@@ -37,6 +37,12 @@ class Container(Record, frozen=True):
         """Whether the image is vLLM's own, whose entrypoint, user and files are known."""
         return bool(re.match(r"(?:.*/)?vllm/vllm-openai(?:[:@]|$)", self.image))
 
+    @property
+    def tag(self) -> str:
+        """The image's tag. It is empty where only a digest is given."""
+        name, pinned, _ = self.image.rpartition("/")[2].partition("@")
+        return name.partition(":")[2] or ("" if pinned else "latest")
+
 
 class LaunchSpec(Record, frozen=True):
     """A command that starts vLLM's server, directly or in a container."""
@@ -46,7 +52,7 @@ class LaunchSpec(Record, frozen=True):
     start: int
     """The position of vLLM's first argument."""
     entry: Literal["serve", "module", "image"]
-    """`image`: the image's own entrypoint gets the arguments."""
+    """`image`: an entrypoint that is not known gets the arguments."""
     env: dict[str, str] = {}
     """The leading `VAR=value` words."""
     program: str | None = None
@@ -56,6 +62,8 @@ class LaunchSpec(Record, frozen=True):
     """The file in which the launch is written, if it was not given as a command."""
     line: int | None = None
     """Where in `file` it starts, counted from 1."""
+    by_entrypoint: bool = False
+    """The arguments go to the image's own entrypoint, so its release decides `entry`."""
 
     @property
     def arguments(self) -> tuple[str, ...]:

@@ -82,3 +82,5 @@ class Log(Record, frozen=True):
     shows_variables: bool = False
     passed_over: bool = False
     """It had more distinct errors and warnings, or more rows, than are kept."""
+    owners: dict[str, str] = {}
+    """The distribution that has each top-level package, if an environment was named."""

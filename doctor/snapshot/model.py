@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from doctor.snapshot.capabilities import ServeParser, Support
+from doctor.snapshot.code import Caller, Code
 from doctor.snapshot.fact import Fact, unknown
 from doctor.snapshot.kernels import KernelFile
 from doctor.snapshot.launch_spec import LaunchFacts
@@ -23,10 +24,17 @@ from doctor.snapshot.machine import (
 from doctor.snapshot.packages import Distribution, MissingFiles, NumpyUser, TorchBuild, VllmBuild
 from doctor.snapshot.python import ChosenPython, Interpreter, VllmImports
 from doctor.snapshot.rehearsal import Rehearsal
+from doctor.snapshot.release import ChosenRelease
 from doctor.snapshot.runtime import Caches, JitTools, LaunchOrigin, VllmVariable
 from doctor.snapshot.trials import Trial
 
 _NOT_GATHERED: Fact[Any] = unknown("this snapshot does not hold that fact")
+ENVIRONMENT_FACTS = (
+    "vllm_variables", "jit_tools", "caches", "toolkits", "vllm_imports", "distributions",
+    "missing_files", "vllm", "torch", "numpy_users", "linkage", "kernel_files", "vllm_parser",
+    "vllm_support",
+)  # fmt: skip
+"""Those that installing another vLLM would change, or judge differently."""
 
 
 class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
@@ -39,10 +47,14 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     deep: bool = False
     """Whether `--deep` was given."""
     log: Log | None = None
-    """Set if the facts come from pasted text, which tells only some of each."""
+    """Set by `explain`. Pasted text tells only some of each fact."""
 
     serving: LaunchFacts | None = None
-    """Set by `preflight`."""
+    """Set by `preflight`, for a launch."""
+    code: Code | None = None
+    """Set by `preflight`, for Python files."""
+    release: ChosenRelease | None = None
+    """Set by `preflight`, for `--vllm` or an official image."""
 
     # The launch context.
     target: Fact[ChosenPython] = _NOT_GATHERED
@@ -67,6 +79,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     numpy_users: Fact[tuple[NumpyUser, ...]] = _NOT_GATHERED
     linkage: Fact[Linkage] = _NOT_GATHERED
     kernel_files: Fact[tuple[KernelFile, ...]] = _NOT_GATHERED
+    callers: Fact[tuple[Caller, ...]] = _NOT_GATHERED
     vllm_parser: Fact[ServeParser] = _NOT_GATHERED
     vllm_support: Fact[Support] = _NOT_GATHERED
     """`check` has no use for these two, and does not gather them."""
@@ -85,6 +98,16 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     peer_links: Fact[tuple[PeerLink, ...]] = _NOT_GATHERED
     toolkits: Fact[tuple[Toolkit, ...]] = _NOT_GATHERED
     host: Fact[Host] = _NOT_GATHERED
+
+    @property
+    def published(self) -> ChosenRelease | None:
+        """The release that is judged in place of an installed one, if there is one."""
+        return None if self.release is None or self.release.is_installed else self.release
+
+    @property
+    def is_pasted(self) -> bool:
+        """Whether all the facts come from pasted text."""
+        return self.log is not None and self.target.value is None
 
     def facts(self) -> dict[str, Fact[Any]]:
         fields = ((name, getattr(self, name)) for name in self.__struct_fields__)

@@ -34,6 +34,8 @@ class VllmVariable(Record, frozen=True):
     """For an unknown one, the known name that it resembles."""
     refusal: str | None = None
     """What vLLM says when it stops because the variable is set at all."""
+    spared: str | None = None
+    """The one value for which it does not stop."""
 
 
 class LinkFailure(Record, frozen=True):

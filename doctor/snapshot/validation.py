@@ -51,6 +51,7 @@ def contradictions(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     named = {
         "numpy_users": {user.package for user in users if not user.supports_numpy_2},
         "missing_files": {files.package for files in snapshot.missing_files.value or ()},
+        "callers": {caller.name for caller in snapshot.callers.value or ()},
         # torch and vLLM can be imported from a checkout, which no distribution lists.
         "linkage": {binary.package for binary in binaries if binary.role == "companion"},
     }

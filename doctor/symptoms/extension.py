@@ -1,11 +1,11 @@
 """Parts of vLLM that are not there. The wording is that of Python, and of torch's operators."""
 
-import re
 from typing import Literal
 
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.paths import checkout_of, importer_of, is_installed_vllm, is_on_windows
 from doctor.findings import Clue, Priority, Role, Symptom
+from doctor.symptoms.vllm_api import NO_IMPORT
 
 _COMPILED = r"_(?:moe_|core_|vllm_fa\d_)?C\w*|cuda_utils|\w+_ops|vllm_flash_attn[\w.]*"
 # Every release has these, so none of them is missing from an extension that loaded.
@@ -62,16 +62,10 @@ def _missing_operator(ctx: MatchContext) -> Clue[Literal["unloaded", "unclear", 
     return Clue("unclear" if ctx.says("_OpNamespace") else "mismatch", name)
 
 
-def _missing_part(ctx: MatchContext) -> Clue[Literal["by-caller", "by-vllm"]] | None:
-    frames = ctx.entry.frames
-    # A plugin is often run from its own checkout.
-    plugin = re.search(r"/(vllm_\w+)/", frames[-1].path) if frames else None
-    user = importer_of(ctx) or (plugin[1] if plugin else "")
-    if not user or ctx.has("partially initialized"):
+def _missing_part(ctx: MatchContext) -> Clue[Literal["by-vllm"]] | None:
+    if importer_of(ctx) != "vllm" or ctx.has("partially initialized"):
         return None
-    if user != "vllm":
-        return Clue("by-caller", user=user)
-    return Clue("by-vllm") if is_installed_vllm(frames[-1].path) else None
+    return Clue("by-vllm") if is_installed_vllm(ctx.entry.frames[-1].path) else None
 
 
 MISSING_EXTENSION = Symptom((*_NO_NAME, *_NO_MODULE), _missing_extension, Priority.EXTENSION)
@@ -81,7 +75,7 @@ MISSING_OPERATOR = Symptom(
     Priority.EXTENSION,
 )
 MISSING_VLLM_PART = Symptom(
-    ("No module named 'vllm.", "from 'vllm.", "from 'vllm'"),
+    NO_IMPORT,
     _missing_part,
     Priority.EXTENSION,
     Role.GENERIC,

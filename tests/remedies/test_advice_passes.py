@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from doctor.analysis.launch.release import by_history
+from doctor.analysis.launch.release import by_version
+from doctor.app.releases import wanted_release, with_release
 from doctor.engine.correction import corrected
 from doctor.findings import Severity
 from doctor.launch.shell import read_command
@@ -72,6 +73,7 @@ def passes_as_printed(snapshot):
         command = read_command([line], {}, None)
         serving = replace(snapshot.serving, command=command)
         again = replace(snapshot, serving=serving, env=known(command.env))
+        again = with_release(again, wanted_release(None, command.container))
         assert [f.title for f in findings(again) if f.severity is Severity.ERROR] == [], line
         assert corrected(again) is None, line
     return bool(line)
@@ -105,4 +107,4 @@ def test_the_flags_that_explain_advises_are_the_releases_own(release):
     flags = {word for word in advised if word.startswith("--")}
     snapshot = launch("", models.QWEN3_8B, vllm=release)
     assert len(flags) >= 5
-    assert {flag for flag in flags if not by_history(snapshot, "flags", flag)} == set()
+    assert {flag for flag in flags if not by_version(snapshot, "spellings", flag)} == set()

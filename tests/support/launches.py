@@ -5,6 +5,7 @@ import shlex
 from msgspec.structs import replace
 
 from doctor.analysis.launch.machine import as_launched
+from doctor.app.releases import wanted_release, with_release
 from doctor.engine.catalog import LAUNCH_RULES
 from doctor.engine.correction import corrected
 from doctor.engine.diagnose import diagnose
@@ -42,7 +43,8 @@ def launch(flags, config, gpu=H100, count=1, vllm=OLD, *, model=(), serving=(), 
     facts = {"gpus": cards(gpu, count), "peer_links": links, "env": command.env, **facts}
     found = known(Model("/models/it", "folder", config, **{"has_weights": True, **dict(model)}))
     whole = LaunchFacts(command, model=found, **dict(serving))
-    return replace(machine(dist("vllm", vllm), **facts), serving=whole)
+    snapshot = replace(machine(dist("vllm", vllm), **facts), serving=whole)
+    return with_release(snapshot, wanted_release(None, command.container))
 
 
 def findings(snapshot):

@@ -11,15 +11,15 @@ from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple
 
 from doctor.analysis.cache import per_snapshot
-from doctor.analysis.launch.release import by_history, has_trait, launch_facts
+from doctor.analysis.launch.release import by_version, has_trait, launch_facts
 from doctor.data.flags import SHORT_FLAGS
-from doctor.data.history import lifetime
 from doctor.data.launch_traits import (
     CONFIG_HOLDS_LISTS,
     CONFIG_HOLDS_MAPS,
     CONFIG_NEGATES,
     DEPRECATES_MODEL_FLAG,
 )
+from doctor.data.release_index.launch import having
 from doctor.snapshot.capabilities import Flag
 from doctor.snapshot.model import Snapshot
 
@@ -60,7 +60,7 @@ def vocabulary(snapshot: Snapshot) -> Vocabulary:
 def has_flag(snapshot: Snapshot, name: str) -> bool | None:
     """Whether this vLLM has a flag, by its parser or else its version. None if neither tells."""
     known = vocabulary(snapshot)
-    return name in known if known else by_history(snapshot, "flags", name)
+    return name in known if known else by_version(snapshot, "spellings", name)
 
 
 @per_snapshot
@@ -178,7 +178,7 @@ def _counts(takes: int | str) -> tuple[int, int]:
 
 def _meant(spelling: str, known: Vocabulary) -> list[str]:
     """The flag that this is a typo of. A flag of another release is no typo."""
-    if lifetime("flags", spelling):
+    if having("spellings", spelling):
         return []
     bare = spelling.lstrip("-").lower().replace("_", "-")
     if exact := [name for name in (f"--{bare}", f"-{bare}") if name in known]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from doctor.analysis.container_gpus import as_in_a_container
 from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.launch.settings import gpus_wanted, launch_flags, settings_of, spans_machines
+from doctor.analysis.published import why_not_examined, with_published_release
 from doctor.snapshot.fact import NotKnown, absent, known, unknown
 from doctor.snapshot.launch_spec import Container
 from doctor.snapshot.model import Snapshot
@@ -29,6 +30,7 @@ def as_launched(snapshot: Snapshot) -> Snapshot:
     command = launch_facts(snapshot).command
     if command.container:
         snapshot = _inside(snapshot, command.container)
+    snapshot = with_published_release(snapshot)
     flags, launch = launch_flags(snapshot), snapshot.launch.value or LaunchOrigin()
     backend = flags.text(_CHOOSES_ATTENTION[0]) or flags.table(_CHOOSES_ATTENTION[1]).get("backend")
     expected = snapshot.expected_gpus
@@ -39,7 +41,7 @@ def as_launched(snapshot: Snapshot) -> Snapshot:
 
 
 def _inside(snapshot: Snapshot, container: Container) -> Snapshot:
-    hidden = unknown(f"vLLM runs in the image {container.image}, which is not examined")
+    hidden = unknown(why_not_examined(snapshot))
     facts: dict[str, Any] = {
         n: hidden for n in snapshot.facts() if n not in _SHARED_WITH_A_CONTAINER
     }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from doctor.analysis.cache import per_snapshot
 from doctor.analysis.launch.hardware import capability_if_known
 from doctor.analysis.launch.model_config import ModelConfig, text_config, whole_config
-from doctor.analysis.launch.release import by_history, has_trait
+from doctor.analysis.launch.release import by_version, has_trait
 from doctor.analysis.launch.settings import launch_flags
 from doctor.data.flags import DTYPE_NAMES
 from doctor.data.launch_traits import FALLS_BACK_TO_FLOAT16
@@ -108,7 +108,7 @@ def method_of(snapshot: Snapshot) -> str | None:
     limits = support.quantizations if support else {}
     names = METHODS.get(quant.family, (quant.family,))
     there = [
-        n for n in names if (n in limits if limits else by_history(snapshot, "quantizations", n))
+        n for n in names if (n in limits if limits else by_version(snapshot, "quantizations", n))
     ]
     floors = {name: limits[name].least_capability or 0 for name in there if name in limits}
     running = (name for name in there if not capability or floors.get(name, 0) <= capability)

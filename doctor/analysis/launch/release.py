@@ -1,17 +1,14 @@
 """Which vLLM the launch runs, and what that one does."""
 
-import re
 from typing import NamedTuple
 
-from packaging.version import Version
-
-from doctor.analysis.packages import installed_if_known, parse_version, public_version
-from doctor.data.history import covered, lifetime
+from doctor.analysis import releases
+from doctor.analysis.packages import installed_if_known, public_version
+from doctor.data.release_index.launch import contents, having, indexed
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.launch_spec import LaunchFacts
 from doctor.snapshot.model import Snapshot
 
-_OFFICIAL_IMAGE = r"(?:.*/)?vllm/vllm-openai:v(\d+(?:\.\d+)+(?:\.post\d+)?)(?:-[\w.-]+)?(?:@.*)?"
 UNKNOWN_RELEASE = "which release of vLLM this is, is not known"
 
 
@@ -26,9 +23,6 @@ def version_of(snapshot: Snapshot) -> str | None:
     """The release that the launch runs. None for a development build, whose number is far from
     its code.
     """
-    if container := launch_facts(snapshot).command.container:
-        tag = re.fullmatch(_OFFICIAL_IMAGE, container.image)
-        return tag[1] if tag else None
     vllm = installed_if_known(snapshot).get("vllm")
     return public_version(vllm.version) if vllm and "dev" not in vllm.version else None
 
@@ -44,18 +38,16 @@ def has_trait(snapshot: Snapshot, trait: str) -> bool | None:
     support = snapshot.vllm_support.value
     if support and trait in support.traits:
         return support.traits[trait]
-    return by_history(snapshot, "traits", trait)
+    version = releases.in_index(version_of(snapshot))
+    return contents("traits", version).get(trait) if version else None
 
 
-def by_history(snapshot: Snapshot, kind: str, name: str) -> bool | None:
-    """Whether this release has a flag, architecture or the like, by its version. None if not
-    known.
+def by_version(snapshot: Snapshot, table: str, name: str) -> bool | None:
+    """Whether this release has a flag, architecture or the like, by the release index. None if
+    that lacks the release, or if no release has it.
     """
-    version, span = parse_version(version_of(snapshot) or ""), lifetime(kind, name)
-    oldest, newest = covered()
-    if not (version and span and _between(version, oldest, newest)):
-        return None
-    return _between(version, span.first or oldest, span.last or newest)
+    version, found = releases.in_index(version_of(snapshot)), having(table, name)
+    return version in found if version and found else None
 
 
 class OtherReleases(NamedTuple):
@@ -66,16 +58,19 @@ class OtherReleases(NamedTuple):
     dropped: bool
 
 
-def other_releases(snapshot: Snapshot, kind: str, name: str) -> OtherReleases | None:
-    """The later releases that have something, or else the last one that had it."""
-    span, version = lifetime(kind, name), parse_version(version_of(snapshot) or "")
-    if span and span.last and not (span.first and version and _between(version, "0", span.first)):
-        return OtherReleases(
-            f"=={span.last}", f"vLLM {span.last} was the last to have {name}", True
-        )
-    if span and span.first:
-        bound = f",<={span.last}" if span.last else ""
-        return OtherReleases(f">={span.first}{bound}", f"{name} came with vLLM {span.first}", False)
+def other_releases(snapshot: Snapshot, table: str, name: str) -> OtherReleases | None:
+    """The next releases that have something, or else the last one that had it."""
+    runs, version = releases.runs(having(table, name)), version_of(snapshot)
+    if not runs:
+        return None
+    own = next((run for run in runs if releases.in_index(version) in run), None)
+    later = next((run for run in runs if releases.after(version, frozenset(run[:1]))), None)
+    run = own or later or runs[-1]
+    if run[-1] != indexed()[-1] and (run is not later or run[0] == indexed()[0]):
+        return OtherReleases(f"=={run[-1]}", f"vLLM {run[-1]} was the last to have {name}", True)
+    if run[0] != indexed()[0]:
+        came = "came" if run is runs[0] else "came back"
+        return OtherReleases(releases.specifier(run), f"{name} {came} with vLLM {run[0]}", False)
     return None
 
 
@@ -85,7 +80,3 @@ def plugin_caveat(snapshot: Snapshot) -> str | None:
     if not (support and support.plugins) or (parser and parser.from_the_parser):
         return None
     return f"A plugin may add it: {', '.join(support.plugins)}. --deep asks the real vLLM"
-
-
-def _between(version: Version, low: str, high: str) -> bool:
-    return Version(low) <= version <= Version(high)

@@ -4,7 +4,9 @@ import re
 from posixpath import normpath
 
 from doctor.analysis.logs.context import MatchContext
-from doctor.data.usage import USED_WHEN_PRESENT
+from doctor.data.usage import CALLERS, USED_WHEN_PRESENT
+from doctor.snapshot.log import Frame
+from doctor.snapshot.packages import normalized
 
 _INSTALLED = r".*/(?:site|dist)-packages/(?:[^/]*\.egg/)?"
 _IN_VLLM = (
@@ -32,6 +34,32 @@ def importer_of(ctx: MatchContext) -> str:
     """The package whose code asked for what failed to load."""
     paths = (f.path for f in reversed(ctx.entry.frames))
     return package_of(next((p for p in paths if not any(word in p for word in _NO_IMPORTER)), ""))
+
+
+def caller_of(ctx: MatchContext) -> str:
+    """The distribution whose code asked vLLM for what it lacks. Empty for the user's own script.
+
+    It is `vllm` where vLLM asked itself, but not where it only passed a question or a keyword on.
+    """
+    frames = [f for f in ctx.entry.frames if not any(word in f.path for word in _NO_IMPORTER)]
+    while frames and _passes_it_on(frames[-1], ctx.entry.exception):
+        frames.pop()
+    path = frames[-1].path if frames else ""
+    if package_of(path) == "vllm":
+        return "vllm"
+    installed, folders = re.match(rf"{_INSTALLED}(\w+)", path), path.split("/")[:-1]
+    owners = ctx.snapshot.log.owners if ctx.snapshot.log else {}
+    # A trainer or a plugin is often run from its own checkout.
+    checkouts = (f for f in reversed(folders) if f in owners or f in CALLERS or f[:5] == "vllm_")
+    top = installed[1] if installed else next(checkouts, "")
+    return owners.get(top) or CALLERS.get(top) or normalized(top)
+
+
+def _passes_it_on(frame: Frame, exception: str | None) -> bool:
+    is_wrapper = frame.function in ("inner", "__getattr__") or (
+        exception == "TypeError" and frame.path.endswith("vllm/entrypoints/llm.py")
+    )
+    return is_wrapper and package_of(frame.path) == "vllm"
 
 
 def site_folders_of(ctx: MatchContext) -> frozenset[str]:

@@ -16,23 +16,31 @@ from doctor.analysis.link_faults import (
 )
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.paths import package_of
-from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Tag
+from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import Remedy
+from doctor.snapshot.cuda import dotted, major_minor
+from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.release import ChosenRelease
 from doctor.symptoms.installers import NO_WHEEL
 
 cause = Cause(
     "glibc-too-old",
     __doc__,
     order=90,
-    tags=Tag.INCOMPATIBLE_MACHINE | Tag.BREAKS_IMPORT | Tag.BREAKS_EXTENSION,
+    tags=Tag.DEPENDS_ON_RELEASE
+    | Tag.INCOMPATIBLE_MACHINE
+    | Tag.BREAKS_IMPORT
+    | Tag.BREAKS_EXTENSION,
     priority=Priority.LIBRARY_VERSION,
 )
 
 
 @cause.rule()
 def check(snapshot: Snapshot) -> Iterator[Finding]:
-    if faults := faults_of(snapshot, "old-glibc"):
+    if release := snapshot.published:
+        yield from _of_a_release(snapshot, release)
+    elif faults := faults_of(snapshot, "old-glibc"):
         needed = newest_missing_version(faults).removeprefix("GLIBC_")
         host = snapshot.host.value
         has = f", but this system has {host.glibc}" if host and host.glibc else ""
@@ -78,3 +86,18 @@ def _missing_version(ctx: MatchContext) -> Match | None:
 def _no_wheel(ctx: MatchContext, clue: Clue[str]) -> Match:
     remedy = Remedy("Use a container or a newer operating system. Never replace glibc by hand")
     return Match(f"The wheels need glibc {clue.name}, and this system has {clue.found}", remedy)
+
+
+def _of_a_release(snapshot: Snapshot, release: ChosenRelease) -> Iterator[Finding]:
+    if snapshot.serving and snapshot.serving.command.container:
+        return
+    needed, present = release.wheels.require().glibc, snapshot.host.require().glibc
+    if (level := major_minor(present or "")) is None:
+        raise NotKnown("this system's glibc is not known")
+    if level < needed:
+        yield Finding(
+            Severity.ERROR,
+            f"vLLM {release.version} needs glibc {dotted(needed)}, but this system has {present}",
+            ("That is for its published wheel and those that it pins",),
+            Remedy("Run it in a container"),
+        )

@@ -17,10 +17,10 @@ from doctor.analysis.driver import (
     foreign_libcuda,
     how_it_is_found,
     is_surely_loaded,
-    supports_forward_compatibility,
 )
 from doctor.analysis.gpus import compute_gpus
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.official_image import supports_forward_compatibility
 from doctor.analysis.stack import require_nvidia
 from doctor.causes.driver import driver_library_mismatch
 from doctor.data.libraries import LIBCUDA, LIBNVML

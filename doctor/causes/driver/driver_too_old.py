@@ -2,7 +2,8 @@
 
 Only the major version has to fit: a CUDA 12.4 build runs on a CUDA 12.1 driver. Installing
 a CUDA toolkit changes nothing here. On a data-centre GPU, a forward-compatibility libcuda that
-would be loaded counts in the driver's place.
+would be loaded counts in the driver's place. The official image brings one, and may refuse to
+start on a driver that is older than its own CUDA.
 
 Seen as: `The NVIDIA driver on your system is too old`, `CUDA driver version is insufficient`
 Remedy: a build of vLLM for the driver's CUDA, or a newer driver.
@@ -21,6 +22,7 @@ from doctor.analysis.driver import (
 )
 from doctor.analysis.link_faults import evidence, known_faults_of, worst
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.official_image import DISABLE_REQUIRE, how_it_starts
 from doctor.analysis.stack import cuda_major_needed, describe_vllm, require_nvidia, vllm_cuda_major
 from doctor.causes.binaries import cuda_runtime_missing, torch_abi_mismatch
 from doctor.causes.driver import compat_lib_mismatch
@@ -28,7 +30,7 @@ from doctor.data.cuda import LEAST_DRIVER_BRANCH
 from doctor.data.kernels import DRIVER_BRANCH_OF_CUDA
 from doctor.data.libraries import COMPATIBILITY_SWITCH, compatibility_is_on
 from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Severity, Tag
-from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor, UpdateDriver
+from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor, SetEnv, UpdateDriver
 from doctor.remedies.releases import recommended
 from doctor.remedies.torch import restore_torch
 from doctor.snapshot.cuda import dotted, major_minor
@@ -41,7 +43,8 @@ cause = Cause(
     "driver-too-old",
     __doc__,
     order=280,
-    tags=Tag.INCOMPATIBLE_MACHINE
+    tags=Tag.DEPENDS_ON_RELEASE
+    | Tag.INCOMPATIBLE_MACHINE
     | Tag.STOPS_CONTAINER
     | Tag.BREAKS_EXTENSION
     | Tag.BREAKS_CUDA
@@ -93,6 +96,26 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
         restore_torch(snapshot) if only_torch else _fit_the_driver(snapshot, needed, offered),
         (torch_abi_mismatch.cause, cuda_runtime_missing.cause) if only_torch else follows,
     )
+
+
+@cause.rule()
+def check_image(snapshot: Snapshot) -> Iterator[Finding]:
+    """A driver of the image's major version runs it, if the container starts at all."""
+    image = snapshot.published.image if snapshot.published else None
+    if image is None or how_it_starts(snapshot) != "refused":
+        return
+    driver, cuda = snapshot.driver.require(), dotted(image.cuda)
+    if _cuda_major(driver) >= cuda_major_needed(snapshot):
+        update = UpdateDriver(DRIVER_BRANCH_OF_CUDA.get(image.cuda), alternative=True)
+        yield Finding(
+            Severity.WARNING,
+            f"The image requires a driver for CUDA {cuda}, and {driver.version} is older",
+            (
+                f"NVIDIA's container runtime refuses it with: unsatisfied condition: cuda>={cuda}",
+                "A GPU that is passed in through CDI is not checked",
+            ),
+            Remedy("Lift the check, which often does", [SetEnv(DISABLE_REQUIRE, "1"), update]),
+        )
 
 
 @cause.signature(
@@ -155,7 +178,8 @@ def driver_evidence(ctx: MatchContext) -> tuple[str, ...]:
 
 
 def _why_the_switch_fails(snapshot: Snapshot) -> list[str]:
-    if not compatibility_is_on(snapshot.env.require()) or forward_libcuda(snapshot):
+    is_on = compatibility_is_on(snapshot.env.require())
+    if not is_on or forward_libcuda(snapshot) or snapshot.published:
         return []
     if vllm_ignores_the_switch(snapshot):
         return [f"{describe_vllm(snapshot)} does not read {COMPATIBILITY_SWITCH}"]

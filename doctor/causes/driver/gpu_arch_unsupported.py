@@ -37,7 +37,11 @@ cause = Cause(
     "gpu-arch-unsupported",
     __doc__,
     order=290,
-    tags=Tag.INCOMPATIBLE_MACHINE | Tag.STOPS_CONTAINER | Tag.BREAKS_CUDA | Tag.ASSUMES_WHEEL,
+    tags=Tag.DEPENDS_ON_RELEASE
+    | Tag.INCOMPATIBLE_MACHINE
+    | Tag.STOPS_CONTAINER
+    | Tag.BREAKS_CUDA
+    | Tag.ASSUMES_WHEEL,
     priority=Priority.OLD_DRIVER,
 )
 

@@ -41,7 +41,10 @@ cause = Cause(
     "ptx-too-new",
     __doc__,
     order=300,
-    tags=Tag.INCOMPATIBLE_MACHINE | Tag.STOPS_CONTAINER | Tag.ASSUMES_WHEEL,
+    tags=Tag.DEPENDS_ON_RELEASE
+    | Tag.INCOMPATIBLE_MACHINE
+    | Tag.STOPS_CONTAINER
+    | Tag.ASSUMES_WHEEL,
     priority=Priority.OLD_DRIVER,
 )
 

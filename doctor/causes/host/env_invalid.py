@@ -19,7 +19,13 @@ from doctor.snapshot.model import Snapshot
 from doctor.snapshot.runtime import VllmVariable
 from doctor.snapshot.secrets import REMOVED
 
-cause = Cause("env-invalid", __doc__, order=220, tags=Tag.BREAKS_IMPORT, priority=Priority.VARIABLE)
+cause = Cause(
+    "env-invalid",
+    __doc__,
+    order=220,
+    tags=Tag.DEPENDS_ON_RELEASE | Tag.BREAKS_IMPORT,
+    priority=Priority.VARIABLE,
+)
 
 _SWITCHES = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
 _NUMBERS = {"int": (int, "a whole number"), "float": (float, "a number")}
@@ -31,7 +37,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     variables = snapshot.vllm_variables.require()
     for variable in variables:
         name, value = variable.name, env.get(variable.name, REMOVED)
-        if variable.refusal:
+        if variable.refusal and value != variable.spared:
             title = f"{vllm} stops when {name} is set"
             remedy = Remedy("Unset it", [SetEnv(name, "")])
             yield Finding(Severity.ERROR, title, (variable.refusal,), remedy, subject=name)
@@ -51,7 +57,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
                 "reads the variable, nothing is wrong"
             ),
         )
-    if snapshot.serving and snapshot.serving.elsewhere:
+    if snapshot.serving and snapshot.serving.elsewhere and not snapshot.published:
         given = {name for name in snapshot.serving.command.env if name.startswith("VLLM_")}
         if unread := ", ".join(sorted(given - {variable.name for variable in variables})):
             raise NotKnown(f"the snapshot does not tell how {vllm} reads {unread}")

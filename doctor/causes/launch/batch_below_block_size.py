@@ -25,7 +25,7 @@ cause = Cause(
     "batch-below-block-size",
     __doc__,
     order=420,
-    tags=Tag.STOPS_LOADING,
+    tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
     priority=Priority.MEMORY_BUDGET,
 )
 

@@ -27,7 +27,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     snapshot.vllm_parser.require()
     for argument in arguments(snapshot):
         if argument.flag and argument.flag.deprecated and not argument.problem:
-            last = other_releases(snapshot, "flags", argument.name)
+            last = other_releases(snapshot, "spellings", argument.name)
             remedy = use_successor(snapshot, argument)
             yield Finding(
                 Severity.WARNING,

@@ -56,7 +56,13 @@ from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.flags import FLAG_IN_TEXT, MOST_FLAGS_NAMED, SEE_HELP
 
-cause = Cause("flag-invalid", __doc__, order=330, tags=Tag.STOPS_LOADING, priority=Priority.FLAG)
+cause = Cause(
+    "flag-invalid",
+    __doc__,
+    order=330,
+    tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
+    priority=Priority.FLAG,
+)
 
 _AS_IT_SAYS = Remedy(f"Do as the error says. {SEE_HELP}")
 _CHECK_ARGUMENTS = ("vllm/config", "engine/arg_utils.py", "cli_args.py", "cli/serve.py")

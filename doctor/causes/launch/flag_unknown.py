@@ -4,7 +4,7 @@ The flag may be misspelt, newer than the release, or dropped from it.
 
 Seen as: `unrecognized arguments`, `EngineArgs.__init__() got an unexpected keyword argument`
 Remedy: leave it out, or use its successor.
-Source: the installed parser, and `doctor/data/history.json` for other releases.
+Source: the installed parser, and the release index for other releases.
 """
 
 import json
@@ -12,42 +12,48 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+from doctor.analysis.code import meeting
 from doctor.analysis.launch.arguments import (
     MODEL_TAG,
     Argument,
     arguments,
     config_file_evidence,
-    has_flag,
     normalize_flag,
     starting_with,
     vocabulary,
 )
 from doctor.analysis.launch.release import (
     has_trait,
-    launch_facts,
     other_releases,
     plugin_caveat,
     this_vllm,
 )
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
-from doctor.data import history
+from doctor.analysis.logs.paths import caller_of
+from doctor.analysis.releases import as_requirements, lifetime
 from doctor.data.flags import REMOVED_FLAGS, SAMPLING_PARAMETERS
 from doctor.data.launch_traits import DOTTED_FLAGS
+from doctor.data.release_index.launch import having, indexed
 from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import Remedy, RemoveArgument, SetFlag
 from doctor.remedies.flags import move_into_json_flag, use_successor, without_a_value
+from doctor.snapshot.code import Need
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.secrets import DASHES, resembles_secret_flag
 from doctor.symptoms.flags import FLAG_IN_TEXT, MOST_FLAGS_NAMED, SEE_HELP
 
-cause = Cause("flag-unknown", __doc__, order=320, tags=Tag.STOPS_LOADING, priority=Priority.FLAG)
+cause = Cause(
+    "flag-unknown",
+    __doc__,
+    order=320,
+    tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
+    priority=Priority.FLAG,
+)
 
 
 @cause.rule("launch")
 def check(snapshot: Snapshot) -> Iterator[Finding]:
-    if launch_facts(snapshot).command.container:
-        yield from _of_other_releases(snapshot)
     parser, found = snapshot.vllm_parser.require(), arguments(snapshot)
     doubt = parser.doubt and f"{parser.doubt}, so it may exist. --deep asks the real vLLM"
     doubt = doubt or plugin_caveat(snapshot)
@@ -103,41 +109,31 @@ def _unknown_keyword(ctx: MatchContext) -> Match | None:
     # Before 3.10, Python does not say whose __init__ it is.
     called = ctx.within("EngineArgs(", innermost=1) or ctx.log.has("EngineArgs(")
     to_the_engine = ctx.says("EngineArgs") or (called and ctx.says(": __init__() got"))
-    return _unknown(ctx, [name]) if name and to_the_engine else None
+    # A keyword that a package passes is not the user's to change.
+    is_own = caller_of(ctx) in ("", "vllm") or not meeting(
+        Need("keyword", "EngineArgs", name or "")
+    )
+    return _unknown(ctx, [name]) if name and to_the_engine and is_own else None
 
 
 def _unknown(ctx: MatchContext, names: list[str]) -> Match:
     names = list(dict.fromkeys(names))[:MOST_FLAGS_NAMED]
-    advice = []
+    advice, lines = [], []
     for name in names:
         flag = "--" + name.lstrip("-").replace("_", "-")
+        is_flag, keyword = name.startswith("-"), Need("keyword", "AsyncEngineArgs", name)
+        if releases := having("spellings", flag) if is_flag else meeting(keyword):
+            lines.append(f"{name}: {lifetime(releases)}")
+            if len(releases) < len(indexed()):
+                advice.append(f"{as_requirements(releases)} has {name}")
         if flag in REMOVED_FLAGS:
             advice.append(f"Newer releases have dropped {name}: {REMOVED_FLAGS[flag].advice}")
         elif flag in SAMPLING_PARAMETERS:
             advice.append(f"Give {name} with each request, or in --override-generation-config")
     general = "Correct or leave out what it does not know, or use the release that the command was "
     general += f"written for. A cached latest image may be old. {SEE_HELP}"
-    return Match(
-        f"{ctx.this_vllm} does not know {', '.join(names)}", Remedy(". ".join([*advice, general]))
-    )
-
-
-def _of_other_releases(snapshot: Snapshot) -> Iterator[Finding]:
-    """An image's parser is not read. Find the flags that only other releases have."""
-    for argument in arguments(snapshot):
-        spelling = normalize_flag(argument.written)
-        if not spelling.startswith("--") or has_flag(snapshot, spelling) is not False:
-            continue
-        # It may be short for a flag that this release has.
-        longer = (name for name in history.names("flags") if name.startswith(spelling))
-        if not any(has_flag(snapshot, name) for name in longer):
-            lines, remedy = _instead_of(snapshot, argument)
-            yield Finding(
-                Severity.ERROR,
-                f"{this_vllm(snapshot)} has no flag {spelling}",
-                (*lines, *config_file_evidence(snapshot, argument)),
-                remedy,
-            )
+    title = f"{ctx.this_vllm} does not know {', '.join(names)}"
+    return Match(title, Remedy(". ".join([*advice, general])), tuple(lines))
 
 
 def _instead_of(snapshot: Snapshot, argument: Argument) -> tuple[tuple[str, ...], Remedy]:
@@ -150,7 +146,7 @@ def _instead_of(snapshot: Snapshot, argument: Argument) -> tuple[tuple[str, ...]
         key = spelling[2:].replace("-", "_").replace("max_tokens", "max_new_tokens")
         remedy = move_into_json_flag(snapshot, "--override-generation-config", key, argument)
         return ("It is a parameter of a request",), remedy
-    if other := other_releases(snapshot, "flags", spelling):
+    if other := other_releases(snapshot, "spellings", spelling):
         summary = f"Leave it out, or use a release that has it (vllm{other.specifier})"
         return (other.sentence,), use_successor(snapshot, argument) or Remedy(summary, [drop])
     near = get_close_matches(spelling[:100], vocabulary(snapshot), n=3, cutoff=0.6)
@@ -189,7 +185,7 @@ def _ambiguous(snapshot: Snapshot, argument: Argument) -> Finding:
     spelling = normalize_flag(argument.written)
     candidates = sorted(starting_with(spelling, vocabulary(snapshot)), key=len)
     lines, remedy = [f"It could be {', '.join(candidates[:6])}"], Remedy("Write it in full")
-    if other_releases(snapshot, "flags", spelling):
+    if other_releases(snapshot, "spellings", spelling):
         more, remedy = _instead_of(snapshot, argument)
         lines[:0] = more
     return Finding(

@@ -17,23 +17,33 @@ from doctor.analysis.launch.model_config import (
     whole_config,
 )
 from doctor.analysis.launch.release import (
-    by_history,
+    by_version,
     launch_facts,
     other_releases,
     plugin_caveat,
     this_vllm,
+    version_of,
 )
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
-from doctor.data.history import covered, lifetime
+from doctor.analysis.packages import satisfies
+from doctor.analysis.releases import runs
+from doctor.data.release_index.launch import having, indexed
 from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import InstallVllm, Remedy
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
 cause = Cause(
-    "model-too-new", __doc__, order=350, tags=Tag.STOPS_LOADING, priority=Priority.ARCHITECTURE
+    "model-too-new",
+    __doc__,
+    order=350,
+    tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
+    priority=Priority.ARCHITECTURE,
 )
+
+# The registry of 0.7.2 is the first with `TransformersModel`.
+_WITHOUT_BACKEND = "<0.7.2"
 
 
 @cause.rule("launch")
@@ -62,8 +72,8 @@ def _unknown_architecture(ctx: MatchContext) -> Match | None:
     if last := ctx.find(r"in vLLM until v?(\d[\d.]*\d)"):
         remedy = Remedy(f"Use vLLM {last}, in a new venv", [InstallVllm([f"vllm=={last}"])])
         return Match(f"vLLM dropped {name} after {last}", remedy)
-    span = lifetime("architectures", name)
-    first = span.first if span and not span.last else None
+    current = (run[0] for run in runs(having("architectures", name)) if run[-1] == indexed()[-1])
+    first = next((version for version in current if version != indexed()[0]), None)
     which = f"vLLM {first} or newer" if first else "a newer vLLM that lists it as supported"
     advice = f"Use {which}, in a new venv. With Docker, pull again: a cached latest may be old"
     remedy = Remedy(advice, [InstallVllm([f"vllm>={first}" if first else "vllm"])])
@@ -91,8 +101,8 @@ def is_built_in(snapshot: Snapshot) -> bool:
         raise NotKnown("the model's configuration names no architecture")
     if support and support.architectures:
         return not set(names).isdisjoint(support.architectures)
-    if (by_version := by_history(snapshot, "architectures", names[0])) is not None:
-        return by_version
+    if (is_listed := by_version(snapshot, "architectures", names[0])) is not None:
+        return is_listed
     snapshot.vllm_support.require()
     raise NotKnown("this vLLM's list of architectures could not be read")
 
@@ -104,14 +114,19 @@ def is_unreadable(snapshot: Snapshot) -> bool:
 
 def _not_built_in(snapshot: Snapshot, name: str, unreadable: bool, doubt: str | None) -> Finding:
     other = other_releases(snapshot, "architectures", name)
-    lines = [] if other else [f"No release up to {covered()[1]} has it built in"]
+    has_backend = satisfies(version_of(snapshot) or "", _WITHOUT_BACKEND) is not True
+    lines = [] if other else [f"No release up to {indexed()[-1]} has it built in"]
     lines.append(
         describe_unknown_type(snapshot)
         if unreadable
         else "vLLM may run it through its Transformers backend, which is slower and fits only some"
+        if has_backend
+        else "This release has no Transformers backend to fall back on"
     )
     if launch_facts(snapshot).command.container:
         remedy = Remedy(f"Use an image of vllm{other.specifier}" if other else "Use a newer image")
+    elif other and snapshot.published:
+        remedy = Remedy(f"Use vllm{other.specifier}")
     elif other:
         remedy = Remedy(
             f"Use vllm{other.specifier}, in a new venv", [InstallVllm([f"vllm{other.specifier}"])]
@@ -119,7 +134,7 @@ def _not_built_in(snapshot: Snapshot, name: str, unreadable: bool, doubt: str | 
     else:
         remedy = Remedy("See the model's page for the vLLM release or plugin that it needs")
     return Finding(
-        Severity.error_if(unreadable and not doubt),
+        Severity.error_if((unreadable or not has_backend) and not doubt),
         f"{this_vllm(snapshot)} does not implement {name}"
         + (f": {other.sentence.replace(name, 'it')}" if other else ""),
         tuple(filter(None, [*lines, doubt])),

@@ -31,7 +31,11 @@ from doctor.snapshot.model import Snapshot
 from doctor.symptoms.fp8 import NO_FP8
 
 cause = Cause(
-    "quant-unsupported", __doc__, order=360, tags=Tag.STOPS_LOADING, priority=Priority.QUANTIZATION
+    "quant-unsupported",
+    __doc__,
+    order=360,
+    tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
+    priority=Priority.QUANTIZATION,
 )
 
 _ANOTHER_CHECKPOINT = "Use another checkpoint of the model"

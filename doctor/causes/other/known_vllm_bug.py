@@ -19,7 +19,11 @@ from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
 cause = Cause(
-    "known-vllm-bug", __doc__, order=380, tags=Tag.STOPS_LOADING, priority=Priority.KNOWN_BUG
+    "known-vllm-bug",
+    __doc__,
+    order=380,
+    tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
+    priority=Priority.KNOWN_BUG,
 )
 
 

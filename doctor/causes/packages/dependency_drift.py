@@ -21,7 +21,6 @@ from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor
 from doctor.remedies.packages import require
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.drift import KNOWN_DRIFT_ERROR
-from doctor.symptoms.extension import MISSING_VLLM_PART
 from doctor.symptoms.imports import FAILED_IMPORT
 
 cause = Cause(
@@ -60,19 +59,6 @@ def _numpy_for_numba(ctx: MatchContext) -> Match | None:
     bound = f"<{found[1]}.{int(found[2]) + 1}"
     remedy = require(ctx.snapshot, f"Go back to numpy{bound}", {"numpy": bound})
     return Match("numpy is newer than the installed numba accepts", remedy)
-
-
-@cause.symptom(
-    MISSING_VLLM_PART,
-    "by-caller",
-    example="ModuleNotFoundError: No module named 'vllm.worker'",
-    example_frame="trl/trainer.py:<module>",
-)
-def _caller_for_another_vllm(ctx: MatchContext, clue: Clue[str]) -> Match:
-    return Match(
-        f"{clue.user} imports a part of vLLM that {ctx.this_vllm} does not have",
-        Remedy(f"Use releases of {clue.user} and vLLM that were made for each other"),
-    )
 
 
 @cause.symptom(

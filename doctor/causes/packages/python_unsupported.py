@@ -17,6 +17,7 @@ from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Severit
 from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution
+from doctor.snapshot.release import ChosenRelease
 from doctor.symptoms.imports import FAILED_IMPORT
 from doctor.symptoms.installers import NO_CANDIDATE_CUES
 from doctor.symptoms.loader import UNDEFINED_SYMBOL
@@ -25,13 +26,19 @@ cause = Cause(
     "python-unsupported",
     __doc__,
     order=40,
-    tags=Tag.FIXED_BY_PACKAGES | Tag.FIXED_BY_REINSTALL | Tag.BREAKS_IMPORT,
+    tags=Tag.DEPENDS_ON_RELEASE
+    | Tag.FIXED_BY_PACKAGES
+    | Tag.FIXED_BY_REINSTALL
+    | Tag.BREAKS_IMPORT,
     priority=Priority.WHEEL_TAG,
 )
 
 
 @cause.rule()
 def check(snapshot: Snapshot) -> Iterator[Finding]:
+    if release := snapshot.published:
+        yield from _of_a_release(snapshot, release)
+        return
     version = snapshot.interpreter.require().version
     vllm, torch = vllm_distribution(snapshot), snapshot.torch.value
     lines = []
@@ -125,6 +132,32 @@ def _older_standard_library(ctx: MatchContext, clue: Clue[str]) -> Match:
 def _other_python_abi(ctx: MatchContext, clue: Clue[str]) -> Match:
     title = f"{clue.user} was built for another version of Python"
     return Match(title, Remedy("Reinstall it", [RunDoctor("fix")]))
+
+
+def _of_a_release(snapshot: Snapshot, release: ChosenRelease) -> Iterator[Finding]:
+    version, allowed = (
+        snapshot.interpreter.require().version,
+        vllm_distribution(snapshot).requires_python,
+    )
+    is_excluded = bool(allowed and _excludes(allowed, version))
+    pythons = release.wheels.value.pythons if release.wheels.value else ()
+    minor = ".".join(version.split(".")[:2])
+    # The release table starts at 3.9.
+    if is_excluded or (release.wheels.require() and minor not in (*pythons, "3.8")):
+        lines = [f"Its metadata requires Python {allowed}"] if is_excluded else []
+        lines += (
+            [f"It has wheels, with all that it pins, for {', '.join(pythons)}"] if pythons else []
+        )
+        python = RECOMMENDED_PYTHON if RECOMMENDED_PYTHON in pythons else "".join(pythons[-1:])
+        yield Finding(
+            Severity.error_if(is_excluded),
+            f"vLLM {release.version} {'does not support' if is_excluded else 'lacks wheels for'} "
+            f"Python {version}",
+            tuple(lines),
+            Remedy(
+                f"Install it in a new venv on {f'Python {python}' if python else 'such a Python'}"
+            ),
+        )
 
 
 def _excludes(specifier: str, version: str) -> bool:

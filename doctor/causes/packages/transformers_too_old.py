@@ -99,9 +99,9 @@ def outside_declared_range(snapshot: Snapshot, *, too_old: bool) -> Iterator[Fin
     vllm = vllm_distribution(snapshot)
     transformers = installed(snapshot).get("transformers")
     if transformers is None:
-        raise NotKnown(NOT_IN_THE_TEXT if snapshot.log else "transformers is not installed")
+        raise NotKnown(NOT_IN_THE_TEXT if snapshot.is_pasted else "transformers is not installed")
     requirement = requirement_of(snapshot, "vllm", "transformers")
-    if snapshot.log and not requirement:
+    if snapshot.is_pasted and not requirement:
         raise NotKnown(NOT_IN_THE_TEXT)
     version = parse_version(transformers.version)
     if not requirement or not version or satisfies(transformers.version, requirement.specifier):

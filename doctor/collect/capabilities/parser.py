@@ -2,6 +2,8 @@
 
 import ast
 from collections.abc import Iterator
+from copy import copy
+from itertools import takewhile
 
 from doctor.collect.capabilities.fields import SWITCH, Converter
 from doctor.collect.capabilities.parser_source import Declared, Trace
@@ -19,8 +21,7 @@ _INVERSES = {"--enable-": "--disable-", "--disable-": "--enable-"}
 
 def read_parser(vllm: Package) -> Fact[ServeParser]:
     """Return the flags that `vllm serve` would declare, without running it."""
-    command = vllm.module("vllm.entrypoints.cli.serve").find("ServeSubcommand")
-    start = command.member("subparser_init") if command else None
+    start = _start(vllm)
     trace = Trace(start) if start else None
     if not (start and trace and len(trace.declared) >= _LEAST_FLAGS):
         return unknown("this vLLM's parser is not laid out as expected; --deep asks it directly")
@@ -40,6 +41,20 @@ def read_parser(vllm: Package) -> Fact[ServeParser]:
             doubt,
         )
     )
+
+
+def _start(vllm: Package) -> Definition | None:
+    """The function that declares the flags of `vllm serve`."""
+    if command := vllm.module("vllm.entrypoints.cli.serve").find("ServeSubcommand"):
+        return command.member("subparser_init")
+    # Up to 0.7.2, one function declares every command, and `serve` first.
+    main = vllm.module("vllm.scripts").find("main")
+    if not (main and isinstance(main.node, ast.FunctionDef)):
+        return None
+    serve = takewhile(lambda line: "set_defaults" not in ast.unparse(line), main.node.body)
+    node = copy(main.node)
+    node.body = list(serve)
+    return main._replace(node=node)
 
 
 def _requirements(validation: Definition | None) -> Iterator[tuple[str, str]]:

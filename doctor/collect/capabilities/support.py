@@ -4,9 +4,10 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
+from doctor.collect.environment.callers import is_plugin
 from doctor.data.flags import DTYPE_NAMES
 from doctor.data.launch_traits import LAUNCH_TRAITS
-from doctor.files import list_folder, read_text
+from doctor.files import list_folder
 from doctor.pysource.search import search
 from doctor.pysource.source import Definition, Module, Package
 from doctor.pysource.syntax import entries, last_name, nodes, string_pairs, strings
@@ -35,7 +36,7 @@ def read_support(
         reasoning_parsers=reasoning_parsers(vllm),
         tool_parsers=_parsers(vllm, "tool_parsers", "tool"),
         cache_dtypes=_names(vllm.module("vllm.config.cache"), "CacheDType"),
-        plugins=tuple(d.name for d in distributions if d.name != "vllm" and _is_plugin(d)),
+        plugins=tuple(d.name for d in distributions if is_plugin(d)),
         traits=search(vllm, LAUNCH_TRAITS),
     )
 
@@ -137,7 +138,3 @@ def _parsers(vllm: Package, home: str, kind: str) -> tuple[str, ...]:
             )
             found.update(*(strings(d) for d in decorators if last_name(d) == "register_module"))
     return tuple(sorted(found))
-
-
-def _is_plugin(distribution: Distribution) -> bool:
-    return "[vllm." in read_text(f"{distribution.metadata_path}/entry_points.txt")

@@ -1,7 +1,8 @@
 """Which files belong to which distribution."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec import Struct
@@ -76,10 +77,24 @@ def _listed(distribution: Distribution) -> Contents:
         and "torch" not in " ".join(distribution.requires)
     )
     if distribution.origin == "editable" or not listing:
-        for package in _package_folders(distribution):
+        for package in package_folders(distribution):
             libraries.update(dict.fromkeys(shared_objects_under(package)))
     modules = [f"{root}/{path}" for path in record.top_level_modules(listing)]
     return Contents(libraries, modules, unrelated)
+
+
+def owners_of_packages(distributions: Iterable[Distribution]) -> dict[str, str]:
+    """Return the name of the distribution that has each top-level package or module."""
+    owners = {}
+    for distribution in distributions:
+        with suppress(OSError):
+            paths = (
+                [] if distribution.origin == "editable" else _listed(distribution).top_level_modules
+            )
+            for path in paths or package_folders(distribution):
+                top = os.path.basename(path.removesuffix("/__init__.py").removesuffix(".py"))
+                owners[top] = distribution.name
+    return owners
 
 
 def read_record(distribution: Distribution) -> bytes:
@@ -95,7 +110,7 @@ def shared_objects_under(folder: str) -> Iterator[str]:
         yield from (f"{parent}/{name}" for name in sorted(names) if name.endswith(".so"))
 
 
-def _package_folders(distribution: Distribution) -> list[str]:
+def package_folders(distribution: Distribution) -> list[str]:
     """Where to look when no RECORD lists the files: editable installs and eggs."""
     root = distribution.location
     if root.endswith(".egg"):

@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any, NamedTuple
 
+from doctor.collect.environment.callers import find_callers
 from doctor.collect.environment.distributions import read_distributions
 from doctor.collect.environment.imports import ImportSystem
 from doctor.collect.environment.inventory import Inventory, read_contents
@@ -84,6 +85,9 @@ def environment_probes(facts: Facts, context: Context, timeout: float) -> Stages
             "numpy_users": lambda: known(find_numpy_users(inventory())),
             "vllm_variables": lambda: read_vllm_variables(need("vllm").path, context.env),
             "jit_tools": jit_tools,
+            "callers": lambda: known(
+                find_callers(inventory().distributions, need("interpreter"), facts["vllm"].value)
+            ),
             "caches": lambda: known(examine_caches(inventory().distributions, context, timeout)),
         },
     )

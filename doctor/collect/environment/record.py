@@ -40,11 +40,17 @@ def top_level_modules(record: bytes) -> Iterator[str]:
         start = record.find(b"\n", last) + 1 or len(record)
 
 
+def python_files(record: bytes) -> list[str]:
+    """Return the path of each Python file."""
+    # Each piece but the last ends with such a path.
+    pieces = os.fsdecode(record).split(".py,")[:-1]
+    return [piece[piece.rfind("\n") + 1 :] + ".py" for piece in pieces]
+
+
 def modules_under(record: bytes, package: str) -> dict[str, list[str]]:
     """Return the names of a package's Python files, by folder."""
     modules: dict[str, list[str]] = {}
-    # Each piece but the last ends with such a file's path.
-    for piece in os.fsdecode(record).split(".py,")[:-1]:
-        folder, _, stem = piece[piece.rfind("\n") + 1 :].rpartition("/")
-        modules.setdefault(folder, []).append(f"{stem}.py")
+    for path in python_files(record):
+        folder, _, name = path.rpartition("/")
+        modules.setdefault(folder, []).append(name)
     return {f: names for f, names in modules.items() if f.partition("/")[0] == package}

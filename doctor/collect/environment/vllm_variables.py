@@ -3,24 +3,19 @@
 import ast
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from difflib import get_close_matches
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from doctor.analysis.variables import is_address, settings_among, unread_variable
 from doctor.data.code_pattern import CodePattern
 from doctor.files import if_present, read_bytes, walk
 from doctor.pysource.search import contains
 from doctor.pysource.source import Module, Package
 from doctor.pysource.syntax import entries, last_name, nodes
 from doctor.pysource.values import assigned
-from doctor.snapshot.fact import Fact, known, unknown
+from doctor.snapshot.fact import Fact, NotKnown, known
 from doctor.snapshot.runtime import VllmVariable
 
-# Set by this tool, by vLLM's own image, and by Kubernetes for each Service named vllm-something.
-_NOT_SETTINGS = (
-    r"VLLM_(?:DOCTOR|BUILD|IMAGE)_.*"
-    r"|.*_SERVICE_(?:HOST|PORT)(?:_.*)?|.*_PORT_\d+_(?:TCP|UDP|SCTP)(?:_[A-Z]+)?"
-)
 _NUMBER_PARSERS = {
     "int": "int",
     "float": "float",
@@ -38,45 +33,49 @@ _RUN_AT_START = ("vllm.logger", "vllm.env_override", "vllm.engine.arg_utils")
 
 def read_vllm_variables(folder: str, env: Mapping[str, str]) -> Fact[tuple[VllmVariable, ...]]:
     """Return how the vLLM in `folder` reads each `VLLM_*` variable of `env`."""
-    names = [
-        name
-        for name in sorted(env)
-        if name.startswith("VLLM_") and not re.fullmatch(_NOT_SETTINGS, name)
-    ]
-    if not names:
+    if not (names := settings_among(env)):
         return known(())
     vllm = Package(folder)
+    listed = listed_variables(vllm, names)
+    unlisted = [name for name in names if name not in listed and not is_address(env[name])]
+    unread = (unread_variable(name, _table(vllm)) for name in _unmentioned(unlisted, folder))
+    return known((*listed.values(), *unread))
+
+
+def listed_variables(vllm: Package, names: Iterable[str]) -> dict[str, VllmVariable]:
+    """Return those of `names` that vLLM parses or refuses. Raises `NotKnown`."""
     envs = vllm.module("vllm.envs")
-    if not (table := entries(assigned(envs.find("environment_variables")))):
-        return unknown("this vLLM's envs.py is not laid out as expected")
+    if not (table := _table(vllm)):
+        raise NotKnown("this vLLM's envs.py is not laid out as expected")
     removed = entries(assigned(envs.find("removed_environment_variables")))
     reads_all = envs.find("enable_envs_cache") is not None
-    variables, unlisted = [], []
+    variables = {}
     for name in names:
-        if refusal := _refusal(name, env[name], removed, vllm):
-            variables.append(VllmVariable(name, True, refusal=refusal))
+        if refused := _refused(name, removed, vllm):
+            variables[name] = refused
         elif name in table:
             at_start = reads_all or bool(contains(vllm, CodePattern(_RUN_AT_START, f"envs.{name}")))
             parsing = _parsing(name, table[name], envs)
-            variables.append(VllmVariable(name, True, read_at_start=at_start, **parsing))
-        elif not env[name].startswith(("tcp://", "udp://")):
-            unlisted.append(name)
-    for name in _unmentioned(unlisted, folder):
-        similar = next(iter(get_close_matches(name, table, n=1, cutoff=0.88)), None)
-        variables.append(VllmVariable(name, False, similar=similar))
-    return known(tuple(variables))
+            variables[name] = VllmVariable(name, True, read_at_start=at_start, **parsing)
+    return variables
 
 
-def _refusal(name: str, value: str, removed: dict[str, ast.expr], vllm: Package) -> str | None:
+def _table(vllm: Package) -> dict[str, ast.expr]:
+    return entries(assigned(vllm.module("vllm.envs").find("environment_variables")))
+
+
+def _refused(name: str, removed: dict[str, ast.expr], vllm: Package) -> VllmVariable | None:
     if hint := removed.get(name):
-        return f"It has been removed. {hint.value if isinstance(hint, ast.Constant) else ''!s}"
+        refusal = f"It has been removed. {hint.value if isinstance(hint, ast.Constant) else ''!s}"
+        return VllmVariable(name, True, refusal=refusal)
     # `validate_environ` in 0.35.0 lets one value of a retired switch pass.
     platform = vllm.module("vllm.platforms.interface")
     for check in nodes(platform.tree.value, ast.If) if name in platform.text else ():
         match check.body[0]:
             case ast.If(ast.Compare(_, [ast.NotEq()], [ast.Constant(str(only))]), [ast.Raise()]):
-                if ast.unparse(check.test) == f"env == {name!r}" and value != only:
-                    return f"It accepts no value but {only}"
+                if ast.unparse(check.test) == f"env == {name!r}":
+                    refusal = f"It accepts no value but {only}"
+                    return VllmVariable(name, True, refusal=refusal, spared=only)
     return None
 
 

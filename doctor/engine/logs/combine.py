@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from doctor.analysis.logs.context import RunText
 from doctor.causes.driver import no_gpu_visible
 from doctor.causes.other import log_incomplete, unrecognized_error
+from doctor.causes.packages import caller_vllm_mismatch
 from doctor.engine.logs.paste import adjust_for_paste
 from doctor.engine.logs.ranking import mark_resolved, one_of_each, rank_run
 from doctor.findings import Finding, Severity
@@ -22,9 +23,11 @@ def merge_with_log(snapshot: Snapshot, log: Log, from_facts: list[Finding]) -> l
     logged = one_of_each(sorted(_of_runs(snapshot, log.runs), key=_weight))
     if sum(finding.severity is Severity.ERROR for finding in logged) > 1:
         logged = [finding for finding in logged if finding.id != log_incomplete.cause.id]
-    predicted = adjust_for_paste(snapshot, log, from_facts)
-    shown = [_with_predictions(finding, predicted) for finding in logged]
-    others = [finding for finding in predicted if finding.id not in {f.id for f in logged}]
+    predicted = adjust_for_paste(snapshot, log, from_facts) if snapshot.is_pasted else from_facts
+    # Each of these is about one package, which need not be the one in the log.
+    alike = [finding for finding in predicted if finding.id != caller_vllm_mismatch.cause.id]
+    shown = [_with_predictions(finding, alike, exact=not snapshot.is_pasted) for finding in logged]
+    others = [f for f in predicted if f not in alike or all(f.id != seen.id for seen in logged)]
     # A report is often made where the server does not run, such as on a login node.
     last = [finding for finding in others if finding.id == no_gpu_visible.cause.id]
     return [
@@ -69,10 +72,13 @@ def _weight(finding: Finding) -> tuple[int, int]:
     return finding.severity.rank, _NO_CAUSE.index(finding.id) if finding.id in _NO_CAUSE else -1
 
 
-def _with_predictions(finding: Finding, predicted: list[Finding]) -> Finding:
-    for other in predicted:
-        if other.id == finding.id:
-            severity = min(finding.severity, other.severity, key=lambda s: s.rank)
-            evidence = (*finding.evidence, other.title, *other.evidence)
-            finding = replace(finding, severity=severity, evidence=evidence)
+def _with_predictions(finding: Finding, predicted: list[Finding], *, exact: bool) -> Finding:
+    """With `exact`, the rules have read the files, and their remedy is the better one."""
+    same = [other for other in predicted if other.id == finding.id]
+    if exact and same:
+        finding = replace(finding, remedy=same[0].remedy)
+    for other in same:
+        severity = min(finding.severity, other.severity, key=lambda s: s.rank)
+        evidence = (*finding.evidence, other.title, *other.evidence)
+        finding = replace(finding, severity=severity, evidence=evidence)
     return finding

@@ -13,7 +13,7 @@ from doctor.analysis.launch.arguments import (
 )
 from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.sizes import GIB
-from doctor.remedies.actions import Argv, PassGpus, Remedy, RemoveArgument, SetShm
+from doctor.remedies.actions import Argv, PassGpus, Remedy, RemoveArgument, SetEnv, SetShm
 from doctor.snapshot.launch_spec import Container, LaunchSpec
 from doctor.snapshot.model import Snapshot
 
@@ -22,29 +22,38 @@ def edited_launch(remedy: Remedy, snapshot: Snapshot) -> LaunchSpec:
     """The snapshot's launch, with the remedy's flags, variables and container options applied."""
     spec = launch_facts(snapshot).command
     words = (*spec.words[: spec.start], *_arguments(remedy, snapshot))
-    spec = replace(spec, words=words, env={**spec.env, **remedy.env})
+    spec = replace(
+        spec, words=words, env=spec.env if spec.container else {**spec.env, **remedy.env}
+    )
     for action in remedy.actions:
         if isinstance(action, PassGpus) and spec.container:
             container = replace(spec.container, gpus=action.gpus, gpus_problem=None)
             spec = _with_run_flags(spec, container, action)
         elif isinstance(action, SetShm) and spec.container and spec.container.shm:
             spec = _with_run_flags(spec, replace(spec.container, shm=action.gib * GIB), action)
+        elif isinstance(action, SetEnv) and spec.container and action.value:
+            env = {**spec.container.env, action.name: action.value}
+            spec = _with_run_flags(spec, replace(spec.container, env=env), action)
     return spec
 
 
-def run_flags_of(action: PassGpus | SetShm) -> Argv:
+def run_flags_of(action: PassGpus | SetShm | SetEnv) -> Argv:
     """The options of `docker run` that carry out an action."""
+    if isinstance(action, SetEnv):
+        return "-e", f"{action.name}={action.value}"
     if isinstance(action, SetShm):
         return "--shm-size", f"{action.gib}g"
     return "--gpus", f'"{action.gpus}"' if "," in action.gpus else action.gpus
 
 
 def _with_run_flags(
-    spec: LaunchSpec, container: Container, action: PassGpus | SetShm
+    spec: LaunchSpec, container: Container, action: PassGpus | SetShm | SetEnv
 ) -> LaunchSpec:
     at, flags = container.image_at, run_flags_of(action)
     pairs = zip(("", *spec.words), spec.words[:at], strict=False)
-    kept = [word for before, word in pairs if flags[0] not in (before, word.partition("=")[0])]
+    # Of two `-e` for one variable, the later holds.
+    replaced = None if isinstance(action, SetEnv) else flags[0]
+    kept = [word for before, word in pairs if replaced not in (before, word.partition("=")[0])]
     added = len(kept) + len(flags) - at
     words = (*kept, *flags, *spec.words[at:])
     container = replace(container, image_at=at + added)

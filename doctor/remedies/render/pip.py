@@ -13,7 +13,15 @@ from doctor.analysis.packages import (
     satisfies,
     why_not_in_place,
 )
-from doctor.remedies.actions import Argv, InstallVllm, Rebuild, Reinstall, Remove, Require
+from doctor.remedies.actions import (
+    Argv,
+    InstallVllm,
+    MoveCaller,
+    Rebuild,
+    Reinstall,
+    Remove,
+    Require,
+)
 from doctor.remedies.instructions import Instructions
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution
@@ -22,12 +30,14 @@ _REINSTALL = ("--force-reinstall", "--no-deps")
 
 
 def render_package_action(
-    action: Require | Reinstall | Rebuild | Remove | InstallVllm, snapshot: Snapshot
+    action: Require | MoveCaller | Reinstall | Rebuild | Remove | InstallVllm, snapshot: Snapshot
 ) -> Instructions:
     """The commands for one action, and any words to add to its remedy's summary."""
     match action:
         case Require():
             return _require(action, snapshot)
+        case MoveCaller():
+            return _move_caller(action, snapshot)
         case Reinstall(distributions):
             sources = [word for d in distributions for word in _source_of(d, snapshot)]
             return Instructions("", (_pip(snapshot, "install", *_REINSTALL, *sources),))
@@ -82,6 +92,16 @@ def _require(action: Require, snapshot: Snapshot) -> Instructions:
         )
     again = [n + (wanted.get(n) or f"=={packages[n].version}") for n in action.reinstall]
     return Instructions("", (_pip(snapshot, "install", *options, *_REINSTALL, *again), install))
+
+
+def _move_caller(action: MoveCaller, snapshot: Snapshot) -> Instructions:
+    """vLLM is held to its very build, and its dependencies away from what is known to break it."""
+    packages, name = installed(snapshot), action.name
+    wanted = f"{name}{f'[{action.extra}]' if action.extra else ''}{action.specifier}"
+    bounds = [n + bound for n, bound in known_bounds(snapshot).items() if n in packages]
+    install = _pip(snapshot, "install", f"vllm=={packages['vllm'].version}", wanted, *bounds)
+    words = f". This moves {name} and keeps vLLM, or fails and changes nothing"
+    return Instructions(words, (install,), undo=_undo(snapshot, [name]))
 
 
 def _source_of(distribution: Distribution, snapshot: Snapshot) -> Argv:
@@ -147,7 +167,7 @@ def _within_known_bounds(snapshot: Snapshot, wanted: Mapping[str, str]) -> dict[
 
 def _uses_pip(snapshot: Snapshot) -> bool:
     target = snapshot.target.value
-    if snapshot.log and not interpreter_of(snapshot).prefix.endswith("/.venv"):
+    if snapshot.is_pasted and not interpreter_of(snapshot).prefix.endswith("/.venv"):
         # A pasted list may leave pip out, and that machine need not have uv.
         return True
     return "pip" in installed(snapshot) and not (target and target.made_by_uv)

@@ -9,6 +9,7 @@ from doctor.remedies.actions import (
     Argv,
     InstallSystemPackages,
     InstallVllm,
+    MoveCaller,
     PassGpus,
     Rebuild,
     Reinstall,
@@ -41,7 +42,7 @@ def render(remedy: Remedy, snapshot: Snapshot) -> Instructions:
     return Instructions(
         summary,
         tuple(command for part in parts for command in part.commands),
-        remedy.env,
+        {} if _is_in_a_container(snapshot) else remedy.env,
         remedy.flags,
         tuple(command for part in reversed(parts) for command in part.undo),
         tuple(word for part in parts for word in part.remove),
@@ -51,10 +52,14 @@ def render(remedy: Remedy, snapshot: Snapshot) -> Instructions:
 
 def _render(action: Action, snapshot: Snapshot) -> Instructions:
     match action:
-        case Require() | Reinstall() | Rebuild() | Remove() | InstallVllm():
+        case Require() | MoveCaller() | Reinstall() | Rebuild() | Remove() | InstallVllm():
             return render_package_action(action, with_package_list(snapshot))
         case InstallSystemPackages():
             return Instructions("", _install_system_packages(action, snapshot.host.value))
+        case SetEnv(name, value) if _is_in_a_container(snapshot):
+            if value:
+                return Instructions("", run_flags=run_flags_of(action))
+            return Instructions(f": start the container without {name}")
         case SetEnv() | SetFlag() | SetModel():
             return Instructions("")
         case UnsetInShell(name):
@@ -81,6 +86,11 @@ def _render(action: Action, snapshot: Snapshot) -> Instructions:
             return Instructions(f". On that machine, this {effect}", (("vllm-doctor", command),))
         case Run(argv, undo):
             return Instructions("", (argv,), undo=(undo,) if undo else ())
+
+
+def _is_in_a_container(snapshot: Snapshot) -> bool:
+    """A variable of the shell does not reach the container that a launch starts."""
+    return bool(snapshot.serving and snapshot.serving.command.container)
 
 
 def _install_system_packages(action: InstallSystemPackages, host: Host | None) -> tuple[Argv, ...]:

@@ -1,0 +1,133 @@
+"""Choose the release that `preflight` judges against, and find the newest that would do."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from msgspec import convert
+from msgspec.structs import replace
+
+from doctor.analysis.packages import installed_if_known, parse_version, public_version
+from doctor.analysis.releases import after, before, in_index, why_not_indexed
+from doctor.data.release_index.launch import contents, indexed
+from doctor.engine.alternatives import newest_that_works
+from doctor.errors import DoctorError
+from doctor.findings.cause import Rule
+from doctor.repair.stacks.table import TABLE_ARCH, build_of, find_release
+from doctor.snapshot.cuda import RuntimeCuda
+from doctor.snapshot.fact import Fact, failed, known, unknown
+from doctor.snapshot.launch_spec import Container
+from doctor.snapshot.model import Snapshot
+from doctor.snapshot.release import ChosenRelease, OfficialImage, Wheels
+
+_TAG = re.compile(r"(?:v(\d+(?:\.\d+)+(?:\.post\d+)?)|latest)((?:-[\w.]+)*)")
+# From the tags in vLLM's `.buildkite/release-pipeline.yaml`. They leave the kernels as they are.
+_SAME_BUILD = re.compile(r"x86_64|ubuntu\d+|efa|")
+
+
+class Wanted(NamedTuple):
+    """A release, and how the user named it."""
+
+    version: str
+    because: str
+    variant: str = ""
+    """What follows the version in an image's tag, such as `-cu129`."""
+
+
+def wanted_release(given: str | None, container: Container | None) -> Wanted | None:
+    """The release that `--vllm` or an official image's tag names. Raises `DoctorError`."""
+    tag = _TAG.fullmatch(container.tag) if container and container.is_official else None
+    variant = tag[2] if tag else ""
+    if given is not None:
+        instead = f", in place of the tag's {tag[1]}" if tag and tag[1] else ""
+        if given.strip() == "latest":
+            return Wanted(indexed()[-1], f"the newest that vllm-doctor knows{instead}", variant)
+        return Wanted(_version(given), f"given by --vllm{instead}", variant)
+    if tag and tag[1]:
+        return Wanted(in_index(tag[1]) or tag[1], "from the image's tag", variant)
+    because = "the newest that vllm-doctor knows, taken for latest; --vllm names another"
+    return Wanted(indexed()[-1], because, variant) if tag else None
+
+
+def is_installed(wanted: Wanted, snapshot: Snapshot) -> bool:
+    """Whether the examined environment has that very release."""
+    vllm = installed_if_known(snapshot).get("vllm")
+    return bool(
+        vllm and parse_version(public_version(vllm.version)) == parse_version(wanted.version)
+    )
+
+
+def with_release(snapshot: Snapshot, wanted: Wanted | None) -> Snapshot:
+    """Return the snapshot, set to be judged against that release."""
+    if wanted is None:
+        return snapshot
+    in_an_image = snapshot.serving and snapshot.serving.command.container
+    if not in_an_image and is_installed(wanted, snapshot):
+        return replace(snapshot, release=ChosenRelease(wanted.version, wanted.because, True))
+    return _with_published(snapshot, wanted)
+
+
+def with_alternative(
+    snapshot: Snapshot,
+    wanted: Wanted | None,
+    as_judged: Callable[[Snapshot], Snapshot],
+    rules: Sequence[Rule],
+    ignore: Collection[str],
+) -> Snapshot:
+    """Add the newest release that `rules` find nothing wrong with, in what `as_judged` gives."""
+    if not (wanted and snapshot.release):
+        return snapshot
+    others = (_with_published(snapshot, wanted._replace(version=v)) for v in reversed(indexed()))
+    found = newest_that_works(map(as_judged, others), rules, ignore)
+    return replace(snapshot, release=replace(snapshot.release, alternative=found))
+
+
+def _version(given: str) -> str:
+    if (version := parse_version(given.strip())) is None:
+        raise DoctorError(f"--vllm takes a release such as {indexed()[-1]}, not {given[:40]!r}")
+    every = frozenset(indexed())
+    is_between = before(given, every) and after(given, every) and not version.is_prerelease
+    if is_between and not in_index(given):
+        nearest = ", ".join(get_close_matches(version.public, indexed(), cutoff=0))
+        raise DoctorError(f"{why_not_indexed(version.public)}; the nearest are {nearest}")
+    return in_index(given) or version.public
+
+
+def _with_published(snapshot: Snapshot, wanted: Wanted) -> Snapshot:
+    serving, version = snapshot.serving, in_index(wanted.version)
+    container = serving.command.container if serving else None
+    image = None
+    if serving and container and container.is_official and version:
+        image = convert(contents("about", version).get("image"), OfficialImage | None)
+        if image and serving.command.by_entrypoint:
+            serving = replace(serving, command=replace(serving.command, entry=image.entry))
+    wheels = _wheels(snapshot, wanted, container, image)
+    release = ChosenRelease(
+        wanted.version, wanted.because, False, wheels, image if wheels.value else None
+    )
+    return replace(snapshot, serving=serving, release=release)
+
+
+def _wheels(
+    snapshot: Snapshot, wanted: Wanted, container: Container | None, image: OfficialImage | None
+) -> Fact[Wheels]:
+    """The official image is built from the same sources and for the same GPUs as the wheel."""
+    host, release = snapshot.host.value, find_release(wanted.version)
+    own = f"cu{image.cuda[0]}{image.cuda[1]}" if image else None
+    if release is None:
+        return failed(why_not_indexed(wanted.version))
+    if host and host.machine not in (None, TABLE_ARCH):
+        return unknown(f"only the kernels of the {TABLE_ARCH} wheels are known")
+    if container and not container.is_official:
+        return unknown(f"which build of vLLM {container.image} has is not known")
+    if not all(part == own or _SAME_BUILD.fullmatch(part) for part in wanted.variant.split("-")):
+        return unknown(f"the kernels of the images that end in {wanted.variant} are not known")
+    build = build_of(release)
+    if not (runtime := "torch" in build.wheels and build.wheels["torch"].cuda):
+        return unknown(f"the release table lacks the torch of vLLM {release.version}")
+    if container and image is None:
+        return unknown(f"the Dockerfile of vLLM {release.version} is not known")
+    return known(
+        Wheels(release.pins, RuntimeCuda(runtime), build.kernels, build.glibc, release.pythons)
+    )

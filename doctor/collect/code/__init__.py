@@ -1,0 +1,1 @@
+"""Read code that calls vLLM: the user's own files, and installed packages."""

@@ -1,0 +1,99 @@
+"""Read the Python files and folders that the user names."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from doctor.collect.code.scan import may_call_vllm, parsed, read_source, unread, with_shims
+from doctor.errors import DoctorError
+from doctor.files import read_bytes
+from doctor.process.forked import Forked
+from doctor.pysource.uses import CallingFile
+from doctor.snapshot.code import Code, Unread, Use
+from doctor.snapshot.fact import NotKnown
+
+MOST_FILES = 20_000
+_FILES_FOR_A_FORK, _MOST_FORKS, _DEADLINE = 50, 8, 600.0
+_NOT_THE_USERS = ("__pycache__", "node_modules", "site-packages", "dist-packages")
+_SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+
+
+class _Scanned(NamedTuple):
+    uses: list[Use]
+    unread: list[Unread]
+    unpacked: list[str]
+    additions: list[str]
+
+
+def read_own_files(paths: Sequence[str]) -> Code:
+    """Raises `DoctorError` for a path that is neither Python nor a folder with some."""
+    files: dict[str, str] = {}
+    closed: list[Unread] = []
+    for path in paths:
+        for file in _python_files(path, closed):
+            files.setdefault(os.path.abspath(file), os.path.normpath(file))
+            if len(files) > MOST_FILES:
+                raise DoctorError(f"there are more than {MOST_FILES:,} files; name fewer folders")
+    if not (files or closed):
+        raise DoctorError(f"there is no Python file in {', '.join(paths)}")
+    parts = _side_by_side(list(files.values()))
+    code = Code(
+        len(files),
+        tuple(sorted((u for part in parts for u in part.uses), key=lambda u: (u.file, u.line))),
+        (*closed, *sorted((u for part in parts for u in part.unread), key=lambda u: u.file)),
+        tuple(sorted(place for part in parts for place in part.unpacked)),
+    )
+    return with_shims(code, (name for part in parts for name in part.additions))
+
+
+def _python_files(path: str, closed: list[Unread]) -> Iterator[str]:
+    if not os.path.isdir(path):
+        try:
+            first_line = read_bytes(path, 200).partition(b"\n")[0]
+        except OSError as error:
+            raise DoctorError(f"cannot read {path}: {error.strerror}") from None
+        if not (path.endswith(".py") or (first_line[:2] == b"#!" and b"python" in first_line)):
+            raise DoctorError(f"cannot read {path}: it is not a Python file")
+        yield path
+
+    def note(error: OSError) -> None:
+        if error.filename != path or os.path.isdir(path):
+            closed.append(Unread(error.filename, f"it cannot be read: {error.strerror}"))
+
+    for parent, folders, names in os.walk(path, onerror=note):
+        is_environment = any(sign in names or sign in folders for sign in _SIGNS_OF_AN_ENVIRONMENT)
+        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_USERS)
+        if is_environment and parent != path:
+            folders.clear()
+        else:
+            # Editors keep hidden locks and copies under the file's own suffix.
+            yield from (f"{parent}/{n}" for n in sorted(names) if n.endswith(".py") and n[0] != ".")
+
+
+def _side_by_side(files: list[str]) -> list[_Scanned]:
+    """Parsing takes nearly all the time, so each processor gets a share."""
+    count = min(len(files) // _FILES_FOR_A_FORK + 1, os.cpu_count() or 1, _MOST_FORKS)
+    with ExitStack() as children:
+        steps = (partial(_scan, files[start::count]) for start in range(count))
+        forks = [children.enter_context(Forked("reading the files", [s], _DEADLINE)) for s in steps]
+        return [fork.result() for fork in forks]
+
+
+def _scan(files: list[str]) -> _Scanned:
+    found = _Scanned([], [], [], [])
+    for name in files:
+        data = None
+        try:
+            file = parsed(data := read_source(name))
+            if may_call_vllm(data):
+                calling = CallingFile(name, file)
+                found.uses.extend([*calling.imports(), *calling.attributes(), *calling.calls()])
+                found.unpacked.extend(calling.unpacked)
+                found.additions.extend(calling.additions())
+        except NotKnown as why:
+            found.unread.append(unread(name, why, data))
+        except RecursionError:
+            found.unread.append(Unread(name, "it is nested too deeply"))
+    return found

@@ -1,0 +1,87 @@
+"""The releases' modules and names, and the keywords and attributes of their classes."""
+
+import gzip
+import pkgutil
+from collections.abc import Iterator
+from functools import cache
+from typing import Literal
+
+from msgspec import Raw, Struct, json
+
+from doctor.data.release_index.launch import Releases, in_spans
+
+Table = Literal["modules", "keywords", "attributes"]
+
+
+class Scope(Struct, frozen=True, omit_defaults=True):
+    """The names in a module, a signature or a class. Each dictionary has the spans for its keys."""
+
+    spans: str = ""
+    open_in: str = ""
+    """Where it may have more names than these."""
+    own: dict[str, str] = {}
+    """Names, with a space on either side of each."""
+    imported: dict[str, str] = {}
+
+    @property
+    def releases(self) -> Releases:
+        return in_spans(self.spans)
+
+    def defining(self, name: str) -> Releases:
+        return _holding(self.own, name)
+
+    def having(self, name: str) -> Releases:
+        return _holding(self.own, name) | _holding(self.imported, name)
+
+    def lacking(self, name: str) -> Releases:
+        """The releases that have this scope, and surely not that name in it."""
+        return self.releases - in_spans(self.open_in) - self.having(name)
+
+    def names(self, version: str) -> list[str]:
+        """The names of its own in one release."""
+        return [
+            n
+            for spans, text in self.own.items()
+            if version in in_spans(spans)
+            for n in text.split()
+        ]
+
+
+class ApiIndex(Struct):
+    """The contents of `api.json.gz`. A scope is decoded only when it is asked for."""
+
+    tables: dict[Table, dict[str, Raw]]
+    successors: dict[str, list[str]]
+    """By a name, those that vLLM's deprecation notices and aliases give for it."""
+
+
+@cache
+def _index() -> ApiIndex:
+    packed = pkgutil.get_data(__name__, "api.json.gz") or b""
+    return json.decode(gzip.decompress(packed), type=ApiIndex)
+
+
+@cache
+def scope(table: Table, name: str) -> Scope:
+    """Return a module, a signature or a class. No release has one that is not in the index."""
+    raw = _index().tables[table].get(name)
+    return Scope() if raw is None else json.decode(raw, type=Scope)
+
+
+def modules_with(name: str) -> Iterator[str]:
+    """Yield the modules that have a name, in any release."""
+    word = f" {name} ".encode(errors="replace")
+    return (module for module, text in _module_texts().items() if word in text)
+
+
+def successors(name: str) -> list[str]:
+    return _index().successors.get(name, [])
+
+
+@cache
+def _module_texts() -> dict[str, bytes]:
+    return {module: bytes(raw) for module, raw in _index().tables["modules"].items()}
+
+
+def _holding(names: dict[str, str], name: str) -> Releases:
+    return in_spans(" ".join(spans for spans, text in names.items() if f" {name} " in text))
