@@ -59,7 +59,8 @@ def main() -> None:
         ]
     print("| command | median | range |\n|---|---|---|")
     for name, times in zip(cases, zip(*rounds[1:], strict=True), strict=True):
-        print(f"| {name} | {statistics.median(times):.2f} s | {min(times):.2f} to {max(times):.2f} s |")
+        spread = f"{min(times):.2f} to {max(times):.2f} s"
+        print(f"| {name} | {statistics.median(times):.2f} s | {spread} |")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ It fetches each wheel's Python files by range requests, and the Dockerfile from 
 distribution. FOLDER keeps those for the next run.
 """
 
+import gc
 import gzip
 import json
 import multiprocessing
@@ -42,6 +43,8 @@ class Read(NamedTuple):
 
 
 def read(folder: Path, version: str) -> Read:
+    # Collecting garbage among the syntax trees would double the time.
+    gc.disable()
     root = fetched(version, folder)
     vllm = Package(str(root / "vllm"))
     found = Read(read_launch(root, vllm), *read_api(root, vllm))
@@ -118,7 +121,7 @@ def api_text(reads: list[Read]) -> str:
 
 def main(folder: Path) -> None:
     reads: list[Read] = []
-    # The syntax trees of one release take a gigabyte, so each batch gets new processes.
+    # The syntax trees of one release take gigabytes, so each batch gets new processes.
     workers = min(multiprocessing.cpu_count(), 4)
     for start in range(0, len(VERSIONS), workers):
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:

@@ -85,8 +85,8 @@ def installed(snapshot: Snapshot) -> dict[str, Distribution]:
 
 
 def interpreter_of(snapshot: Snapshot) -> Interpreter:
-    """The examined interpreter, or a plain `python` if pasted text names none."""
-    if snapshot.is_pasted:
+    """The examined interpreter, or a plain `python` if pasted text or an image names none."""
+    if snapshot.is_pasted or snapshot.published:
         return snapshot.interpreter.value or _WHICHEVER_IS_ACTIVE
     return snapshot.interpreter.require()
 

@@ -57,7 +57,8 @@ def specifier(run: list[str]) -> str:
 
 def as_requirements(releases: Releases) -> str:
     """Such as `vllm<=0.8.5 or vllm>=0.9.1`."""
-    return " or ".join(f"vllm{specifier(run)}" for run in runs(releases))
+    specifiers = [specifier(run) or f">={run[0]}" for run in runs(releases)]
+    return " or ".join(f"vllm{bounds}" for bounds in specifiers)
 
 
 def lifetime(releases: Releases) -> str:

@@ -85,7 +85,9 @@ def _shortest(module: str, name: str, release: str) -> str:
 def _heir(module: str, release: str) -> list[str]:
     """The module that defines most of what this one did."""
     old = scope("modules", module)
-    last = newest_of(before(release, old.releases) or old.releases or frozenset([release]))
-    names = [n for n in old.names(last) if n[0] != "_" and n != "logger"][:_MOST_NAMES_FOLLOWED]
+    # Its last releases may be mere shims, which define nothing.
+    versions = sorted(before(release, old.releases) or old.releases, key=indexed().index)
+    defined = ([n for n in old.names(v) if n[0] != "_" and n != "logger"] for v in versions[::-1])
+    names = next(filter(None, defined), [])[:_MOST_NAMES_FOLLOWED]
     counts = Counter(new for name in names for new in _definers(name, module, release))
     return [new for new, count in counts.most_common(1) if count * 2 > len(names)]

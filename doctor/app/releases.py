@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from doctor.analysis.packages import installed_if_known, parse_version, public_version
 from doctor.analysis.releases import after, before, in_index, why_not_indexed
+from doctor.data.cuda import LEAST_TOOLKIT
 from doctor.data.release_index.launch import contents, indexed
 from doctor.engine.alternatives import newest_that_works
 from doctor.errors import DoctorError
 from doctor.findings.cause import Rule
 from doctor.repair.stacks.table import TABLE_ARCH, build_of, find_release
-from doctor.snapshot.cuda import RuntimeCuda
+from doctor.snapshot.cuda import RuntimeCuda, dotted
 from doctor.snapshot.fact import Fact, failed, known, unknown
 from doctor.snapshot.launch_spec import Container
 from doctor.snapshot.model import Snapshot
@@ -128,6 +129,20 @@ def _wheels(
         return unknown(f"the release table lacks the torch of vLLM {release.version}")
     if container and image is None:
         return unknown(f"the Dockerfile of vLLM {release.version} is not known")
-    return known(
-        Wheels(release.pins, RuntimeCuda(runtime), build.kernels, build.glibc, release.pythons)
+    kernels = build.kernels
+    if image and _may_differ(runtime, image, snapshot):
+        why = f"the image has its build for CUDA {dotted(image.cuda)}, and not the index's"
+        kernels = tuple(
+            k if k.package == "vllm" else replace(k, sets=(), unreadable=why) for k in kernels
+        )
+    return known(Wheels(release.pins, RuntimeCuda(runtime), kernels, build.glibc, release.pythons))
+
+
+def _may_differ(runtime: tuple[int, int], image: OfficialImage, snapshot: Snapshot) -> bool:
+    """The image has torch's build for its own CUDA, which may add a new GPU or drop an old one."""
+    capabilities = (gpu.capability for gpu in snapshot.gpus.value or () if gpu.capability)
+    return any(
+        runtime < LEAST_TOOLKIT.get(c, (0, 0)) <= image.cuda
+        or (c < (7, 5) and runtime < image.cuda < (13, 0))
+        for c in capabilities
     )

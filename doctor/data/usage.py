@@ -49,7 +49,7 @@ TORCH_FAMILY = ("torch", "torchaudio", "torchcodec", "torchvision")
 CALLERS = {
     "lighteval": "lighteval", "llamafactory": "llamafactory", "lm_eval": "lm-eval",
     "lmcache": "lmcache", "openrlhf": "openrlhf", "swift": "ms-swift", "trl": "trl",
-    "unsloth": "unsloth", "unsloth_zoo": "unsloth-zoo", "verl": "verl", "art": "openpipe-art",
+    "unsloth": "unsloth", "unsloth_zoo": "unsloth-zoo", "verl": "verl",
 }  # fmt: skip
 """The distribution of each package's folder, for a traceback that runs through a checkout or
 through a folder of another name."""

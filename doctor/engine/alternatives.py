@@ -39,7 +39,10 @@ def newest_that_works(
         lacks_model = any(finding.id == model_too_new.cause.id for finding in findings)
         cost = breaks, DISABLE_REQUIRE in variables, lacks_model
         if best is None or cost < best[0]:
-            best = cost, OtherRelease(snapshot.release.version, not breaks, tuple(variables[:1]))
+            best = (
+                cost,
+                OtherRelease(snapshot.release.version, not any(cost[:2]), tuple(variables[:1])),
+            )
         if not any(cost):
             break
     return best[1] if best else None

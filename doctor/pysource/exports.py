@@ -10,7 +10,9 @@ from doctor.pysource.source import Module
 from doctor.pysource.syntax import bindings, last_name, nodes, skipped_branch
 from doctor.pysource.values import members_of
 
-_MAKES_NAMES = re.compile(r"(?m)= globals\(\)$|globals\(\)\.update|modules\[__name__\]")
+_MAKES_NAMES = re.compile(
+    r"(?m)= globals\(\)$|globals\(\)\.update|modules\[__name__\] =|setattr\(sys\.modules\[__name__"
+)
 _MAY_HIDE_NAMES = ("import *", "def __getattr__", "globals()", "[__name__]")
 
 
@@ -56,7 +58,9 @@ def exports(module: Module, importers: tuple[Module, ...] = ()) -> Exports:
                 imported, complete = imported | set(lazy or ()), complete and lazy is not None
             elif not (isinstance(node, ast.AnnAssign) and node.value is None):
                 defined.add(name)
-    return Exports(frozenset(defined), frozenset(imported - defined), complete)
+    # What is assigned in place of an import, as for type checkers, is only a stand-in.
+    own = defined - {n for n, node, _ in bindings(tree.body) if isinstance(node, ast.ImportFrom)}
+    return Exports(frozenset(own), frozenset((imported | defined) - own), complete)
 
 
 def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:

@@ -3,7 +3,7 @@
 from doctor.analysis.callers import declared_ranges
 from doctor.analysis.packages import installed_if_known, on_index, why_not_in_place
 from doctor.analysis.releases import after, as_requirements, before, newest_of
-from doctor.data.release_index.launch import Releases
+from doctor.data.release_index.launch import Releases, indexed
 from doctor.remedies.actions import MoveCaller, Remedy
 from doctor.snapshot.model import Snapshot
 
@@ -13,7 +13,9 @@ def match_caller(snapshot: Snapshot, name: str, version: str | None, fitting: Re
 
     There is a command only for a package that the examined environment has, and it keeps vLLM.
     """
-    older, newer = before(version, fitting), after(version, fitting)
+    # Without a version, all that is known is that it is none of `fitting`.
+    lacking = [version] if version else [r for r in indexed() if r not in fitting] or [""]
+    older, newer = before(lacking[-1], fitting), after(lacking[0], fitting)
     direction = "" if bool(older) == bool(newer) else "newer" if older else "older"
     release = {"newer": "a newer", "older": "an older", "": "another"}[direction]
     summary = f"Use {release} {name}, one made for {f'vLLM {version}' if version else 'this vLLM'}"

@@ -47,8 +47,12 @@ def move_to_alternative(snapshot: Snapshot, updates: Sequence[UpdateDriver] = ()
     release, name = snapshot.release, describe_alternative(snapshot)
     other = release.alternative if release else None
     if other and DISABLE_REQUIRE not in other.variables:
-        why = "on which nothing breaks" if other.nothing_breaks else "that suits this machine"
-        return Remedy(f"Use {name}, the newest {why}", updates)
+        why = (
+            "the newest on which nothing breaks"
+            if other.nothing_breaks
+            else "which suits this machine"
+        )
+        return Remedy(f"Use {name}, {why}", updates)
     if not (release and release.image):
         return Remedy("No release from the index runs here. Build vLLM from source", updates)
     if other is None:

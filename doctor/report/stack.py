@@ -96,7 +96,7 @@ def _release(snapshot: Snapshot) -> Iterator[Row]:
         elif other.nothing_breaks:
             yield "Newest", f"{name} is the newest on which nothing that was checked breaks"
         else:
-            yield "Newest", f"something breaks on each; {name} suits this machine and breaks least"
+            yield "Newest", f"something may break on each; the least on {name}"
 
 
 def _code(snapshot: Snapshot) -> Iterator[Row]:

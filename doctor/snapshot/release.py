@@ -30,7 +30,7 @@ class OtherRelease(Record, frozen=True):
 
     version: str
     nothing_breaks: bool
-    """If not, it only suits this machine."""
+    """If not, it has the kernels for this machine, and breaks least."""
     variables: tuple[str, ...] = ()
     """Those that its image needs set to 1 on this driver."""
 

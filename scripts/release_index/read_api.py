@@ -12,7 +12,7 @@ from doctor.data.release_index.api import Table
 from doctor.pysource.classes import attributes, keywords, methods
 from doctor.pysource.exports import Exports, exports
 from doctor.pysource.source import Definition, Module, Package
-from doctor.pysource.syntax import bindings, strings
+from doctor.pysource.syntax import strings
 
 Scopes = dict[Table, dict[str, Exports]]
 
@@ -22,6 +22,7 @@ _WITH_CLASSES = re.compile(
     r"|(?:sampling|pooling)_params|v1\.engine\.(?:async_llm|llm_engine)|worker\.(?:worker|model_runner)"
     r"|v1\.worker\.gpu_(?:worker|model_runner))"
 )
+_CLASS_NAME = re.compile(r"[A-Z]\w*[a-z]")
 _NOTICE = re.compile(
     r"(\w+)[`'\"]?(?: argument| parameter| class)? (?:is|has been) (?=deprecated|renamed|moved)"
     r".{0,200}?(?:\b[Uu]se|renamed to|moved to|in favou?r of) (?:the )?[`'\"]?(?:\w+\.)*(\w+)"
@@ -71,8 +72,9 @@ def _add(table: dict[str, Exports], key: str, names: frozenset[str] | None) -> N
 def _successors(module: Module) -> Iterator[tuple[str, str]]:
     if (tree := module.tree.value) is None:
         return
-    for name, _, value in bindings(tree.body):
-        if isinstance(value, ast.Name) and name[0].isupper() and value.id[0].isupper():
-            yield name, value.id
+    for node in tree.body:
+        match node:
+            case ast.Assign([ast.Name(old)], ast.Name(new)) if _CLASS_NAME.match(old):
+                yield old, new
     for text in strings(tree) if re.search("deprecated|renamed|moved to", module.text) else ():
         yield from (pair for pair in _NOTICE.findall(" ".join(text.split())) if len(set(pair)) > 1)

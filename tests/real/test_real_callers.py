@@ -94,7 +94,9 @@ def compare(name, real):
     tally = Counter()
     for need, outcome in real.items():
         said = lacks.get(need, "works")
-        assert (lack_in(RELEASES[name], need) or "works") == said.replace("cannot tell", "works"), need
+        assert (lack_in(RELEASES[name], need) or "works") == said.replace("cannot tell", "works"), (
+            need
+        )
         if said == "cannot tell" or outcome.startswith("other"):
             print(f"{need}: the doctor says {said!r}, and running gives {outcome[:150]}")
         elif said != outcome:

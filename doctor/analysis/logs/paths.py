@@ -1,9 +1,11 @@
 """What the paths in a log tell."""
 
 import re
+from itertools import chain, pairwise
 from posixpath import normpath
 
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.packages import installed_if_known
 from doctor.data.usage import CALLERS, USED_WHEN_PRESENT
 from doctor.snapshot.log import Frame
 from doctor.snapshot.packages import normalized
@@ -49,9 +51,14 @@ def caller_of(ctx: MatchContext) -> str:
         return "vllm"
     installed, folders = re.match(rf"{_INSTALLED}(\w+)", path), path.split("/")[:-1]
     owners = ctx.snapshot.log.owners if ctx.snapshot.log else {}
+    packages = installed_if_known(ctx.snapshot)
+    editable = {top for top, name in owners.items() if packages[name].origin == "editable"}
     # A trainer or a plugin is often run from its own checkout.
-    checkouts = (f for f in reversed(folders) if f in owners or f in CALLERS or f[:5] == "vllm_")
-    top = installed[1] if installed else next(checkouts, "")
+    known = (folder for folder in folders if folder in CALLERS or folder in editable)
+    plugins = (
+        b for a, b in pairwise(folders) if b[:5] == "vllm_" and normalized(a) == normalized(b)
+    )
+    top = installed[1] if installed else next(chain(known, plugins), "")
     return owners.get(top) or CALLERS.get(top) or normalized(top)
 
 

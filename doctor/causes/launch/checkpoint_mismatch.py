@@ -60,6 +60,11 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
             require_whole(rehearsal)
     elif not faults and model_of(snapshot).config:
         who = "only a rehearsal in the image" if serving.command.container else "only --deep"
+        who += (
+            ", once it is installed,"
+            if snapshot.published and not serving.command.container
+            else ""
+        )
         raise NotKnown(
             f"{who} can tell whether vLLM builds this model, takes each of its tensors, and "
             "loads its tokenizer and chat template"

@@ -136,7 +136,9 @@ def _of_a_package(snapshot: Snapshot, caller: Caller) -> Iterator[Finding]:
         f"{package.name} {package.version}",
         " or ".join(dict.fromkeys(f"vllm{found.specifier}" for found in ranges if found.specifier)),
     )
-    best = best_releases(caller.code)
+    best, firsts = best_releases(caller.code), {f.use.need: f for f in reversed(faults)}
+    # A short report shows few lines, so each need comes once before any comes again.
+    faults.sort(key=lambda fault: fault is not firsts[fault.use.need])
     lines = [
         f"{fault.use.file}:{fault.use.line} imports {describe(fault.use.need, vllm.version)}"
         for fault in faults
@@ -207,10 +209,13 @@ def _line(need: Need, version: str) -> str:
 def _change_the_code(
     needs: list[Need], version: str | None, fitting: Releases, whose: str = "it needs"
 ) -> Remedy:
-    has_successor = any(successor(need, version) for need in needs)
-    summary = "Change the code to what this release has" if has_successor else "Do without it"
-    other = f", or use {as_requirements(fitting)}, which has what {whose}" if fitting else ""
-    return Remedy(summary + other)
+    other = f"use {as_requirements(fitting)}, which has what {whose}" if fitting else ""
+    if any(successor(need, version) for need in needs):
+        ways = ["change the code to what this release has", other]
+    else:
+        ways = [other or "correct it", "do without it"]
+    summary = ", or ".join(filter(None, ways))
+    return Remedy(summary[0].upper() + summary[1:])
 
 
 def _require_all_judged(code: Code, snapshot: Snapshot, lead: str = "") -> None:

@@ -76,7 +76,7 @@ def _guarded_modules(name: str, file: File, calling: CallingFile) -> Iterator[tu
     """
     package = name.split("/")[:-1]
     own = "|".join([r"\.", *map(re.escape, package[:1])])
-    for place in file.places(rf"(?:from|import)(?<=\s\sfrom|\simport) +(?:{own})"):
+    for place in file.places(rf"(?:from|import) +(?:{own})"):
         match place.node:
             case ast.ImportFrom(names=aliases) as node:
                 targets = [[*imported_from(node, package), alias.name] for alias in aliases]
