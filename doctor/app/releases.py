@@ -79,7 +79,13 @@ def with_alternative(
     """Add the newest release that `rules` find nothing wrong with, in what `as_judged` gives."""
     if not (wanted and snapshot.release):
         return snapshot
-    others = (_with_published(snapshot, wanted._replace(version=v)) for v in reversed(indexed()))
+    container = snapshot.serving.command.container if snapshot.serving else None
+    # Of a tag whose Dockerfile is not known, nothing would be checked.
+    needs_image = container and container.is_official
+    versions = (
+        v for v in reversed(indexed()) if not needs_image or "image" in contents("about", v)
+    )
+    others = (_with_published(snapshot, Wanted(version, wanted.because)) for version in versions)
     found = newest_that_works(map(as_judged, others), rules, ignore)
     return replace(snapshot, release=replace(snapshot.release, alternative=found))
 

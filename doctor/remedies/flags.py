@@ -23,6 +23,11 @@ def as_positional(model: Argument) -> Remedy:
     )
 
 
+def as_model_flag(model: str) -> Remedy:
+    """Turn the positional argument into `--model NAME`."""
+    return Remedy("Name the model with --model", [SetFlag("--model", model), RemoveArgument(model)])
+
+
 def without_a_value(switch: Argument, value: str, remove: str) -> Remedy:
     """Rewrite `--switch true` or `--switch=false`. `remove` is the word that holds the value."""
     truth = _TRUTHS.get(value.lower())

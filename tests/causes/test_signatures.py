@@ -40,7 +40,7 @@ CAUSES = [
     ("extension-missing", "AttributeError: '_OpNamespace' '_C' object has no attribute 'rms_norm'", "not loaded"),
     ("extension-missing", "AttributeError: '_OpNamespace' '_C' object has no attribute 'new_gemm'", "or is from another build"),
     ("extension-mismatch", "RuntimeError: _C::new_gemm() expected at most 3 argument(s) but received 4", "rebuild the checkout"),
-    ("dependency-drift", raised("ModuleNotFoundError: No module named 'vllm.old'", "/src/vllm_extra/a.py:<module>"), "vllm_extra imports"),
+    ("caller-vllm-mismatch", raised("ModuleNotFoundError: No module named 'vllm.old'", "/src/vllm-extra/vllm_extra/a.py:<module>"), "vllm-extra uses"),
     ("cache-unwritable", "PermissionError: [Errno 13] Permission denied: /opt/flashinfer/cubins", "FLASHINFER_WORKSPACE_BASE"),
     ("cuda-runtime-missing", raised(f"ImportError: libcudart.so.13: {NO_FILE}"), "torch for CUDA 13"),
     ("library-shadowing", raised(f"ImportError: {SITE}/torch/lib/libtorch_cuda.so: undefined symbol: ncclCommSplit"),

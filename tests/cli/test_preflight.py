@@ -122,7 +122,7 @@ def test_no_secret_is_printed(form, preflight, tmp_path):
     docker = (*DOCKER.split(), "-e", "HF_TOKEN=planted-1", "--env=MY_SECRET=planted-2", IMAGE)
     for words in (
         ("HF_TOKEN=planted-env", *SERVE, *flags, *json_flag),
-        (*docker, "/model", "-tp", "3", "--api-key", "planted"),
+        (*docker, "--model", "/model", "-tp", "3", "--api-key", "planted"),
     ):
         result = preflight(*words, form=form)
         output = json.dumps(result.json) if form == "json" else result.stdout
@@ -151,7 +151,7 @@ def test_a_value_after_anything_like_a_secrets_flag_is_hidden(given, secret, tin
     flags = f"-tp 0 {given.replace('KEY', secret)}"
     for snapshot in (
         launch(flags, models.QWEN3_06B, **tiny),
-        launch(f"{DOCKER} {IMAGE} /model {flags}", models.QWEN3_06B),
+        launch(f"{DOCKER} {IMAGE} --model /model {flags}", models.QWEN3_06B),
     ):
         report = without_launch_secrets(findings(snapshot), snapshot)
         printed = [(f.title, f.evidence, f.instructions) for f in report]
@@ -183,12 +183,22 @@ def test_a_flag_that_only_ends_like_a_secrets_is_shown(tiny):
     ],
 )
 def test_gpus_is_read_as_docker_reads_it(value, meant):
-    line = f"docker run --gpus {shlex.quote(value)} --ipc host {IMAGE} /model"
+    line = f"docker run --gpus {shlex.quote(value)} --ipc host {IMAGE} --model /model"
     snapshot = launch(line, models.QWEN3_06B, count=2)
     assert graded(snapshot) == (["error flag-invalid"] if meant else [])
     if meant:
         words = corrected(snapshot).snapshot.serving.command.words
-        assert words == ("docker", "run", "--ipc", "host", "--gpus", meant, IMAGE, "/model")
+        assert words == (
+            "docker",
+            "run",
+            "--ipc",
+            "host",
+            "--gpus",
+            meant,
+            IMAGE,
+            "--model",
+            "/model",
+        )
 
 
 def test_the_correction_keeps_a_yarn_context_and_no_flag_that_the_image_lacks():
@@ -262,16 +272,18 @@ def test_a_port_that_is_taken(preflight, port):
         checked = preflight(*SERVE, *flags, host=["port-in-use"])
         assert checked.graded == ["error port-in-use"]
         assert preflight(*shlex.split(command_of(checked)), host=["port-in-use"]).graded == []
-        published = f"{DOCKER} -p 127.0.0.1:{port}:8000 {IMAGE} /model"
+        published = f"{DOCKER} -p 127.0.0.1:{port}:8000 {IMAGE} --model /model"
         assert preflight(published, host=["port-in-use"]).graded == ["error port-in-use"]
 
 
 def test_a_container_is_judged_without_the_hosts_vllm(preflight, stack):
     stack.forget("torch")
-    checked = preflight(f"{DOCKER} {IMAGE} --model /model --not-a-flag --dtype what")
+    checked = preflight(f"{DOCKER} acme/serving:1 --model /model --not-a-flag --dtype what")
     assert checked.graded == []
     assert "is not examined" in checked.not_checked["flag-unknown"]
     assert checked.json["subject"]["vllm"] is None
+    checked = preflight(f"{DOCKER} {IMAGE} --model /model --not-a-flag --dtype what")
+    assert checked.graded == ["error flag-unknown", "error flag-invalid"]
     assert checked.json["launch"]["memory"]["utilization"] == 0.9
 
 
@@ -292,7 +304,9 @@ def test_a_container_is_judged_without_the_hosts_vllm(preflight, stack):
 )
 def test_a_container_has_what_its_options_give_it(options, found, added, preflight):
     host = [] if "ipc" in options else ["shm-too-small"]
-    checked = preflight(f"docker run {options} -v ./it:/model {IMAGE} /model -tp 2", host=host)
+    checked = preflight(
+        f"docker run {options} -v ./it:/model {IMAGE} --model /model -tp 2", host=host
+    )
     assert checked.graded == found
     if added:
         assert added in command_of(checked)

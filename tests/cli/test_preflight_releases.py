@@ -87,7 +87,10 @@ def test_a_build_that_is_not_the_wheels_is_not_judged_by_them(image, tag, name, 
 
 
 def test_the_tag_selects_the_entrypoint(image):
-    assert image(":v0.11.0", "8xh100", "/it").status == 1
+    for tag in (":v0.8.5", ":v0.11.0"):
+        checked = image(tag, "8xh100", "/it")
+        assert checked.status == 1
+        assert checked.json["launch"]["corrected_command"].endswith(f"{tag} --model /it")
     assert image(":v0.11.0", "8xh100", "--model", "/it").findings == []
     assert image(":v0.11.1", "8xh100", "/it").findings == []
 
@@ -106,6 +109,12 @@ def test_a_tag_past_the_index_is_not_checked(image):
     assert all(
         "newer than" in checked.not_checked[c] for c in ("flag-unknown", "gpu-arch-unsupported")
     )
+
+
+def test_a_variable_is_set_in_the_container_and_not_in_the_shell(image):
+    checked = image(":v0.8.5", "8xh100", env=["VLLM_USE_V1=true"])
+    assert checked.graded == ["error env-invalid"]
+    assert (checked.first["remedy"]["run_flags"], checked.mended) == (["-e", "VLLM_USE_V1=1"], {})
 
 
 def test_what_breaks_on_an_upgrade(preflight):

@@ -53,7 +53,9 @@ def test_whole_gpus_are_passed_without_the_instances_that_would_hide_them(harnes
 )
 def test_preflight_knows_that_the_parent_gpu_brings_no_instance(preflight, tmp_path, gpus, graded):
     line = ("docker", "run", f"--gpus={gpus}", "--ipc=host", f"--volume={tmp_path}/it:/it")
-    assert preflight(*line, "vllm/vllm-openai", "--model=/it", rig="a100-mig").graded == graded
+    assert (
+        preflight(*line, "vllm/vllm-openai:v0.8.5", "--model=/it", rig="a100-mig").graded == graded
+    )
 
 
 @pytest.mark.parametrize("engine", ["docker", "podman"])

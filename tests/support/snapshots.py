@@ -70,6 +70,7 @@ def machine(*packages, expect=None, **facts):
         "jit_tools": JitTools("/usr/bin/gcc", "/usr/include/Python.h", True, "/usr/bin/ninja"),
         "caches": Caches(()),
         "kernel_files": (),
+        "callers": (),
         "driver_libraries": (),
         "nvml_faults": (),
         "nvswitches": NvSwitches(0),

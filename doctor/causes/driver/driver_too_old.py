@@ -63,6 +63,7 @@ _OTHER_BUILD_OR_DRIVER = Remedy(
 def check(snapshot: Snapshot) -> Iterator[Finding]:
     require_nvidia(snapshot)
     own, torch = snapshot.driver.require(), snapshot.torch.require()
+    yield from _refused_image(snapshot)
     vllm_major = vllm_cuda_major(snapshot) or 0
     needed = cuda_major_needed(snapshot)
     faults = known_faults_of(snapshot, "old-driver")
@@ -96,26 +97,6 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
         restore_torch(snapshot) if only_torch else _fit_the_driver(snapshot, needed, offered),
         (torch_abi_mismatch.cause, cuda_runtime_missing.cause) if only_torch else follows,
     )
-
-
-@cause.rule()
-def check_image(snapshot: Snapshot) -> Iterator[Finding]:
-    """A driver of the image's major version runs it, if the container starts at all."""
-    image = snapshot.published.image if snapshot.published else None
-    if image is None or how_it_starts(snapshot) != "refused":
-        return
-    driver, cuda = snapshot.driver.require(), dotted(image.cuda)
-    if _cuda_major(driver) >= cuda_major_needed(snapshot):
-        update = UpdateDriver(DRIVER_BRANCH_OF_CUDA.get(image.cuda), alternative=True)
-        yield Finding(
-            Severity.WARNING,
-            f"The image requires a driver for CUDA {cuda}, and {driver.version} is older",
-            (
-                f"NVIDIA's container runtime refuses it with: unsatisfied condition: cuda>={cuda}",
-                "A GPU that is passed in through CDI is not checked",
-            ),
-            Remedy("Lift the check, which often does", [SetEnv(DISABLE_REQUIRE, "1"), update]),
-        )
 
 
 @cause.signature(
@@ -175,6 +156,25 @@ def driver_evidence(ctx: MatchContext) -> tuple[str, ...]:
     driver = ctx.snapshot.driver.value
     level = f", for CUDA {dotted(driver.cuda)}" if driver and driver.cuda else ""
     return (f"The driver is {driver.version}{level}",) if driver else ()
+
+
+def _refused_image(snapshot: Snapshot) -> Iterator[Finding]:
+    """A driver of the image's major version runs it, if the container starts at all."""
+    image = snapshot.published.image if snapshot.published else None
+    if image is None or how_it_starts(snapshot) != "refused":
+        return
+    driver, cuda = snapshot.driver.require(), dotted(image.cuda)
+    if _cuda_major(driver) >= cuda_major_needed(snapshot):
+        update = UpdateDriver(DRIVER_BRANCH_OF_CUDA.get(image.cuda), alternative=True)
+        yield Finding(
+            Severity.WARNING,
+            f"The image requires a driver for CUDA {cuda}, and {driver.version} is older",
+            (
+                f"NVIDIA's container runtime refuses it with: unsatisfied condition: cuda>={cuda}",
+                "A GPU that is passed in through CDI is not checked",
+            ),
+            Remedy("Lift the check, which often does", [SetEnv(DISABLE_REQUIRE, "1"), update]),
+        )
 
 
 def _why_the_switch_fails(snapshot: Snapshot) -> list[str]:

@@ -50,7 +50,13 @@ from doctor.data import launch_traits as traits
 from doctor.data.flags import EQUIVALENT_VALUES, USUAL_PORT
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import PassGpus, Remedy, RemoveArgument, SetFlag
-from doctor.remedies.flags import as_positional, remove_flag, state_yarn_length, without_a_value
+from doctor.remedies.flags import (
+    as_model_flag,
+    as_positional,
+    remove_flag,
+    state_yarn_length,
+    without_a_value,
+)
 from doctor.snapshot.capabilities import Flag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
@@ -430,7 +436,12 @@ def _error(title: str, line: str, remedy: Remedy) -> Finding:
 
 
 def _model_flag(snapshot: Snapshot) -> Iterator[Finding]:
-    if launch_facts(snapshot).command.entry != "serve":
+    entry, given = launch_facts(snapshot).command.entry, launch_flags(snapshot)
+    if entry == "module" and "--model" not in given and (name := given.text(MODEL_TAG)):
+        # From 0.10.0 to 0.36.0 its parser takes the word, and only `vllm serve` reads it.
+        why = "It would serve vLLM's default model. The official image runs it up to v0.11.0"
+        yield _error("The api_server module reads only --model", why, as_model_flag(name))
+    if entry != "serve":
         return
     model = next((a for a in cli_arguments(snapshot) if a.words[0] == "--model" and a.values), None)
     flags = snapshot.vllm_parser.require().flags

@@ -37,7 +37,7 @@ from doctor.data.launch_traits import DOTTED_FLAGS
 from doctor.data.release_index.launch import having, indexed
 from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import Remedy, RemoveArgument, SetFlag
-from doctor.remedies.flags import move_into_json_flag, use_successor, without_a_value
+from doctor.remedies.flags import as_model_flag, move_into_json_flag, use_successor, without_a_value
 from doctor.snapshot.code import Need
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.secrets import DASHES, resembles_secret_flag
@@ -170,12 +170,14 @@ def _stray(rest: list[Argument], before: Argument | None) -> Finding:
             "An editor has changed its dashes",
             [SetFlag(flag, words[1:]), *map(RemoveArgument, words)],
         )
+    elif before is None and len(words) == 1 and all(a.name != "--model" for a in rest):
+        remedy = as_model_flag(words[0])
     elif before and before.flag and before.flag.takes == 0:
         remedy = without_a_value(before, words[0], words[0])
     after = (
         f"It follows {before.name if before.name != MODEL_TAG else 'the model'}"
         if before
-        else "Name the model with --model"
+        else "The api_server module, which the official image runs up to v0.11.0, wants --model"
     )
     shown = "A word" if before and resembles_secret_flag(before.name) else repr(words[0][:80])
     return Finding(Severity.ERROR, f"{shown} belongs to no flag", (after,), remedy)

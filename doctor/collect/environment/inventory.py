@@ -88,11 +88,10 @@ def owners_of_packages(distributions: Iterable[Distribution]) -> dict[str, str]:
     owners = {}
     for distribution in distributions:
         with suppress(OSError):
-            paths = (
-                [] if distribution.origin == "editable" else _listed(distribution).top_level_modules
-            )
-            for path in paths or package_folders(distribution):
-                top = os.path.basename(path.removesuffix("/__init__.py").removesuffix(".py"))
+            listed = b"" if distribution.origin == "editable" else read_record(distribution)
+            paths = record.python_files(listed)
+            tops = {path.partition("/")[0].removesuffix(".py") for path in paths}
+            for top in tops or map(os.path.basename, package_folders(distribution)):
                 owners[top] = distribution.name
     return owners
 

@@ -64,7 +64,8 @@ def _arguments(remedy: Remedy, snapshot: Snapshot) -> list[str]:
     unwanted = {action.written for action in remedy.actions if isinstance(action, RemoveArgument)}
 
     def is_unwanted(argument: Argument) -> bool:
-        return argument.name != MODEL_TAG and argument.written in unwanted
+        is_kept = argument.name == MODEL_TAG and "--model" not in remedy.flags
+        return not is_kept and argument.written in unwanted
 
     present = cli_arguments(snapshot)
     if any(map(is_unwanted, file_arguments(snapshot))):

@@ -24,7 +24,7 @@ def test_the_table_is_whole():
     releases = table().releases
     versions = [Version(release.version) for release in releases]
     assert versions == sorted(set(versions))
-    assert releases[0].version == "0.7.3"
+    assert releases[0].version == "0.6.0"
     for release in releases:
         build = build_of(release)
         assert build.wheels.keys() == {"vllm", *release.pins}
@@ -62,7 +62,7 @@ def test_the_nearest_release_may_be_older_or_newer():
 
 def test_a_display_card_does_not_decide():
     machine = without_display_cards(Machine((13, 2), {(6, 1): "GT 1030", (9, 0): "H100"}))
-    assert newest_for(machine).version == "0.35.0"
+    assert newest_for(machine) == table().releases[-1]
 
 
 @pytest.mark.parametrize(
