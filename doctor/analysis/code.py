@@ -68,15 +68,20 @@ def meeting(need: Need) -> Releases:
     return _owner(need).releases - _without_name(need)
 
 
-def best_releases(code: Code, among: Releases | None = None) -> BestReleases:
-    """Compare the releases in the index, or those `among` them."""
-    failing: Counter[str] = Counter()
+def failing_needs(code: Code) -> Counter[str]:
+    """How many of the code's needs fail, by release."""
+    alike: Counter[Releases] = Counter()
     for need, guard, after in {(u.need, u.guard, u.after) for u in code.uses if u.is_judged}:
         releases = _without_name(need) if guard else _without(need)
         for tried in after:
             releases &= frozenset().union(*map(_without, tried))
-        failing.update(releases)
-    counts = {release: failing[release] for release in among or indexed()}
+        alike[releases] += 1
+    return Counter({v: sum(n for group, n in alike.items() if v in group) for v in indexed()})
+
+
+def best_releases(code: Code, among: Releases | None = None) -> BestReleases:
+    """Compare the releases in the index, or those `among` them."""
+    counts = {v: count for v, count in failing_needs(code).items() if not among or v in among}
     least = min(counts.values())
     return BestReleases(frozenset(r for r, count in counts.items() if count == least), least)
 
@@ -113,7 +118,7 @@ def _without_name(need: Need) -> Releases:
     if need.kind == "attribute":
         # A package's name can hide its submodule, and is then no module at all.
         parent, _, name = need.owner.rpartition(".")
-        lacking -= scope("modules", parent).defining(name)
+        lacking -= scope("modules", parent).having(name)
     return lacking if need.kind == "keyword" else lacking - scope("modules", str(need)).releases
 
 

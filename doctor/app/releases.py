@@ -86,7 +86,7 @@ def with_alternative(
         v for v in reversed(indexed()) if not needs_image or "image" in contents("about", v)
     )
     others = (_with_published(snapshot, Wanted(version, wanted.because)) for version in versions)
-    found = newest_that_works(map(as_judged, others), rules, ignore)
+    found = newest_that_works(snapshot, map(as_judged, others), rules, ignore)
     return replace(snapshot, release=replace(snapshot.release, alternative=found))
 
 

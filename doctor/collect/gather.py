@@ -19,6 +19,7 @@ from doctor.process.forked import Forked
 from doctor.process.group import Facts, ProbeGroup, Probes, run_probes
 from doctor.snapshot.fact import failed, known
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.packages import in_use
 
 ExtraProbes = Callable[[Facts, Context], Probes]
 """Makes further probes from the facts about the packages. Each gets a fork of its own."""
@@ -65,6 +66,7 @@ def start_gathering(
     nvml = Forked("NVML", [partial(query_nvml, context)], timeouts.for_nvml(timeout), urgent=False)
     children.enter_context(nvml)
     # These are a heavy import, so the interpreter and NVML are started first.
+    from doctor.collect.environment.callers import requiring_vllm
     from doctor.collect.environment.probes import environment_probes
 
     try:
@@ -87,7 +89,12 @@ def start_gathering(
         run_probes(_host_probes(facts, context), facts)
         packages.finish_stage()
         packages.finish_stage()
-        groups = [fork("reading the kernels and files", stages.files), packages]
+        # Reading a caller takes long enough to be worth a fork, and finding none does not.
+        has_callers = requiring_vllm(in_use(facts["distributions"].value or ()))
+        files = stages.files if has_callers else {**stages.files, **stages.callers}
+        groups = [fork("reading the kernels and files", files), packages]
+        if has_callers:
+            groups.append(fork("reading the packages that call vLLM", stages.callers, urgent=True))
         for name, probe in extra(facts, context).items() if extra else ():
             groups.append(fork("reading vLLM's source", {name: probe}))
         facts.update(gpu_facts(nvml, say))

@@ -30,12 +30,21 @@ def has_name(module: Module, name: str) -> bool | None:
     """Whether a module has a top-level name. None if its source does not tell."""
     text = module.text
     # Most questions need no parsing, which is the costly part.
-    if any(f"\n{start}" in text for start in (f"class {name}(", f"class {name}:", f"def {name}(")):
+    if name in _plainly_bound(module):
         return True
     if text and name not in text and not any(sign in text for sign in _MAY_HIDE_NAMES):
         return False
     found = exports(module)
     return name in found.defined or name in found.imported or (False if found.complete else None)
+
+
+@cache
+def _plainly_bound(module: Module) -> set[str]:
+    """The names that the statements in the first column define or import."""
+    text = f"\n{module.text}"
+    imports = " ".join(re.findall(r"\nfrom [\w.]+ import (\([^)#]*\)|[\w, ]+)", text))
+    names = {item.split()[-1] for item in re.findall(r"\w+(?: as \w+)?", imports)}
+    return names.union(*re.findall(r"\n(?:(?:class|def) (\w+)[(:]|(\w+)(?:: .+)? = )", text))
 
 
 @cache

@@ -3,12 +3,15 @@
 import ast
 import re
 from collections.abc import Collection, Iterator
+from functools import cached_property
+from types import ModuleType
 from typing import NamedTuple
 
 from doctor.pysource.places import File, Place
 from doctor.pysource.syntax import last_name, nodes, skipped_branch
 from doctor.snapshot.code import Guard, Need
 
+OF_EVERY_MODULE = {*dir(ModuleType), *dir(ModuleType("")), "__cached__", "__file__", "__path__"}
 _Function = (ast.FunctionDef, ast.AsyncFunctionDef)
 _CATCH_ALL = {"", "Exception", "BaseException"}
 _CATCHES = {
@@ -20,6 +23,9 @@ _CATCHES = {
 _OF_A_VERSION = re.compile(r"(?i)(?<!con)version|(?:^|_)(?:ver|v\d+|\d+_\d+|\d{3,})(?:_|$)")
 _ONLY_AVAILABLE = re.compile(
     r"(?i)_?(?:(?:is|has|have|use)_)?vllm(?:_(?:is_)?(?:avail|install)\w*)?"
+)
+_SIGN_OF_A_TEST = re.compile(
+    r"""except|signature\(|fields\(|find_spec\(|attr\(\n|_(?:[vV](?:\d|er\b|ER\b)|\d)|["'][v<>=]*\d+\.\d"""
 )
 _PROBES = ("hasattr", "getattr", "signature", "fields", "find_spec")
 
@@ -37,7 +43,8 @@ def needs_of(node: ast.AST) -> list[Need]:
         case ast.Import(aliases):
             return [Need("import", alias.name) for alias in aliases if _is_vllm(alias.name)]
         case ast.ImportFrom(str(module), aliases, 0) if _is_vllm(module):
-            return [Need("import", module, alias.name.strip("*")) for alias in aliases]
+            names = ("" if a.name in ("*", *OF_EVERY_MODULE) else a.name for a in aliases)
+            return [Need("import", module, name) for name in names]
     return []
 
 
@@ -49,6 +56,13 @@ class Guards:
         self._stands_for_version: dict[str, bool] = {}
         self._callers: dict[tuple[str, str], Guard] = {}
         self._tests: dict[ast.AST, bool] = {}
+
+    @cached_property
+    def _may_test_version(self) -> bool:
+        """Most files show by their text that they do not."""
+        text = self._file.text
+        probes = any(f"attr({name}" in text for name in self._imported)
+        return probes or bool(_SIGN_OF_A_TEST.search(text)) or "version" in text.lower()
 
     def at(self, place: Place, kind: str) -> Protection:
         """Return what protects a need of this kind at this place."""
@@ -86,16 +100,21 @@ class Guards:
             self._callers[function, kind] = ""
             calls = (
                 place
-                for place in self._file.places(rf"{re.escape(function)}\b(?<!def {function})")
+                for place in self._file.mentions(function)
                 if isinstance(place.node, (ast.Name, ast.Attribute))
                 and last_name(place.node) == function
             )
-            guards = {self._around(c, kind, _CATCHES[kind] - _CATCH_ALL).guard for c in calls}
-            if guards and guards <= {"version", "fallback"}:
-                self._callers[function, kind] = max(guards)
+            guard: Guard = ""
+            for call in calls if self._file.text.count(function) > 1 else ():
+                guard = self._around(call, kind, _CATCHES[kind] - _CATCH_ALL).guard
+                if guard not in ("version", "fallback"):
+                    return ""
+            self._callers[function, kind] = guard
         return self._callers.get((function, kind), "")
 
     def _tests_version(self, test: ast.AST) -> bool:
+        if not self._may_test_version:
+            return False
         if test not in self._tests:
             self._tests[test] = any(map(self._is_about_version, ast.walk(test)))
         return self._tests[test]
@@ -120,22 +139,18 @@ class Guards:
         if name not in self._stands_for_version:
             self._stands_for_version[name] = says_so = bool(_OF_A_VERSION.search(name))
             if not (says_so or _ONLY_AVAILABLE.fullmatch(name)):
-                places = self._file.places(rf"{name}(?:(?<=def {name})\(| *(?::.*)?=(?!=))")
-                self._stands_for_version[name] = any(self._sets_version(p, name) for p in places)
+                places = self._file.definitions.get(name, ())
+                self._stands_for_version[name] = any(map(self._sets_version, places))
         return self._stands_for_version[name]
 
-    def _sets_version(self, place: Place, name: str) -> bool:
-        match place.node:
-            case ast.FunctionDef(defined, body=body) if defined == name:
-                results = (r.value for s in body for r in nodes(s, ast.Return) if r.value)
-                return any(map(self._tests_version, results))
-            case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, ast.expr() as value):
-                if last_name(target) != name:
-                    return False
-                return self._tests_version(value) or (
-                    isinstance(value, ast.Constant) and self._is_set_by_release(place)
-                )
-        return False
+    def _sets_version(self, place: Place) -> bool:
+        if isinstance(place.node, ast.FunctionDef):
+            returns = nodes(place.node, ast.Return)
+            return any(self._tests_version(result.value) for result in returns if result.value)
+        if (value := getattr(place.node, "value", None)) is None:
+            return False
+        is_a_flag = isinstance(value, ast.Constant) and isinstance(value.value, bool)
+        return self._is_set_by_release(place) if is_a_flag else self._tests_version(value)
 
     def _is_set_by_release(self, flag: Place) -> bool:
         return any(

@@ -5,8 +5,13 @@ from __future__ import annotations
 import ast
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
+
+from doctor.pysource.syntax import last_name
+
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 class Place(NamedTuple):
@@ -33,14 +38,56 @@ class File:
 
     def places(self, pattern: str) -> Iterator[Place]:
         """Yield the nodes that cover a line on which `pattern` starts, the outer ones first."""
-        lines, line, start = [], 1, 0
-        for found in re.finditer(pattern, self.text):
-            line, start = line + self.text.count("\n", start, found.start()), found.start()
+        return self._covering(found.start() for found in re.finditer(pattern, self.text))
+
+    def mentions(self, *words: str, unless_before: str = "") -> Iterator[Place]:
+        """Like `places`, for plain words. Compiling a pattern would take longer than the search."""
+        starts = []
+        for word in words:
+            at = -1
+            while (at := self.text.find(word, at + 1)) >= 0:
+                before, after = (
+                    self.text[at - 1 : at],
+                    self.text[at + len(word) : at + len(word) + 1],
+                )
+                is_whole = not (
+                    _is_in_a_word(before) or _is_in_a_word(word[-1]) & _is_in_a_word(after)
+                )
+                if is_whole and not (after and after in unless_before):
+                    starts.append(at)
+        return self._covering(sorted(starts))
+
+    @cached_property
+    def definitions(self) -> dict[str, list[Place]]:
+        """The functions and the assignments in any scope, by the last part of their name."""
+        found: dict[str, list[Place]] = {}
+        blocks = [Place(self._tree)]
+        for block in blocks:
+            for field in _BLOCKS:
+                for node in getattr(block.node, field, ()):
+                    kind = type(node)
+                    if kind is ast.Assign or kind is ast.AnnAssign:
+                        name = last_name(node.targets[0] if kind is ast.Assign else node.target)
+                        found.setdefault(name, []).append(Place(node, field, block))
+                    elif hasattr(node, "body") or kind is ast.Match:
+                        blocks.append(Place(node, field, block))
+                        if kind is ast.FunctionDef:
+                            found.setdefault(node.name, []).append(blocks[-1])
+        return found
+
+    def _covering(self, starts: Iterable[int]) -> Iterator[Place]:
+        lines, line, last = [], 1, 0
+        for start in starts:
+            line, last = line + self.text.count("\n", last, start), start
             lines.append(line)
         pending = [Place(self._tree)] if lines else []
         while pending:
             yield (place := pending.pop())
             pending += reversed(list(_children_on(lines, place)))
+
+
+def _is_in_a_word(character: str) -> bool:
+    return character.isalnum() or character == "_"
 
 
 def _children_on(lines: list[int], place: Place) -> Iterator[Place]:

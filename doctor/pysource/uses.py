@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from doctor.data.public_classes import PUBLIC_CLASSES
-from doctor.pysource.guards import Guards, needs_of
+from doctor.pysource.guards import OF_EVERY_MODULE, Guards, needs_of
 from doctor.pysource.places import File, Place
 from doctor.snapshot.code import Need, Use
 
@@ -35,19 +35,19 @@ class CallingFile:
 
     def attributes(self) -> Iterator[Use]:
         """The attributes that are read from what may be modules of vLLM."""
-        names = "|".join(name for name in self._paths if name.islower())
-        for place in self._file.places(rf"(?:{names})\.") if names else ():
+        for place in self._file.mentions(*(f"{name}." for name in self._paths if name.islower())):
             node = place.node
-            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
-                is_hint = any(p.field in ("annotation", "returns") for p, _ in place.outward())
-                if not is_hint and (owner := self._path(node.value)) and owner.islower():
-                    yield from self._uses(place, node, [Need("attribute", owner, node.attr)])
+            if not isinstance(node, ast.Attribute) or node.attr in OF_EVERY_MODULE:
+                continue
+            owner = self._path(node.value) if isinstance(node.ctx, ast.Load) else ""
+            in_hints = (inner.field in ("annotation", "returns") for inner, _ in place.outward())
+            if owner.islower() and not any(in_hints):
+                yield from self._uses(place, node, [Need("attribute", owner, node.attr)])
 
     def calls(self) -> Iterator[Use]:
         """The keywords that are passed to the public classes, and to the methods of an `LLM`."""
         named = [n for n, paths in self._paths.items() if _public_class(min(paths))]
-        classes = "|".join({*named, *(name for name in PUBLIC_CLASSES if name in self._file.text)})
-        places = list(self._file.places(rf"(?:{classes})\s*\(")) if classes and self._paths else []
+        places = list(self._file.mentions(*{f"{name}(" for name in (*named, *PUBLIC_CLASSES)}))
         holders = {
             ast.unparse(target)
             for place in places
@@ -58,7 +58,7 @@ class CallingFile:
             if isinstance(place.node, ast.Call):
                 yield from self._keywords(place, _public_class(self._path(place.node.func)))
         for holder in filter(self._holds_only_an_llm, sorted(holders)):
-            for place in self._file.places(rf"{re.escape(holder)}\."):
+            for place in self._file.mentions(f"{holder}."):
                 match place.node:
                     case ast.Call(ast.Attribute(owner, method)) if ast.unparse(owner) == holder:
                         yield from self._keywords(place, f"LLM.{method}")
@@ -68,8 +68,8 @@ class CallingFile:
         yield from re.findall(
             r"""modules(?:\[|\.setdefault\()\s*["'](vllm\.[\w.]+)""", self._file.text
         )
-        names = "|".join(self._paths)
-        for place in self._file.places(rf"(?:{names})(?:\.[\w.]+ =|, [\"'])") if names else ():
+        targets = (f"{name}." for name in self._paths if name.islower())
+        for place in self._file.mentions(*targets, "setattr("):
             match place.node:
                 case ast.Attribute(owner, name, ast.Store()) | ast.Call(
                     ast.Name("setattr"), [owner, ast.Constant(str(name)), _]
@@ -123,8 +123,7 @@ class CallingFile:
 
     def _bindings(self, name: str) -> Iterator[tuple[ast.AST, ast.AST | None]]:
         """The nodes that bind `name` other than by an import from vLLM, each with its parent."""
-        word = re.escape(name)
-        for node, _, parent in self._file.places(rf"{word}\b(?![.])"):
+        for node, _, parent in self._file.mentions(name, unless_before="."):
             match node:
                 case ast.Name(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
                     binds = ast.unparse(node) == name

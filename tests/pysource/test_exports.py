@@ -57,7 +57,7 @@ def test_a_module_has_the_names_that_importing_it_gives(package, name):
         "def __getattr__(name):\n    return 1\n",
         "def __getattr__(name):\n    if name.startswith('a'): return 1\n    raise AttributeError\n",
         "globals().update(vars(object))\n",
-        "a = (\n",
+        "b = (a\n",
     ],
 )
 def test_names_that_only_running_would_show_are_not_ruled_out(package, text):

@@ -92,6 +92,8 @@ def test_a_fault(failing, text):
         f"sys.modules['vllm.worker'] = shim\n{MODULE}",
         "from vllm import envs\nv1 = hasattr(envs, 'VLLM_USE_V1') and envs.VLLM_USE_V1",
         "from vllm import utils\ndef f(utils):\n    utils.get_open_port()",
+        "import vllm\nfrom vllm import __path__\nprint(vllm.__file__, vllm.__version__)",
+        "from vllm.ir.ops import rotary_embedding\nrotary_embedding.register_impl()",
         "import vllm\ndef f(x: vllm.utils.Device): ...",
         "from vllm.platforms import current_platform\ncurrent_platform.anything()",
         "from .vllm.utils import get_open_port\nimport vllm_ascend.utils",

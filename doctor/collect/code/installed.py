@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from doctor.data.public_classes import PUBLIC_CLASSES
 from doctor.pysource.classes import keywords
-from doctor.pysource.exports import exports, has_name
+from doctor.pysource.exports import has_name
 from doctor.pysource.source import Package
 from doctor.snapshot.code import Answer, Code, Need
 
@@ -30,10 +30,13 @@ def _unless_met(need: Need, vllm: Package) -> Iterator[Answer]:
     elif not (module := vllm.module(need.owner)).exists:
         if need.kind == "import":
             yield Answer(need, "module")
-    elif need.name and not (found := has_name(module, need.name)):
+    elif (
+        need.name
+        and not vllm.module(str(need)).exists
+        and not (found := has_name(module, need.name))
+    ):
         parent, _, name = need.owner.rpartition(".")
-        is_hidden = (
-            need.kind == "attribute" and parent and name in exports(vllm.module(parent)).defined
-        )
-        if not (is_hidden or vllm.module(str(need)).exists):
+        # A package's name can hide its submodule, and is then no module at all.
+        is_hidden = need.kind == "attribute" and parent and has_name(vllm.module(parent), name)
+        if not is_hidden:
             yield Answer(need, None if found is None else "name")

@@ -17,13 +17,17 @@ def is_plugin(distribution: Distribution) -> bool:
     return "[vllm." in read_text(f"{distribution.metadata_path}/entry_points.txt")
 
 
+def requiring_vllm(packages: dict[str, Distribution]) -> list[Distribution]:
+    """Those that require vLLM, and that vLLM does not itself require. No file is read."""
+    direct = required_names(packages["vllm"]) if "vllm" in packages else set()
+    return [d for name, d in packages.items() if requires_vllm(d) and name not in {*direct, "vllm"}]
+
+
 def find_callers(
     packages: dict[str, Distribution], interpreter: Interpreter, vllm: VllmBuild | None
 ) -> tuple[Caller, ...]:
     """vLLM's own dependencies are none: Ray has an extra for vLLM, and is there for vLLM's sake."""
-    direct = required_names(packages["vllm"]) if "vllm" in packages else set()
-    found = [d for n, d in packages.items() if n not in (*direct, "vllm") and requires_vllm(d)]
-    if found:
+    if found := requiring_vllm(packages):
         facts = Snapshot(
             distributions=known(tuple(packages.values())), interpreter=known(interpreter)
         )

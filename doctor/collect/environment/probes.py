@@ -25,12 +25,13 @@ from doctor.snapshot.packages import in_use
 
 
 class Stages(NamedTuple):
-    """The probes by stage. The last two can run side by side, once the first two are done."""
+    """The probes by stage. The last three can run side by side, once the first two are done."""
 
     distributions: Probes
     packages: Probes
     libraries: Probes
     files: Probes
+    callers: Probes
 
 
 def environment_probes(facts: Facts, context: Context, timeout: float) -> Stages:
@@ -85,9 +86,11 @@ def environment_probes(facts: Facts, context: Context, timeout: float) -> Stages
             "numpy_users": lambda: known(find_numpy_users(inventory())),
             "vllm_variables": lambda: read_vllm_variables(need("vllm").path, context.env),
             "jit_tools": jit_tools,
+            "caches": lambda: known(examine_caches(inventory().distributions, context, timeout)),
+        },
+        callers={
             "callers": lambda: known(
                 find_callers(inventory().distributions, need("interpreter"), facts["vllm"].value)
-            ),
-            "caches": lambda: known(examine_caches(inventory().distributions, context, timeout)),
+            )
         },
     )

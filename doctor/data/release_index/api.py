@@ -2,7 +2,6 @@
 
 import gzip
 import pkgutil
-from collections.abc import Iterator
 from functools import cache
 from typing import Literal
 
@@ -68,10 +67,11 @@ def scope(table: Table, name: str) -> Scope:
     return Scope() if raw is None else json.decode(raw, type=Scope)
 
 
-def modules_with(name: str) -> Iterator[str]:
-    """Yield the modules that have a name, in any release."""
+@cache
+def modules_with(name: str) -> list[str]:
+    """Return the modules that have a name, in any release."""
     word = f" {name} ".encode(errors="replace")
-    return (module for module, text in _module_texts().items() if word in text)
+    return [module for module, text in _module_texts().items() if word in text]
 
 
 def successors(name: str) -> list[str]:
