@@ -106,7 +106,9 @@ class Guards:
             )
             guard: Guard = ""
             for call in calls if self._file.text.count(function) > 1 else ():
-                guard = self._around(call, kind, _CATCHES[kind] - _CATCH_ALL).guard
+                # A function that is only handed on, as a patch is, runs after the `try` is over.
+                catches = _CATCHES[kind] - _CATCH_ALL if call.field == "func" else set()
+                guard = self._around(call, kind, catches).guard
                 if guard not in ("version", "fallback"):
                     return ""
             self._callers[function, kind] = guard
@@ -189,7 +191,7 @@ def _caught(inner: Place, outer: ast.AST) -> set[str]:
     """The exceptions of `inner` after which `outer` goes on. A bare `except` is the empty name."""
     kinds: list[ast.expr | None] = []
     match outer:
-        case ast.Try(handlers=handlers) if inner.field == "body":
+        case ast.Try(handlers=handlers) if inner.field == "body" and not _only_asks_for_vllm(outer):
             kinds += (handler.type for handler in handlers if not _gives_up(handler.body[-1]))
         case ast.With(items) if inner.field == "body":
             calls = (item.context_expr for item in items)
@@ -201,6 +203,19 @@ def _caught(inner: Place, outer: ast.AST) -> set[str]:
         one for kind in kinds for one in (kind.elts if isinstance(kind, ast.Tuple) else [kind])
     )
     return {last_name(kind) if kind else "" for kind in single}
+
+
+def _only_asks_for_vllm(block: ast.Try) -> bool:
+    """Whether it imports vLLM itself with the rest, and puts nothing in the place of any of it.
+
+    Such a block lets the file load without vLLM. A name that it lacks fails where it is used.
+    """
+    if block.orelse or not all(isinstance(s, ast.Pass) for h in block.handlers for s in h.body):
+        return False
+    statements = (node for line in block.body for node in nodes(line, ast.stmt))
+    only_imports = all(isinstance(s, (ast.Import, ast.ImportFrom, ast.If)) for s in statements)
+    itself = (Need("import", "vllm"), Need("import", "vllm", "LLM"))
+    return only_imports and any(need in itself for need in _imported_in(block.body))
 
 
 def _gives_up(last: ast.stmt) -> bool:

@@ -140,7 +140,7 @@ def _of_a_package(snapshot: Snapshot, caller: Caller) -> Iterator[Finding]:
     # A short report shows few lines, so each need comes once before any comes again.
     faults.sort(key=lambda fault: fault is not firsts[fault.use.need])
     lines = [
-        f"{fault.use.file}:{fault.use.line} imports {describe(fault.use.need, vllm.version)}"
+        f"{fault.use.file}:{fault.use.line} imports {_line(fault.use.need, vllm.version)}"
         for fault in faults
     ]
     which = as_requirements(best.releases)
@@ -202,7 +202,7 @@ def _of_a_statement(snapshot: Snapshot, faults: list[Fault], fitting: Releases) 
 
 def _line(need: Need, version: str) -> str:
     if in_index(version) in meeting(need):
-        return f"{need} is in the published vLLM {version}, and not in the installed files"
+        return f"{need}: in the published vLLM {version}, and not in the installed files"
     return describe(need, version)
 
 

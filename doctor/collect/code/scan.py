@@ -54,9 +54,9 @@ def unread(name: str, why: NotKnown, data: bytes | None) -> Unread:
 
 def with_shims(code: Code, additions: Iterable[str]) -> Code:
     """What the code itself adds to vLLM is a fallback for its own uses of that."""
-    added = tuple(f"{name}." for name in additions)
+    added = set(additions)
 
     def guarded(use: Use) -> Use:
-        return replace(use, guard="fallback") if f"{use.need}.".startswith(added) else use
+        return replace(use, guard="fallback") if added & {str(use.need), use.need.owner} else use
 
     return replace(code, uses=tuple(map(guarded, code.uses))) if added else code

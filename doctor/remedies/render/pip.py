@@ -100,7 +100,7 @@ def _move_caller(action: MoveCaller, snapshot: Snapshot) -> Instructions:
     wanted = f"{name}{f'[{action.extra}]' if action.extra else ''}{action.specifier}"
     bounds = [n + bound for n, bound in known_bounds(snapshot).items() if n in packages]
     install = _pip(snapshot, "install", f"vllm=={packages['vllm'].version}", wanted, *bounds)
-    words = f". This moves {name} and keeps vLLM, or fails and changes nothing"
+    words = f". The command below moves {name} and keeps vLLM, or else changes nothing"
     return Instructions(words, (install,), undo=_undo(snapshot, [name]))
 
 
