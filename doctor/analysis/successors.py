@@ -8,7 +8,7 @@ from doctor.analysis.code import meeting
 from doctor.analysis.releases import before, in_index, lifetime, newest_of
 from doctor.data.flags import REMOVED_FLAGS
 from doctor.data.public_classes import TAKE_ENGINE_ARGUMENTS
-from doctor.data.release_index.api import modules_with, scope, successors
+from doctor.data.release_index.api import modules_defining, scope, successors
 from doctor.data.release_index.launch import indexed
 from doctor.snapshot.code import Need
 
@@ -69,7 +69,7 @@ def _definers(name: str, old_module: str, release: str) -> list[str]:
     old = scope("modules", old_module).defining(name)
     return [
         module
-        for module in modules_with(name)
+        for module in modules_defining(name)
         if release in (own := scope("modules", module).defining(name)) and own.isdisjoint(old)
     ]
 

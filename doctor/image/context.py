@@ -20,7 +20,7 @@ Files = dict[str, bytes | Path]
 """Contents by path in the context. A `Path` is a wheel, which is too large to read in."""
 
 _PACKAGE = Path(doctor.__file__).parent
-_SOURCE_SUFFIXES = (".py", ".json", ".txt", ".sh", ".in", ".typed")
+_SOURCE_SUFFIXES = (".py", ".json", ".gz", ".txt", ".sh", ".in", ".typed")
 _MOST_NAMED = 8
 
 

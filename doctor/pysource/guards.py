@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import NamedTuple
 
@@ -179,12 +179,15 @@ def _conditions(inner: Place, outer: ast.AST) -> Iterator[ast.AST]:
             yield from (value for value in values if value is not inner.node)
         case ast.Match(subject) if inner.field == "cases":
             yield subject
-    for earlier in getattr(outer, inner.field) if isinstance(inner.node, ast.stmt) else ():
-        if earlier is inner.node:
-            return
-        # A test that raises is no guard: the code fails either way.
-        if isinstance(earlier, ast.If) and isinstance(earlier.body[-1], (ast.Return, ast.Continue)):
-            yield earlier.test
+    if isinstance(statement := inner.node, ast.stmt):
+        yield from (e.test for e in _exits(outer, inner.field) if e.lineno < statement.lineno)
+
+
+@lru_cache(maxsize=64)
+def _exits(outer: ast.AST, field: str) -> list[ast.If]:
+    """The tests that leave a block early. One that raises is none: the code fails either way."""
+    tests = (node for node in getattr(outer, field) if isinstance(node, ast.If))
+    return [test for test in tests if isinstance(test.body[-1], (ast.Return, ast.Continue))]
 
 
 def _caught(inner: Place, outer: ast.AST) -> set[str]:

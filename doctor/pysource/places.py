@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ast
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 from doctor.pysource.syntax import last_name
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_LAST_LINE = attrgetter("end_lineno")
 
 
 class Place(NamedTuple):
@@ -90,9 +92,23 @@ def _is_in_a_word(character: str) -> bool:
     return character.isalnum() or character == "_"
 
 
+def _near(lines: list[int], block: list[ast.AST]) -> list[ast.AST]:
+    """The statements of a long block that may cover the lines. Several can share one."""
+    found: set[int] = set()
+    for line in lines:
+        first, last = (
+            search(block, line, key=_LAST_LINE) for search in (bisect_left, bisect_right)
+        )
+        found.update(range(first, min(last + 1, len(block))))
+    return [block[at] for at in sorted(found)]
+
+
 def _children_on(lines: list[int], place: Place) -> Iterator[Place]:
     for field, value in ast.iter_fields(place.node):
-        for child in value if isinstance(value, list) else (value,):
+        children = value if isinstance(value, list) else [value]
+        if field == "body" and len(children) > len(lines):
+            children = _near(lines, children)
+        for child in children:
             if isinstance(child, (ast.stmt, ast.expr, ast.excepthandler)):
                 decorators = getattr(child, "decorator_list", None)
                 at = bisect_left(lines, decorators[0].lineno if decorators else child.lineno)

@@ -88,7 +88,8 @@ def _packages(snapshot: Snapshot) -> Iterator[Row]:
 
 def _release(snapshot: Snapshot) -> Iterator[Row]:
     if release := snapshot.release:
-        source = "its installed files" if release.is_installed else "the release index"
+        by_files = release.is_installed and not (snapshot.code and snapshot.code.answers is None)
+        source = "its installed files" if by_files else "the release index"
         yield "Release", f"{release.version} ({release.chosen_because}), judged by {source}"
         name, other = describe_alternative(snapshot), release.alternative
         if other is None:

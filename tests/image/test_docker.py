@@ -364,3 +364,9 @@ def test_build_passes_over_an_engine_that_does_not_work(harness):
     engine(harness, "buildah", "sys.exit('build' in sys.argv)")
     failed = BuildContext(harness, "--target=cu121", "--build", expect=2, **how)
     assert "buildah could not build" in failed.words
+
+
+def test_the_image_gets_every_data_file_of_the_doctor(harness):
+    copied = {path.name for path in BuildContext(harness, "--vllm=0.8.5", PYTHON).folder.rglob("*")}
+    data = (path for path in (ROOT / "doctor/data").rglob("*.*") if path.suffix != ".pyc")
+    assert {path.name for path in data} <= copied

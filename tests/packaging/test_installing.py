@@ -43,6 +43,9 @@ def test_it_works_outside_the_checkout(stack, source, tmp_path, form):
     shutil.rmtree(source)
     command = [own / "bin/vllm-doctor", "--python", stack.root, "--format", "json"]
     assert Checked(run(command, rig="4xa10")).roots == ["pcie-custom-allreduce"]
+    (tmp_path / "old.py").write_text("import vllm.worker\n")
+    command = [own / "bin/vllm-doctor", "preflight", "--vllm=0.35.0", tmp_path / "old.py"]
+    assert "removed in" in run(command, rig=None).stdout
     shipped = run([own / "bin/vllm-doctor", "lock", "--target", "cu121"]).stdout
     assert shipped == (ROOT / "lockfiles/cu121.txt").read_text()
     for name, doctor in (("installed", own / "bin/vllm-doctor"), ("checkout", DOCTOR)):

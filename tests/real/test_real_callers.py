@@ -14,10 +14,15 @@ import pytest
 from msgspec.structs import astuple, replace
 
 from doctor.analysis.code import lack_in
+from doctor.analysis.published import with_published_release
+from doctor.app.releases import Wanted, with_release
+from doctor.collect.capabilities.parser import read_parser
+from doctor.collect.capabilities.support import read_support
 from doctor.collect.code.installed import with_answers
 from doctor.collect.code.own_files import read_own_files
 from doctor.pysource.source import Package
 from doctor.snapshot.code import Code, Need, Use
+from doctor.snapshot.model import Snapshot
 from tests.support.real import built, site
 from tests.support.running import ABOUT_THIS_HOST, DOCTOR, ROOT, Checked, check, doctor, run
 
@@ -159,3 +164,11 @@ def test_old_examples_raise_the_true_alarms_on_a_new_release(folder):
     assert len(failing) > 20
     for options in (["--python", built("newest")], ["--python", built("healthy"), "--vllm=0.35.0"]):
         assert {tuple(f["location"].values()) for f in alarms(path, *options)} == failing
+
+
+@pytest.mark.parametrize("name", RELEASES)
+def test_the_index_has_the_flags_and_models_of_the_installed_release(name):
+    vllm = Package(str(site(name) / "vllm"))
+    published = with_published_release(with_release(Snapshot(), Wanted(RELEASES[name], "")))
+    assert set(published.vllm_parser.value.flags) == set(read_parser(vllm).value.flags)
+    assert published.vllm_support.value == read_support(vllm, None, ())

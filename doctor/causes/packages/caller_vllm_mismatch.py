@@ -12,7 +12,7 @@ Source: the installed vLLM's source, and the release index for other releases.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 
 from doctor.analysis import callers
 from doctor.analysis.code import Fault, best_releases, faults_of, meeting, undecided
@@ -40,6 +40,8 @@ cause = Cause(
 )
 
 _MOST_NAMED = 3
+# Looking for a successor takes a few milliseconds.
+_MOST_FOLLOWED_UP = 500
 _SCRIPT = "The calling code"
 
 
@@ -55,10 +57,13 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
 @cause.rule("code")
 def check_own_files(snapshot: Snapshot) -> Iterator[Finding]:
     assert snapshot.code
+    if snapshot.code.answers is None and "vllm" not in installed(snapshot):
+        raise NotKnown("vLLM is not installed; --vllm names a release to judge the code against")
     faults = faults_of(snapshot.code, snapshot)
     fitting = _fitting(snapshot.code) if faults else frozenset()
+    followed_up = set(islice(dict.fromkeys(f.use.need for f in faults), _MOST_FOLLOWED_UP))
     for _, statement in groupby(faults, lambda f: (f.use.file, f.use.line, f.use.need.owner)):
-        yield _of_a_statement(snapshot, list(statement), fitting)
+        yield _of_a_statement(snapshot, list(statement), fitting, followed_up)
 
 
 @cause.rule("code")
@@ -181,7 +186,9 @@ def _fitting(code: Code) -> Releases:
     return frozenset() if best.failing else best.releases
 
 
-def _of_a_statement(snapshot: Snapshot, faults: list[Fault], fitting: Releases) -> Finding:
+def _of_a_statement(
+    snapshot: Snapshot, faults: list[Fault], fitting: Releases, followed_up: set[Need]
+) -> Finding:
     (first, lack), version = faults[0], vllm_distribution(snapshot).version
     needs = [fault.use.need for fault in faults]
     names, owner = _listed(need.name for need in needs), first.need.owner
@@ -193,8 +200,12 @@ def _of_a_statement(snapshot: Snapshot, faults: list[Fault], fitting: Releases) 
     return Finding(
         Severity.ERROR,
         f"{first.file}:{first.line}: vLLM {version} {what}",
-        tuple(_line(need, version) for need in needs),
-        _change_the_code(needs, version, fitting, "all of this code needs"),
+        tuple(
+            _line(n, version) if n in followed_up else f"{n}: {lifetime(meeting(n))}" for n in needs
+        ),
+        _change_the_code(
+            [n for n in needs if n in followed_up], version, fitting, "all of this code needs"
+        ),
         subject=f"{first.file}:{first.line}",
         location=Location(first.file, first.line),
     )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from doctor.collect.code.scan import may_call_vllm, parsed, read_source, unread, with_shims
 from doctor.errors import DoctorError
 from doctor.files import read_bytes
+from doctor.process.child import NoAnswer
 from doctor.process.forked import Forked
 from doctor.pysource.uses import CallingFile
 from doctor.snapshot.code import Code, Unread, Use
@@ -78,7 +79,10 @@ def _side_by_side(files: list[str]) -> list[_Scanned]:
     with ExitStack() as children:
         steps = (partial(_scan, files[start::count]) for start in range(count))
         forks = [children.enter_context(Forked("reading the files", [s], _DEADLINE)) for s in steps]
-        return [fork.result() for fork in forks]
+        try:
+            return [fork.result() for fork in forks]
+        except NoAnswer as error:
+            raise DoctorError(str(error)) from None
 
 
 def _scan(files: list[str]) -> _Scanned:

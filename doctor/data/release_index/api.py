@@ -68,10 +68,10 @@ def scope(table: Table, name: str) -> Scope:
 
 
 @cache
-def modules_with(name: str) -> list[str]:
-    """Return the modules that have a name, in any release."""
+def modules_defining(name: str) -> list[str]:
+    """Return the modules that define a name, in any release."""
     word = f" {name} ".encode(errors="replace")
-    return [module for module, text in _module_texts().items() if word in text]
+    return [module for module, text in _own_names().items() if word in text]
 
 
 def successors(name: str) -> list[str]:
@@ -79,8 +79,10 @@ def successors(name: str) -> list[str]:
 
 
 @cache
-def _module_texts() -> dict[str, bytes]:
-    return {module: bytes(raw) for module, raw in _index().tables["modules"].items()}
+def _own_names() -> dict[str, bytes]:
+    """As undecoded text, since searching that is far quicker than decoding every module."""
+    modules = _index().tables["modules"].items()
+    return {module: bytes(raw).partition(b'"own":')[2] for module, raw in modules}
 
 
 def _holding(names: dict[str, str], name: str) -> Releases:
