@@ -10,8 +10,9 @@ from doctor.pysource.guards import OF_EVERY_MODULE, Guards, needs_of
 from doctor.pysource.places import File, Place
 from doctor.snapshot.code import Need, Use
 
-IMPORTS_VLLM = r"vllm\b(?:(?<=from vllm)|(?<=import vllm)|(?<=, vllm)|(?<=,vllm)|(?<=\s\svllm))"
-"""It matches wherever an import statement names vLLM, and in a few other places."""
+IMPORTS_VLLM = r"vllm\b(?:(?<=from vllm)|(?<=import vllm)|(?<=, vllm)|(?<=[,\t\n]vllm)|(?<=  vllm))"
+"""It matches wherever an import statement names vLLM, and in a few other places. Starting with the
+word makes the search fast."""
 
 
 class CallingFile:

@@ -6,8 +6,9 @@ stop at the first fault, and would not say which words it is in.
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from doctor.analysis.cache import per_snapshot
@@ -184,7 +185,19 @@ def _meant(spelling: str, known: Vocabulary) -> list[str]:
     if exact := [name for name in (f"--{bare}", f"-{bare}") if name in known]:
         return exact[:1]
     alike = [name for name in known if _is_negative(name) == _is_negative(f"--{bare}")]
-    return get_close_matches(f"--{bare[:100]}", alike, n=1, cutoff=0.85)
+    return nearest_flags(f"--{bare}", alike, 1, 0.85)
+
+
+def nearest_flags(spelling: str, names: Iterable[str], most: int, cutoff: float) -> list[str]:
+    """The names that resemble a spelling, the nearest first."""
+    near = [name for name in names if _resembles(spelling[:100], name, cutoff)]
+    return get_close_matches(spelling[:100], near, most, cutoff)
+
+
+@lru_cache(maxsize=1 << 14)
+def _resembles(spelling: str, name: str, cutoff: float) -> bool:
+    """Kept, since a launch may be judged on every release, and those share most flags."""
+    return bool(get_close_matches(spelling, [name], 1, cutoff))
 
 
 def _is_negative(name: str) -> bool:

@@ -10,7 +10,6 @@ Source: the installed parser, and the release index for other releases.
 import json
 import re
 from collections.abc import Iterator
-from difflib import get_close_matches
 
 from doctor.analysis.code import meeting
 from doctor.analysis.launch.arguments import (
@@ -18,6 +17,7 @@ from doctor.analysis.launch.arguments import (
     Argument,
     arguments,
     config_file_evidence,
+    nearest_flags,
     normalize_flag,
     starting_with,
     vocabulary,
@@ -149,7 +149,7 @@ def _instead_of(snapshot: Snapshot, argument: Argument) -> tuple[tuple[str, ...]
     if other := other_releases(snapshot, "spellings", spelling):
         summary = f"Leave it out, or use a release that has it (vllm{other.specifier})"
         return (other.sentence,), use_successor(snapshot, argument) or Remedy(summary, [drop])
-    near = get_close_matches(spelling[:100], vocabulary(snapshot), n=3, cutoff=0.6)
+    near = nearest_flags(spelling, vocabulary(snapshot), 3, 0.6)
     lines = (f"The nearest are {', '.join(near)}",) if near else ("No flag resembles it",)
     # A server must not come up without the key that it was meant to have.
     actions = [] if resembles_secret_flag(spelling) else [drop]

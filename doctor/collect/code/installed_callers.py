@@ -4,6 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 
 from msgspec.structs import replace
@@ -22,6 +23,10 @@ from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.packages import Distribution
 
 _NOT_RUN = re.compile(r"(?:^|/)(?:tests?|examples?|docs|benchmarks?)/")
+_FIRST_DEFINITION = re.compile(rb"\n(?:def |class |@)")
+_MAY_BEAR = re.compile(
+    rb"import vllm\b|from +(?:vllm\b|\.)|sys\.modules|setattr\(vllm|\n +vllm\.[\w.]+ = "
+)
 
 
 def read_callers(distributions: list[Distribution], vllm_folder: str | None) -> tuple[Caller, ...]:
@@ -41,7 +46,7 @@ def _read(distribution: Distribution) -> Code:
         try:
             data = sources[name] = read_source(path)
             if may_call_vllm(data) or (name.endswith("__init__.py") and b"vllm" in data):
-                calling = CallingFile(name, file := parsed(data))
+                calling = CallingFile(name, file := _parsed_as_needed(data))
                 uses += calling.imports()
                 additions += calling.additions()
                 guarded.update(_guarded_modules(name, file, calling))
@@ -51,6 +56,15 @@ def _read(distribution: Distribution) -> Code:
         if any(_is_within(use.file, prefix) for use in uses) and not _is_used(prefix, sources):
             uses = [replace(u, guard=guard) if _is_within(u.file, prefix) else u for u in uses]
     return with_shims(Code(len(sources), tuple(uses), tuple(failures)), additions)
+
+
+def _parsed_as_needed(data: bytes) -> File:
+    """Only the head of a file, if all that bears on its imports from vLLM comes before any body."""
+    if (body := _FIRST_DEFINITION.search(data)) and not _MAY_BEAR.search(data, body.start()):
+        # The cut may fall inside a string.
+        with suppress(NotKnown):
+            return parsed(data[: body.start()])
+    return parsed(data)
 
 
 def _files(distribution: Distribution) -> Iterator[tuple[str, str]]:

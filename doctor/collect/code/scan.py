@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from doctor.files import read_bytes
 from doctor.pysource.places import File
+from doctor.pysource.uses import IMPORTS_VLLM
 from doctor.snapshot.code import Code, Unread, Use
 from doctor.snapshot.fact import NotKnown
 
@@ -44,7 +45,7 @@ def parsed(data: bytes) -> File:
 
 
 def may_call_vllm(data: bytes) -> bool:
-    return b"vllm" in data and bool(re.search(rb"(?:from|import|,)[\s\\]*vllm\b", data))
+    return bool(re.search(IMPORTS_VLLM.encode(), data))
 
 
 def unread(name: str, why: NotKnown, data: bytes | None) -> Unread:

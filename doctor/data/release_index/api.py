@@ -70,8 +70,8 @@ def scope(table: Table, name: str) -> Scope:
 @cache
 def modules_defining(name: str) -> list[str]:
     """Return the modules that define a name, in any release."""
-    word = f" {name} ".encode(errors="replace")
-    return [module for module, text in _own_names().items() if word in text]
+    # A search for the bare name is several times as fast as one that ends in a space.
+    return [m for m, text in _own_names().items() if name in text and f" {name} " in text]
 
 
 def successors(name: str) -> list[str]:
@@ -79,10 +79,10 @@ def successors(name: str) -> list[str]:
 
 
 @cache
-def _own_names() -> dict[str, bytes]:
+def _own_names() -> dict[str, str]:
     """As undecoded text, since searching that is far quicker than decoding every module."""
     modules = _index().tables["modules"].items()
-    return {module: bytes(raw).partition(b'"own":')[2] for module, raw in modules}
+    return {module: str(raw, "ascii").partition('"own":')[2] for module, raw in modules}
 
 
 def _holding(names: dict[str, str], name: str) -> Releases:
