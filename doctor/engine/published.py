@@ -28,7 +28,5 @@ def adjust_for_published(finding: Finding, snapshot: Snapshot) -> Finding:
             remedy = Remedy("Turn forward compatibility on", [switch, *updates])
             return replace(finding, severity=Severity.WARNING, remedy=remedy)
     if finding.severity is not Severity.ERROR:
-        return replace(
-            finding, remedy=Remedy("If your model needs them, use an older release", updates)
-        )
+        return replace(finding, remedy=Remedy("If you need them, use another release", updates))
     return replace(finding, remedy=move_to_alternative(snapshot, updates))

@@ -19,7 +19,7 @@ _MODULE = r"(vllm(?:\.\w+)*)"
 
 def missing_import(ctx: MatchContext) -> Need | None:
     """The module or the name that an import, or an access to a module, did not find."""
-    if ctx.has("partially initialized", "(unknown location)"):
+    if ctx.has("partially initialized", "(unknown location)", "is not a package"):
         return None
     if module := ctx.find(r"No module named '(vllm(?:\.\w+)+)'"):
         # Python names the first package that is missing, and the code says what was wanted of it.

@@ -112,15 +112,14 @@ def _in_a_log(
     ctx: MatchContext, user: str, what: str, having: Releases, line: str, need: Need | None = None
 ) -> Match | None:
     version, snapshot = _version_in(ctx), ctx.snapshot
-    if having == frozenset(indexed()) or in_index(version) in having:
-        if snapshot.is_pasted or in_index(ctx.run.vllm) in having or not snapshot.target.value:
-            # That release has it, so something else is amiss.
-            return None
-        if having != frozenset(indexed()):
-            title = f"{user or _SCRIPT} uses {what}, which the log's vLLM lacked"
-            remedy = Remedy("Run it in this environment: the log comes from another vLLM")
-            return Match(title, remedy, (line, f"This environment's vLLM {version} has it"))
+    logged = version if snapshot.is_pasted else ctx.run.vllm
+    if having == frozenset(indexed()) or in_index(logged) in having:
+        # The log's release has it, so something else is amiss.
         return None
+    if in_index(version) in having:
+        title = f"{user or _SCRIPT} uses {what}, which the log's vLLM lacked"
+        remedy = Remedy("Run it in this environment: the log comes from another vLLM")
+        return Match(title, remedy, (line, f"This environment's vLLM {version} has it"))
     this = f"vLLM {version}" if version else "this vLLM"
     title = f"{user or _SCRIPT} uses {what}, which {this} does not have"
     if user:
@@ -137,10 +136,8 @@ def _of_a_package(snapshot: Snapshot, caller: Caller) -> Iterator[Finding]:
     ranges, faults = callers.declared_ranges(package), faults_of(caller.code, snapshot)
     if not faults and callers.is_allowed(ranges, vllm.version):
         return
-    who, declared = (
-        f"{package.name} {package.version}",
-        " or ".join(dict.fromkeys(f"vllm{found.specifier}" for found in ranges if found.specifier)),
-    )
+    who = f"{package.name} {package.version}"
+    declared = " or ".join(dict.fromkeys(f"vllm{r.specifier}" for r in ranges if r.specifier))
     best, firsts = best_releases(caller.code), {f.use.need: f for f in reversed(faults)}
     # A short report shows few lines, so each need comes once before any comes again.
     faults.sort(key=lambda fault: fault is not firsts[fault.use.need])

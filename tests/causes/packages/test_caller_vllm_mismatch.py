@@ -187,6 +187,9 @@ def test_msgspec_names_no_class_so_the_calling_line_does():
     "text",
     [
         logs.raised(NO_GUIDED, "vllm/engine/a.py:<module>"),
+        logs.raised(
+            "ModuleNotFoundError: No module named 'vllm.v1'; 'vllm' is not a package", "/a.py:f"
+        ),
         logs.start("0.8.5") + logs.raised(NO_GUIDED, "trl/a.py:<module>"),
         logs.raised("ImportError: cannot import name 'LLM' from 'vllm' (/w/vllm.py)", "/w/a.py:f"),
         logs.raised("AttributeError: 'ModelConfig' object has no attribute 'task'", "/w/a.py:f"),
