@@ -104,8 +104,17 @@ def test_tests_and_modules_for_other_releases_are_passed_over(new):
     assert warnings(new)[0]["location"]["file"] == "trainer/old/a.py"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [f"{GUIDED}def f(): ...\n", f"def f():\n    {GUIDED}", f"{GUIDED}x = '''\ndef f(): ...\n'''\n"],
+)
+def test_an_import_is_found_before_and_after_the_first_definition(new, text):
+    add(new, {"serve.py": text})
+    assert len(warnings(new)) == 1
+
+
 def test_a_file_that_does_not_parse_is_not_checked_and_no_alarm(new):
-    add(new, {"serve.py": f"{GUIDED}def f(:\n"})
+    add(new, {"serve.py": f"{GUIDED}x = (\n"})
     checked = new.check("--ignore=driver-too-old")
     assert "trainer/serve.py" in checked.not_checked[ID]
     assert checked.verdict == "healthy"
