@@ -23,8 +23,12 @@ def diagnose(
     snapshot: Snapshot, ignore: Collection[str] = (), rules: Sequence[Rule] = CHECK_RULES
 ) -> Diagnosis:
     """Judge a snapshot. What follows from an ignored finding is still reported, on its own."""
+    findings: list[Finding] = []
     gaps: list[tuple[str, NotKnown]] = []
-    findings = [_rendered(finding, snapshot) for finding in findings_of(snapshot, rules, gaps)]
+    for rule in rules:
+        with _noting_gaps(rule.cause.id, gaps):
+            for finding in _run(rule, snapshot):
+                findings.append(_rendered(finding, snapshot))
     findings = [finding for finding in findings if finding.id not in ignore]
     gaps = [gap for gap in gaps if gap[0] not in ignore]
     failures = [gap.reason for _, gap in gaps if gap.failed]
@@ -45,21 +49,24 @@ def diagnose(
     return Diagnosis(tuple(folded), not_checked, tuple(dict.fromkeys(failures)))
 
 
-def findings_of(
-    snapshot: Snapshot, rules: Sequence[Rule], gaps: list[tuple[str, NotKnown]] | None = None
-) -> list[Finding]:
-    """Run the rules alone. Those that lack a fact are added to `gaps`."""
+def findings_of(snapshot: Snapshot, rules: Sequence[Rule]) -> list[Finding]:
+    """Run the rules alone: nothing is rendered or folded, and what was not checked is left out."""
     findings: list[Finding] = []
     for rule in rules:
-        if rule.scope == "deep" and not snapshot.deep:
-            continue
-        # One by one, since a rule may find something and then miss a fact.
-        with _noting_gaps(rule.cause.id, [] if gaps is None else gaps):
-            if snapshot.published and rule.cause in OF_AN_INSTALL:
-                raise NotKnown(why_not_examined(snapshot))
-            for finding in with_known_causes(map(rule.cause.label, rule.check(snapshot)), snapshot):
-                findings.append(adjust_for_published(finding, snapshot))
+        with _noting_gaps(rule.cause.id, []):
+            for finding in _run(rule, snapshot):
+                findings.append(finding)
     return findings
+
+
+def _run(rule: Rule, snapshot: Snapshot) -> Iterator[Finding]:
+    """One by one, since a rule may find something and then miss a fact."""
+    if rule.scope == "deep" and not snapshot.deep:
+        return
+    if snapshot.published and rule.cause in OF_AN_INSTALL:
+        raise NotKnown(why_not_examined(snapshot))
+    for finding in with_known_causes(map(rule.cause.label, rule.check(snapshot)), snapshot):
+        yield adjust_for_published(finding, snapshot)
 
 
 @contextmanager

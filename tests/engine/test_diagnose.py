@@ -115,3 +115,10 @@ def test_ignoring_one_id_hides_no_finding_of_another(snapshot, ignored, reported
 
     assert reported in ids([ignored])
     assert reported not in ids([reported])
+
+
+def test_a_remedy_that_cannot_be_rendered_costs_only_its_rule():
+    broken = rule_of("a", lambda _: [Finding(Severity.ERROR, "a", (), Remedy("", [object()]))])
+    report = diagnose(machine(), rules=[broken, fake("b", Severity.WARNING)])
+    assert [finding.id for finding in report.findings] == ["b"]
+    assert (report.verdict, [gap.id for gap in report.not_checked]) == ("incomplete", ["a"])
