@@ -1,4 +1,4 @@
-"""What an installed package declares of vLLM, and which way it has to move."""
+"""What an installed package declares of vLLM."""
 
 import re
 from collections.abc import Iterator

@@ -65,7 +65,7 @@ def lack_in(release: str, need: Need) -> Lack | None:
 @cache
 def meeting(need: Need) -> Releases:
     """The releases that have what is needed, or may have it."""
-    return _owner(need).releases - _without_name(need)
+    return scope_of_owner(need).releases - _without_name(need)
 
 
 def failing_needs(code: Code) -> Counter[str]:
@@ -96,7 +96,7 @@ def _faults(code: Code, lack_of: LackOf) -> list[Fault]:
     ]
 
 
-def _owner(need: Need) -> Scope:
+def scope_of_owner(need: Need) -> Scope:
     return scope("keywords" if need.kind == "keyword" else "modules", need.owner)
 
 
@@ -107,14 +107,14 @@ def _without(need: Need) -> Releases:
 @cache
 def _without_module(need: Need) -> Releases:
     """The owner of an attribute or a keyword is imported first, and that import is the fault."""
-    return frozenset(indexed() if need.kind == "import" else ()) - _owner(need).releases
+    return frozenset(indexed() if need.kind == "import" else ()) - scope_of_owner(need).releases
 
 
 @cache
 def _without_name(need: Need) -> Releases:
     if not need.name:
         return frozenset()
-    lacking = _owner(need).lacking(need.name)
+    lacking = scope_of_owner(need).lacking(need.name)
     if need.kind == "attribute":
         # A package's name can hide its submodule, and is then no module at all.
         parent, _, name = need.owner.rpartition(".")
@@ -124,4 +124,4 @@ def _without_name(need: Need) -> Releases:
 
 def _open_in(need: Need) -> Releases:
     submodule = scope("modules", str(need)).releases
-    return meeting(need) - _owner(need).having(need.name) - submodule
+    return meeting(need) - scope_of_owner(need).having(need.name) - submodule

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from doctor.analysis.packages import installed_if_known
 from doctor.analysis.releases import in_index, why_not_indexed
 from doctor.analysis.variables import is_address, settings_among, unread_variable
-from doctor.data.release_index.launch import contents
+from doctor.data.release_index.launch import SUPPORT_LISTS, contents
 from doctor.snapshot.capabilities import ServeParser, Support
 from doctor.snapshot.fact import failed, known, unknown
 from doctor.snapshot.model import ENVIRONMENT_FACTS, Snapshot
@@ -19,12 +19,11 @@ from doctor.snapshot.release import Wheels
 from doctor.snapshot.runtime import VllmVariable
 
 _FROM_THE_INDEX = ("vllm_parser", "vllm_support", "vllm_variables")
-_LISTS = ("architectures", "not_in_float16", "reasoning_parsers", "tool_parsers", "cache_dtypes")
 
 
 def why_not_examined(snapshot: Snapshot) -> str:
     """The reason for not judging the files of a published release."""
-    if container := snapshot.serving.command.container if snapshot.serving else None:
+    if container := snapshot.container:
         return f"vLLM runs in the image {container.image}, which is not examined"
     return f"vLLM {snapshot.published and snapshot.published.version} is not installed"
 
@@ -67,7 +66,7 @@ def _parser(version: str) -> ServeParser:
 @cache
 def _support(version: str) -> Support:
     """It has no model types, which depend on the transformers that would be installed."""
-    lists = {name: list(contents(name, version)) for name in _LISTS}
+    lists = {name: list(contents(name, version)) for name in SUPPORT_LISTS}
     tables = {name: contents(name, version) for name in ("quantizations", "schemes", "traits")}
     return convert(lists | tables, Support)
 

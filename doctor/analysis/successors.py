@@ -4,7 +4,7 @@ from collections import Counter
 from difflib import get_close_matches
 from functools import cache
 
-from doctor.analysis.code import meeting
+from doctor.analysis.code import meeting, scope_of_owner
 from doctor.analysis.releases import before, in_index, lifetime, newest_of
 from doctor.data.flags import REMOVED_FLAGS
 from doctor.data.public_classes import TAKE_ENGINE_ARGUMENTS
@@ -46,7 +46,7 @@ def successor(need: Need, version: str | None) -> str | None:
 
 
 def _names(need: Need, release: str) -> list[str]:
-    return scope("keywords" if need.kind == "keyword" else "modules", need.owner).names(release)
+    return scope_of_owner(need).names(release)
 
 
 def _as_for_the_flag(need: Need) -> str | None:

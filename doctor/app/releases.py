@@ -63,8 +63,7 @@ def with_release(snapshot: Snapshot, wanted: Wanted | None) -> Snapshot:
     """Return the snapshot, set to be judged against that release."""
     if wanted is None:
         return snapshot
-    in_an_image = snapshot.serving and snapshot.serving.command.container
-    if not in_an_image and is_installed(wanted, snapshot):
+    if not snapshot.container and is_installed(wanted, snapshot):
         return replace(snapshot, release=ChosenRelease(wanted.version, wanted.because, True))
     return _with_published(snapshot, wanted)
 
@@ -79,9 +78,8 @@ def with_alternative(
     """Add the newest release that `rules` find nothing wrong with, in what `as_judged` gives."""
     if not (wanted and snapshot.release):
         return snapshot
-    container = snapshot.serving.command.container if snapshot.serving else None
     # Of a tag whose Dockerfile is not known, nothing would be checked.
-    needs_image = container and container.is_official
+    needs_image = snapshot.container and snapshot.container.is_official
     versions = (
         v for v in reversed(indexed()) if not needs_image or "image" in contents("about", v)
     )
@@ -102,8 +100,7 @@ def _version(given: str) -> str:
 
 
 def _with_published(snapshot: Snapshot, wanted: Wanted) -> Snapshot:
-    serving, version = snapshot.serving, in_index(wanted.version)
-    container = serving.command.container if serving else None
+    serving, container, version = snapshot.serving, snapshot.container, in_index(wanted.version)
     image = None
     if serving and container and container.is_official and version:
         image = convert(contents("about", version).get("image"), OfficialImage | None)

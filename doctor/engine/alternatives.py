@@ -79,8 +79,7 @@ def _breaks(finding: Finding) -> bool:
 def _breaks_in_code(snapshot: Snapshot) -> Counter[str]:
     """The needs of the user's files and of installed callers that fail, by release."""
     breaks = failing_needs(snapshot.code) if snapshot.code else Counter()
-    in_an_image = snapshot.serving and snapshot.serving.command.container
-    for caller in () if in_an_image else snapshot.callers.value or ():
+    for caller in () if snapshot.container else snapshot.callers.value or ():
         allowed = allowed_releases(declared_ranges(installed(snapshot)[caller.name]))
         breaks += failing_needs(caller.code) + Counter(set(indexed()) - allowed)
     return breaks

@@ -36,8 +36,7 @@ def describe_alternative(snapshot: Snapshot) -> str | None:
     """The newest release that `preflight` found to do, as a version or as an image's tag."""
     if not (other := snapshot.release and snapshot.release.alternative):
         return None
-    container = snapshot.serving.command.container if snapshot.serving else None
-    is_official = container and container.is_official
+    is_official = snapshot.container and snapshot.container.is_official
     name = f"vllm/vllm-openai:v{other.version}" if is_official else f"vLLM {other.version}"
     return name + "".join(f" with -e {variable}=1" for variable in other.variables)
 

@@ -8,7 +8,7 @@ from doctor.snapshot.capabilities import ServeParser, Support
 from doctor.snapshot.code import Caller, Code
 from doctor.snapshot.fact import Fact, unknown
 from doctor.snapshot.kernels import KernelFile
-from doctor.snapshot.launch_spec import LaunchFacts
+from doctor.snapshot.launch_spec import Container, LaunchFacts
 from doctor.snapshot.linkage import Linkage
 from doctor.snapshot.log import Log
 from doctor.snapshot.machine import (
@@ -103,6 +103,11 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     def published(self) -> ChosenRelease | None:
         """The release that is judged in place of an installed one, if there is one."""
         return None if self.release is None or self.release.is_installed else self.release
+
+    @property
+    def container(self) -> Container | None:
+        """The container that the launch starts, if it starts one."""
+        return self.serving.command.container if self.serving else None
 
     @property
     def is_pasted(self) -> bool:

@@ -12,6 +12,7 @@ from msgspec import to_builtins
 from doctor.collect.capabilities.parser import read_parser
 from doctor.collect.capabilities.support import read_support
 from doctor.collect.environment.vllm_variables import listed_variables
+from doctor.data.release_index.launch import SUPPORT_LISTS
 from doctor.pysource.source import Package
 from doctor.snapshot.cuda import major_minor
 from doctor.snapshot.release import OfficialImage
@@ -28,10 +29,9 @@ def read_launch(root: Path, vllm: Package) -> Tables:
         sys.exit(f"the parser of {root.name} could not be followed")
     texts = (path.read_text() for path in root.glob("vllm/**/*.py"))
     mentioned = sorted({name for text in texts for name in re.findall(r"VLLM_[A-Z0-9_]+\b", text)})
-    lists = ("architectures", "not_in_float16", "reasoning_parsers", "tool_parsers", "cache_dtypes")
     image = _image(root.name, (root / "Dockerfile").read_text())
     tables: Tables = {
-        **{name: dict.fromkeys(getattr(support, name), True) for name in lists},
+        **{name: dict.fromkeys(getattr(support, name), True) for name in SUPPORT_LISTS},
         "flags": {flag.name: flag for flag in parser.flags},
         "spellings": {name: True for f in parser.flags for name in (*f.names, *f.negations)},
         "requires": {" ".join(pair): True for pair in parser.requires},

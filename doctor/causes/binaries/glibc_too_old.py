@@ -89,7 +89,7 @@ def _no_wheel(ctx: MatchContext, clue: Clue[str]) -> Match:
 
 
 def _of_a_release(snapshot: Snapshot, release: ChosenRelease) -> Iterator[Finding]:
-    if snapshot.serving and snapshot.serving.command.container:
+    if snapshot.container:
         return
     needed, present = release.wheels.require().glibc, snapshot.host.require().glibc
     if (level := major_minor(present or "")) is None:

@@ -109,11 +109,11 @@ def _unknown_keyword(ctx: MatchContext) -> Match | None:
     # Before 3.10, Python does not say whose __init__ it is.
     called = ctx.within("EngineArgs(", innermost=1) or ctx.log.has("EngineArgs(")
     to_the_engine = ctx.says("EngineArgs") or (called and ctx.says(": __init__() got"))
+    if not (name and to_the_engine):
+        return None
     # A keyword that a package passes is not the user's to change.
-    is_own = caller_of(ctx) in ("", "vllm") or not meeting(
-        Need("keyword", "EngineArgs", name or "")
-    )
-    return _unknown(ctx, [name]) if name and to_the_engine and is_own else None
+    is_own = caller_of(ctx) in ("", "vllm") or not meeting(Need("keyword", "EngineArgs", name))
+    return _unknown(ctx, [name]) if is_own else None
 
 
 def _unknown(ctx: MatchContext, names: list[str]) -> Match:

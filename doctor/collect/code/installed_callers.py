@@ -18,7 +18,7 @@ from doctor.pysource.places import File
 from doctor.pysource.source import Package
 from doctor.pysource.syntax import imported_from
 from doctor.pysource.uses import CallingFile
-from doctor.snapshot.code import Caller, Code, Guard, Unread, Use
+from doctor.snapshot.code import Caller, Code, Unread, Use
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.packages import Distribution
 
@@ -41,7 +41,7 @@ def _read(distribution: Distribution) -> Code:
     uses: list[Use] = []
     failures: list[Unread] = []
     additions: list[str] = []
-    guarded: dict[str, Guard] = {}
+    guarded: set[str] = set()
     for name, path in _files(distribution):
         try:
             data = sources[name] = read_source(path)
@@ -52,9 +52,9 @@ def _read(distribution: Distribution) -> Code:
                 guarded.update(_guarded_modules(name, file, calling))
         except NotKnown as why:
             failures.append(unread(name, why, sources.get(name)))
-    for prefix, guard in guarded.items():
+    for prefix in guarded:
         if any(_is_within(use.file, prefix) for use in uses) and not _is_used(prefix, sources):
-            uses = [replace(u, guard=guard) if _is_within(u.file, prefix) else u for u in uses]
+            uses = [replace(u, guard="version") if _is_within(u.file, prefix) else u for u in uses]
     return with_shims(Code(len(sources), tuple(uses), tuple(failures)), additions)
 
 
@@ -83,7 +83,7 @@ def _files(distribution: Distribution) -> Iterator[tuple[str, str]]:
     return ((n, paths[n]) for n in sorted(paths) if not (_NOT_RUN.search(n) or n.startswith("..")))
 
 
-def _guarded_modules(name: str, file: File, calling: CallingFile) -> Iterator[tuple[str, Guard]]:
+def _guarded_modules(name: str, file: File, calling: CallingFile) -> Iterator[str]:
     """The package's own modules that this file imports for some releases of vLLM only.
 
     Each is given as the path at which it parts from this file's, without `.py`.
@@ -98,12 +98,12 @@ def _guarded_modules(name: str, file: File, calling: CallingFile) -> Iterator[tu
                 targets = [alias.name.split(".") for alias in aliases]
             case _:
                 continue
-        if (guard := calling.guards.at(place, "import").guard) == "version":
+        if calling.guards.at(place, "import").guard == "version":
             for parts in targets:
                 shared = next(
                     n for n in count() if parts[n : n + 1] != (package[n : n + 1] or [""])
                 )
-                yield "/".join(parts[: shared + 1]), guard
+                yield "/".join(parts[: shared + 1])
 
 
 def _is_within(file: str, prefix: str) -> bool:

@@ -58,10 +58,10 @@ def _python_files(path: str, closed: list[Unread]) -> Iterator[str]:
         if not (path.endswith(".py") or (first_line[:2] == b"#!" and b"python" in first_line)):
             raise DoctorError(f"cannot read {path}: it is not a Python file")
         yield path
+        return
 
     def note(error: OSError) -> None:
-        if error.filename != path or os.path.isdir(path):
-            closed.append(Unread(error.filename, f"it cannot be read: {error.strerror}"))
+        closed.append(Unread(error.filename, f"it cannot be read: {error.strerror}"))
 
     for parent, folders, names in os.walk(path, onerror=note):
         is_environment = any(sign in names or sign in folders for sign in _SIGNS_OF_AN_ENVIRONMENT)

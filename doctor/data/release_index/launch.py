@@ -9,6 +9,14 @@ from msgspec import Struct, json
 Releases = frozenset[str]
 Variants = dict[str, Any]
 """What is known of one name, by the spans of the releases for which it holds."""
+SUPPORT_LISTS = (
+    "architectures",
+    "not_in_float16",
+    "reasoning_parsers",
+    "tool_parsers",
+    "cache_dtypes",
+)
+"""The tables that each hold the list of that name in `Support`."""
 
 
 class LaunchIndex(Struct):

@@ -90,7 +90,7 @@ def _render(action: Action, snapshot: Snapshot) -> Instructions:
 
 def _is_in_a_container(snapshot: Snapshot) -> bool:
     """A variable of the shell does not reach the container that a launch starts."""
-    return bool(snapshot.serving and snapshot.serving.command.container)
+    return snapshot.container is not None
 
 
 def _install_system_packages(action: InstallSystemPackages, host: Host | None) -> tuple[Argv, ...]:
@@ -106,8 +106,7 @@ def _install_system_packages(action: InstallSystemPackages, host: Host | None) -
 
 def _set_shm(action: SetShm, snapshot: Snapshot) -> Instructions:
     host, size = snapshot.host.value, f"{action.gib}g"
-    container = snapshot.serving.command.container if snapshot.serving else None
-    if container and container.shm:
+    if snapshot.container and snapshot.container.shm:
         return Instructions("Give the container more", run_flags=run_flags_of(action))
     if not (host and host.shm_total and host.shm_total < action.gib * GIB):
         return Instructions(
