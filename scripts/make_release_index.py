@@ -24,6 +24,7 @@ from msgspec import to_builtins
 from release_index.fetch import fetched
 from release_index.read_api import Scopes, read_api
 from release_index.read_launch import Tables, read_launch
+from release_index.read_refusals import Statement, read_refusals
 
 from doctor.data.release_index.api import Scope
 from doctor.pysource.exports import Exports
@@ -40,6 +41,7 @@ class Read(NamedTuple):
     launch: Tables
     scopes: Scopes
     renamed: set[tuple[str, str]]
+    refusals: list[Statement]
 
 
 def read(folder: Path, version: str) -> Read:
@@ -47,7 +49,9 @@ def read(folder: Path, version: str) -> Read:
     gc.disable()
     root = fetched(version, folder)
     vllm = Package(str(root / "vllm"))
-    found = Read(read_launch(root, vllm), *read_api(root, vllm))
+    launch = read_launch(root, vllm)
+    refusals = list(read_refusals(root, vllm, launch["spellings"]))
+    found = Read(launch, *read_api(root, vllm), refusals)
     if unparsed := [name for name in vllm.unparsed if "third_party" not in name]:
         sys.exit(f"{unparsed[0]} of {version} needs a newer Python than this one")
     return found
@@ -119,6 +123,26 @@ def api_text(reads: list[Read]) -> str:
     return _compact({"tables": to_builtins(merged), "successors": renamed})
 
 
+def refusals_text(releases: list[list[Statement]]) -> str:
+    checked: dict[int, set[str]] = defaultdict(set)
+    checks: dict[tuple[str, str], set[int]] = defaultdict(set)
+    sites: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for version, statements in zip(VERSIONS, releases, strict=True):
+        for template, code_key, check, site in statements:
+            key = ("by_template", template) if template else ("by_code", code_key)
+            checked[check].add(version)
+            checks[key].add(check)
+            # The options are in an order, which sorting the keys would lose.
+            sites[key][json.dumps(to_builtins(site))].add(version)
+    tables: dict[str, dict[str, Any]] = defaultdict(dict)
+    # In the order of their files, which compresses best.
+    for key, found in sorted(sites.items(), key=lambda pair: (min(pair[1]), pair[0])):
+        lasting = {version for check in checks[key] for version in checked[check]}
+        listed = [(spans(versions), json.loads(site)) for site, versions in sorted(found.items())]
+        tables[key[0]][key[1]] = (spans(lasting), listed)
+    return _compact(tables, sort_keys=False)
+
+
 def main(folder: Path) -> None:
     reads: list[Read] = []
     # The syntax trees of one release take gigabytes, so each batch gets new processes.
@@ -128,11 +152,16 @@ def main(folder: Path) -> None:
             reads += pool.map(partial(read, folder), VERSIONS[start : start + workers])
     launches = [found.launch for found in reads]
     fill_in_images(launches)
-    launch, api = launch_text(launches).encode(), gzip.compress(api_text(reads).encode(), mtime=0)
-    if len(launch) + len(api) > MOST_BYTES:
+    refusals = refusals_text([found.refusals for found in reads])
+    files = {
+        "launch.json": launch_text(launches).encode(),
+        "api.json.gz": gzip.compress(api_text(reads).encode(), mtime=0),
+        "refusals.json.gz": gzip.compress(refusals.encode(), mtime=0),
+    }
+    if sum(map(len, files.values())) > MOST_BYTES:
         sys.exit(f"the index has grown past {MOST_BYTES:,} bytes")
-    (INDEX / "launch.json").write_bytes(launch)
-    (INDEX / "api.json.gz").write_bytes(api)
+    for name, data in files.items():
+        (INDEX / name).write_bytes(data)
 
 
 if __name__ == "__main__":

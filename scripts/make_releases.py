@@ -43,10 +43,9 @@ def platform(python: str) -> list[str]:
     return [*flags, f"--python={sys.executable}", f"--python-version={python}"]
 
 
-def newest(requirement: str) -> LockedPackage:
-    (package,) = (
-        Resolver(UV, Platform("3.12", "x86_64", (2, 39))).find_wheels([requirement]).values()
-    )
+def newest(requirement: str, *flags: str) -> LockedPackage:
+    resolver = Resolver(UV, Platform("3.12", "x86_64", (2, 40)))
+    (package,) = resolver.packages([requirement], flags=["--no-deps", *flags]).values()
     return package
 
 

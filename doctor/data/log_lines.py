@@ -21,6 +21,10 @@ HARMLESS = (
             "may cause accuracy drop without a proper",
         ),
     ),
+    Harmless(
+        "pip has installed all the same, and each conflict that it lists is judged by itself",
+        ("dependency resolver does not currently take",),
+    ),
     Harmless("it matters only under very many connections", ("Found ulimit of",)),
     Harmless(
         "it is said at every exit that is not orderly",
@@ -68,23 +72,25 @@ HARMLESS = (
         "TensorFlow says so when it is imported",
         ("Unable to register cu", "Could not load dynamic library", "TF-TRT Warning"),
     ),
-    Harmless(
-        "the server refused one request, and goes on",
-        (
-            "maximum context length is",
-            "Error with model",
-            "Error in preprocessing prompt",
-            "is longer than the maximum model length",
-            "Invalid HTTP request received",
-        ),
-        even_if_raised=True,
-    ),
+    Harmless("a client does not speak HTTP", ("Invalid HTTP request received",)),
     Harmless(
         "someone stopped it, or a client went away",
         ("KeyboardInterrupt", "CancelledError", "ClientDisconnect", "SystemExit"),
         even_if_raised=True,
     ),
 )
+
+REFUSED_REQUEST = Harmless(
+    "the server refused one request, and goes on",
+    (
+        "maximum context length is",
+        "Error with model",
+        "Error in preprocessing prompt",
+        "is longer than the maximum model length",
+    ),
+    even_if_raised=True,
+)
+"""Harmless only in a log that shows the server at work. Alone, it is what was asked about."""
 
 
 class Wrapper(NamedTuple):
@@ -154,6 +160,13 @@ WRAPPERS = (
         ),
     ),
     Wrapper(
+        "the traceback above it, which holds the error in reading the adapter", ("Loading lora /",)
+    ),
+    Wrapper(
+        "the log of the container that failed: kubectl logs --previous",
+        ("CrashLoopBackOff", "Back-off restarting failed container"),
+    ),
+    Wrapper(
         "the output of the process at the other end, which went away",
         ("Connection reset by peer", "BrokenPipeError"),
         fatal=False,
@@ -167,20 +180,6 @@ WRAPPERS = (
         ("ObservedException", "Observed exception"),
     ),
 )
-
-CRASHES = (
-    "Segmentation fault",
-    "Illegal instruction",
-    "core dumped",
-    "Fatal Python error",
-    "terminate called",
-    "LLVM ERROR:",
-    "Segfault encountered",
-    "CUDA error",
-    "Assertion `",
-    "died with <Signals",
-)
-"""Failures that no exception reports."""
 
 STOP_REQUESTS = (
     "KeyboardInterrupt",

@@ -31,3 +31,4 @@ PREFLIGHT_RULES = sorted(
 )
 
 SIGNATURES = sorted((s for cause in CAUSES for s in cause.signatures), key=lambda s: s.priority)
+INFERENCES = sorted((s for cause in CAUSES for s in cause.inferences), key=lambda s: s.priority)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from doctor.analysis.logs.context import MatchContext
+from doctor.data.stages import FailureStage
 from doctor.findings.finding import Finding
 from doctor.findings.signature import Clue, Judge, Kind, Match, Priority, Role, Symptom
 from doctor.findings.tag import Tag
@@ -54,7 +55,8 @@ class Cause:
     """One reason why vLLM fails. Each module in `doctor.causes` has one, named `cause`.
 
     `page` is the module's docstring. Among findings of one severity, the lowest `order` is
-    reported first. `priority` is the default for the cause's log signatures.
+    reported first. `priority` is the default for the cause's log signatures. `stage` is where it
+    fails, for a log that does not show.
     """
 
     def __init__(
@@ -64,11 +66,14 @@ class Cause:
         order: int,
         tags: Tag = Tag.NONE,
         priority: Priority = Priority.DEFAULT,
+        stage: FailureStage | None = None,
     ) -> None:
         self.id, self.order, self.tags, self.priority = id, order, tags, priority
+        self.stage = stage
         self.page = (page or "").strip()
         self.rules: list[Rule] = []
         self.signatures: list[Signature] = []
+        self.inferences: list[Signature] = []
 
     @property
     def summary(self) -> str:
@@ -103,6 +108,27 @@ class Cause:
             self.signatures.append(
                 Signature(self, cues, judge, example, example_frame, role, rank, in_info)
             )
+            return judge
+
+        return declare
+
+    def inference(
+        self,
+        *,
+        example: str,
+        example_frame: str = "",
+        role: Role = Role.SECONDARY,
+        priority: Priority | None = None,
+    ) -> Callable[[_SomeJudge], _SomeJudge]:
+        """Declare a judge of errors that no signature knows, by their stage, owner and kind.
+
+        It is tried on the run's first such error. With `Role.GENERIC`, which is for a judge that
+        has found the error in vLLM's source, it is tried on later ones too.
+        """
+
+        def declare(judge: _SomeJudge) -> _SomeJudge:
+            rank = priority or self.priority
+            self.inferences.append(Signature(self, (), judge, example, example_frame, role, rank))
             return judge
 
         return declare

@@ -5,6 +5,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from doctor.analysis.severity import Severity
+from doctor.data.stages import FailureStage
 from doctor.findings.tag import Tag
 from doctor.remedies.actions import Remedy
 from doctor.remedies.instructions import Instructions
@@ -52,6 +53,10 @@ class Finding(Struct, frozen=True):
     """A failed step of `--deep`. If a log signature knows its error, that cause takes over."""
     site_folders: frozenset[str] = frozenset()
     """Those in a logged error's paths. Errors from other environments do not explain each other."""
+    stage: FailureStage | None = None
+    """Of a failure in a log, if that shows it."""
+    owner: str | None = None
+    """The distribution whose code raised that failure."""
     id: str = ""
     tags: Tag = Tag.NONE
     caused_by: str | None = None

@@ -126,7 +126,9 @@ class UpdateDriver(Struct, frozen=True):
 class RunDoctor(Struct, frozen=True):
     """Run the doctor on the machine that a log came from, where it can read the files."""
 
-    command: Literal["check", "fix"]
+    command: Literal["check", "check --deep", "fix", "preflight --deep"]
+    launch: Argv = ()
+    """For `preflight`."""
 
 
 class Run(Struct, frozen=True):

@@ -57,6 +57,8 @@ def finding_document(finding: Finding) -> documents.Finding:
         ),
         caused_by=finding.caused_by,
         location=documents.Location(place.file, place.line) if place else None,
+        stage=finding.stage,
+        owner=finding.owner,
     )
 
 

@@ -9,6 +9,8 @@ from typing import Literal
 
 from msgspec import Struct, to_builtins
 
+from doctor.data.stages import FailureStage
+
 Level = Literal["error", "warning", "info"]
 Verdict = Literal["healthy", "warnings", "incomplete", "errors"]
 
@@ -50,7 +52,10 @@ class Location(Document, frozen=True):
 
 
 class Finding(Document, frozen=True):
-    """`caused_by` is the id of its root cause, if it is not one itself."""
+    """`caused_by` is the id of its root cause, if it is not one itself.
+
+    A failure in a log has a `stage` and an `owner`, as far as the log shows them.
+    """
 
     id: str
     severity: Level
@@ -59,6 +64,8 @@ class Finding(Document, frozen=True):
     remedy: Remedy
     caused_by: str | None
     location: Location | None = None
+    stage: FailureStage | None = None
+    owner: str | None = None
 
 
 class NotChecked(Document, frozen=True):

@@ -10,7 +10,12 @@ from doctor.findings import Diagnosis, Finding
 from doctor.remedies.instructions import Instructions
 from doctor.report import shell
 from doctor.report.stack import stack_rows
-from doctor.report.wording import headline, not_checked_by_reason, with_consequences
+from doctor.report.wording import (
+    headline,
+    not_checked_by_reason,
+    stage_and_owner,
+    with_consequences,
+)
 from doctor.snapshot.model import Snapshot
 from doctor.text import printable
 
@@ -40,6 +45,8 @@ def render_markdown(
 
 def _finding(finding: Finding, consequences: list[Finding]) -> Iterator[str]:
     yield from ("", f"### {finding.severity.value}: `{finding.id}`", "", escaped(finding.title))
+    if origin := stage_and_owner(finding):
+        yield from ("", escaped(origin))
     yield from _block([printable(line) for line in finding.evidence], "text")
     if consequences:
         yield from ("", "From the same cause:", "")

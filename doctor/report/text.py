@@ -10,7 +10,12 @@ from doctor.remedies.render.rebuild import package_goals
 from doctor.report.page import BOLD, DIM, Page
 from doctor.report.screen import Screen
 from doctor.report.stack import stack_rows
-from doctor.report.wording import headline, not_checked_by_reason, with_consequences
+from doctor.report.wording import (
+    headline,
+    not_checked_by_reason,
+    stage_and_owner,
+    with_consequences,
+)
 from doctor.snapshot.model import Snapshot
 
 if TYPE_CHECKING:
@@ -66,6 +71,8 @@ class _ReportPage(Page):
         self.blank()
         self.paragraph(f"{severity}: {finding.id}", _STYLES[severity])
         self.paragraph(finding.title, BOLD, lead="  ")
+        if origin := stage_and_owner(finding):
+            self.paragraph(origin, lead="  ")
         self._evidence(finding.evidence, "  - ")
         if consequences:
             self.paragraph("From the same cause:", DIM, lead="  ")

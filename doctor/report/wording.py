@@ -1,6 +1,7 @@
 """What the text and Markdown reports both say."""
 
 from doctor.findings import Diagnosis, Finding, Severity
+from doctor.snapshot.log import NO_OUTCOME
 
 
 def counted(number: int, noun: str) -> str:
@@ -17,9 +18,11 @@ def headline(report: Diagnosis) -> str:
         if (count := roots.count(severity))
     ]
     found = ", ".join(counts)
+    is_open = report.failures == (NO_OUTCOME,)
+    why = NO_OUTCOME.partition(";")[0] if is_open else "some checks could not run"
     return {
         "errors": f"Not healthy: {found}",
-        "incomplete": f"Incomplete: some checks could not run{f'; {found}' if found else ''}",
+        "incomplete": f"Incomplete: {why}{f'; {found}' if found else ''}",
         "warnings": f"No errors: {found}",
         "healthy": "No problems found, in the checks that could run"
         if report.not_checked
@@ -34,6 +37,12 @@ def with_consequences(report: Diagnosis) -> list[tuple[Finding, list[Finding]]]:
         if finding.caused_by:
             followers.setdefault(finding.caused_by, []).append(finding)
     return [(f, followers.pop(f.id, [])) for f in report.findings if f.caused_by is None]
+
+
+def stage_and_owner(finding: Finding) -> str:
+    """Such as `Stage: weights. Raised by: vllm`. Empty if neither is known."""
+    known = (("Stage", finding.stage), ("Raised by", finding.owner))
+    return ". ".join(f"{label}: {value}" for label, value in known if value)
 
 
 def not_checked_by_reason(report: Diagnosis) -> dict[str, list[str]]:

@@ -5,6 +5,7 @@ from typing import Literal
 from doctor.snapshot.fact import Record
 
 NOT_IN_THE_TEXT = "the text lacks the facts; `vllm-doctor check` on that machine has them"
+NO_OUTCOME = "the text shows neither a failure nor a finished start; paste the log up to its end"
 Stage = Literal[
     "", "starting", "connecting", "loading", "profiling", "allocated", "capturing", "warmed",
     "serving",
@@ -58,6 +59,9 @@ class LogRun(Record, frozen=True):
     """The same container or service started again after it."""
     last_work: int = 0
     """The last line that shows it answering requests."""
+    arguments: tuple[str, ...] = ()
+    """What followed `vllm serve`, without secrets, if the log tells."""
+    finished_starting: bool = False
 
 
 class Symbol(Record, frozen=True):

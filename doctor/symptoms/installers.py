@@ -42,14 +42,17 @@ def _failed_build(ctx: MatchContext) -> Clue[Literal["windows", "other"]] | None
     return Clue("windows" if is_on_windows(ctx) or ctx.log.has("C:\\Users") else "other")
 
 
-def _no_wheel(ctx: MatchContext) -> Clue[Literal["glibc", "other"]]:
+def _no_wheel(ctx: MatchContext) -> Clue[Literal["glibc", "not-linux", "other"]]:
     here = re.search(r"(?:e\.g\.,|on \w+ \() ?.manylinux_2_(\d\d)_(\w+)", ctx.text)
     offered = re.findall(rf"manylinux_2_(\d\d)_{here[2] if here else ''}", ctx.text)
     # Otherwise from `ldd --version`, or a report.
     present = here[1] if here else ctx.log.find(r"(?i:libc)(?:-|[^)]{0,40}\) )2\.(\d\d)\b", "libc")
     if present and (newer := [int(minor) for minor in offered if int(minor) > int(present)]):
         return Clue("glibc", f"2.{min(newer)}", found=f"2.{present}")
-    return Clue("other")
+    # uv lists the platforms that have a wheel too, so only its word on this one counts.
+    own = ctx.find(r"(?:You're on \w+ \(|e\.g\., ?).?([a-z]+)") or ""
+    by_log = is_on_windows(ctx) or ctx.has("only supports Linux", "not support Windows")
+    return Clue("not-linux" if (own in ("win", "macosx") if own else by_log) else "other")
 
 
 FAILED_BUILD = Symptom(

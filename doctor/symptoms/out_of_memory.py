@@ -4,11 +4,15 @@ The wording is that of torch's allocator, the CUDA runtime and vLLM's workers.
 """
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
 from doctor.analysis.gpus import DEFAULT_UTILIZATION
+from doctor.analysis.logs.allocation import allocation_in, has_unified_memory
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.stages import builds_the_model, calls
+from doctor.data.stages import FUNCTIONS, SETS_UP_A_WORKER
 from doctor.findings import Clue, Priority, Symptom
 from doctor.snapshot.log import Frame
 
@@ -16,49 +20,11 @@ Phase = Literal["taken", "loading", "profiling", "capturing", "serving", "unknow
 """`taken` means that another process held the memory."""
 # The first with a frame counts: a warm-up runs the same model code as a request does.
 _PHASES: dict[Phase, tuple[str, ...]] = {
-    "capturing": ("capture_model", "_capture_cudagraphs", "profile_cudagraph_memory"),
-    "profiling": (
-        "profile_run",
-        "determine_available_memory",
-        "determine_num_available_blocks",
-        "profile_num_available_blocks",
-        "_dummy_sampler_run",
-        "_dummy_pooler_run",
-        "_dummy_run",
-        "_allocate_kv_cache",
-        "allocate_gpu_cache",
-        "initialize_kv_cache",
-        "_init_cache_engine",
-        "kernel_warmup",
-        "deep_gemm_warmup",
-        "warmup_kernels",
-    ),
-    "loading": (
-        "create_weights",
-        "load_weights",
-        "load_model",
-        "process_weights_after_loading",
-        "initialize_model",
-        "make_layers",
-        "get_model",
-        "weight_loader",
-        "from_pretrained",
-    ),
-    "taken": ("init_device", "mem_get_info", "set_device", "init_distributed_environment"),
-    "serving": (
-        "run_busy_loop",
-        "_process_engine_step",
-        "run_engine_loop",
-        "engine_step",
-        "step_async",
-        "_run_engine",
-        "execute_model",
-        "sample_tokens",
-        "_execute_mm_encoder",
-        "get_logprobs",
-        "_get_prompt_logprobs",
-        "wake_up",
-    ),
+    "capturing": FUNCTIONS["graph capture"],
+    "profiling": FUNCTIONS["profiling"],
+    "loading": (*FUNCTIONS["weights"], "from_pretrained"),
+    "taken": SETS_UP_A_WORKER,
+    "serving": FUNCTIONS["serving"],
 }
 _ONCE_SERVING = (
     "Dumping input data",
@@ -76,7 +42,6 @@ _BY_STAGE: dict[str, Phase] = {
     "serving": "serving",
 }
 _CAPTURING = ("torch/cuda/graphs.py", "cuda.graph(", "cuda.CUDAGraph(", ".capture(")
-_SIZE = r"(\d{1,9}(?:\.\d+)?) ?(GiB|MiB)"
 
 
 def logged_utilization(ctx: MatchContext) -> float | None:
@@ -85,10 +50,10 @@ def logged_utilization(ctx: MatchContext) -> float | None:
     return float(value) if re.fullmatch(r"0?\.\d+|1(?:\.0+)?", value) else None
 
 
-def lowered_utilization(ctx: MatchContext) -> tuple[str, str]:
+def lowered_utilization(ctx: MatchContext, by: float = 0.1) -> tuple[str, str]:
     """A lower GPU memory utilization, and words such as ` from 0.9` for the present one."""
     present = logged_utilization(ctx)
-    lower = max((present or DEFAULT_UTILIZATION) - 0.1, 0.05)
+    lower = max((present or DEFAULT_UTILIZATION) - by, 0.05)
     return f"{lower:.2g}", f" from {present:g}" if present else ""
 
 
@@ -96,8 +61,7 @@ def _out_of_memory(ctx: MatchContext) -> Clue[Phase]:
     others = _held_by_others(ctx)
     phase: Phase
     phase, why = ("taken", others) if others else _phase(ctx)
-    weights = [f"The weights take {ctx.run.weights:.1f} GiB on each GPU"] if ctx.run.weights else []
-    return Clue(phase, evidence=(why, *weights))
+    return Clue(phase, evidence=tuple(filter(None, (why, *_from_the_numbers(ctx)))))
 
 
 def _phase(ctx: MatchContext) -> tuple[Phase, str]:
@@ -139,35 +103,36 @@ def _phase(ctx: MatchContext) -> tuple[Phase, str]:
 def _phase_of(frames: tuple[Frame, ...]) -> tuple[Phase, str] | None:
     for phase, functions in _PHASES.items():
         for frame in frames:
-            for name in functions:
-                if (
-                    frame.function.lstrip("_").startswith(name.lstrip("_"))
-                    or f"{name}(" in frame.code
-                ):
-                    return phase, f"It happened within {name}"
+            if name := calls(frame, functions):
+                return phase, f"It happened within {name}"
             if phase == "capturing" and any(w in frame.path + frame.code for w in _CAPTURING):
                 return phase, "It happened within the capture of a graph"
-    building = any(f.function == "__init__" and "model_executor/" in f.path for f in frames)
-    if building and not any(f.function.startswith("forward") for f in frames):
+    if builds_the_model(frames):
         return "loading", "It happened in building the model's layers"
     return None
 
 
 def _held_by_others(ctx: MatchContext) -> str | None:
-    total, free = _gib(ctx, "total capaci?ty of {}"), _gib(ctx, "of which {} is free")
-    ours = _gib(ctx, "allocated memory {} is allocated")
-    if not total or free is None or ours is None:
-        return None
-    others = total - free - ours - (_gib(ctx, "{} is reserved by PyTorch") or 0)
+    failed = allocation_in(ctx)
+    others, total = failed.outside_torch, failed.total or 0
     # The CUDA context, NCCL's buffers and graphs are outside torch's count too.
-    if others < max(0.4 * total, 3):
+    if others is None or others < max(0.4 * total, 3) or failed.is_larger_than_the_gpu:
         return None
     return f"{others:.1f} of the GPU's {total:.1f} GiB are in use outside this process's torch"
 
 
-def _gib(ctx: MatchContext, pattern: str) -> float | None:
-    found = re.search(pattern.format(_SIZE), ctx.text)
-    return float(found[1]) / (1 if found[2] == "GiB" else 1024) if found else None
+def _from_the_numbers(ctx: MatchContext) -> Iterator[str]:
+    failed = allocation_in(ctx)
+    if failed.is_larger_than_the_gpu:
+        yield f"One tensor of {failed.wanted:.1f} GiB is larger than the whole GPU"
+    elif failed.is_fragmented:
+        yield f"torch holds {failed.cached:.1f} GiB unused, in blocks that are too small"
+    elif failed.fails_with_enough_free:
+        yield f"It was refused {failed.wanted:.1f} GiB although {failed.free:.1f} were called free"
+    if has_unified_memory(ctx):
+        yield "This looks like a GPU that shares the host's RAM"
+    if ctx.run.weights:
+        yield f"The weights take {ctx.run.weights:.1f} GiB on each GPU"
 
 
 OUT_OF_MEMORY = Symptom(
@@ -177,6 +142,10 @@ OUT_OF_MEMORY = Symptom(
         "[CUDA]: out of memory",
         "'out of memory'",
         "HIP out of memory",
+        "HIP error: out of memory",
+        "hipErrorOutOfMemory",
+        "PU out of memory",
+        "NV_ERR_NO_MEMORY",
         "cudaErrorMemoryAllocation",
         "NVML_SUCCESS == r INTERNAL ASSERT",
         "not enough GPU memory",

@@ -78,4 +78,5 @@ def _is_about_vllm(ctx: MatchContext, cls: str) -> bool:
     paths = " ".join(frame.path for frame in ctx.entry.frames)
     if re.search("sglang|tensorrt_llm|lmdeploy", paths):
         return False
-    return cls in PUBLIC_CLASSES or ctx.within("vllm") or bool(ctx.version_of("vllm"))
+    is_named_so = cls in PUBLIC_CLASSES or cls.startswith("Vllm")
+    return is_named_so or ctx.within("vllm") or bool(ctx.version_of("vllm"))

@@ -69,7 +69,7 @@ CAUSES = [
     ("python-unsupported", "ERROR: Package 'vllm' requires a different Python: 3.8.10 not in '>=3.9'", "Python 3.8.10 is", "--python 3.12"),
     ("python-unsupported", raised("TypeError: unsupported operand type(s) for |: 'type' and 'NoneType'", "/v/lib/python3.9/site-packages/a/b.py:<module>"), "Python 3.9"),
     ("platform-unsupported", raised("ModuleNotFoundError: No module named 'resource'"), "WSL 2"),
-    ("platform-unsupported", "Because vllm==0.9.0 has no usable wheels, we can conclude that your requirements are unsatisfiable.", "no wheel"),
+    ("platform-unsupported", "Because vllm==0.9.0 has no wheels with a matching platform tag (e.g., `win_amd64`), your requirements are unsatisfiable.", "no wheel", "WSL 2"),
     ("source-build", "  error: subprocess-exited-with-error\n  AssertionError: CUDA_HOME is not set\nERROR: Failed building wheel for vllm", "compiled vllm from source"),
     ("no-gpu-visible", raised("RuntimeError: Failed to infer device type"), "--gpus all"),
     ("no-gpu-visible", raised(f"ImportError: libcuda.so.1: {NO_FILE}"), "nvidia-smi"),
@@ -120,7 +120,7 @@ CAUSES = [
     ("dtype-unsupported", "ValueError: torch.bfloat16 is not supported for quantization method awq. Supported dtypes: [torch.float16]", "--dtype float16"),
     ("quant-unsupported", "ValueError: The quantization method awq is not supported for the current GPU. Minimum capability: 75. Current capability: 70.",
      "awq needs compute capability 7.5 and the GPU has 7.0"),
-    ("quant-unsupported", start("0.12.0") + raised("KeyError: 'layers.3.mlp.gate.qweight'"), "vLLM 0.12.0 has no place"),
+    ("checkpoint-mismatch", start("0.12.0") + raised("KeyError: 'layers.3.mlp.gate.qweight'"), "vLLM 0.12.0 has no place"),
     ("kv-cache-too-small", logged("Available KV cache memory: -1.20 GiB") + raised(WRAPPER), "no GPU memory is left"),
     ("weights-oom", raised(OOM, "load_model", "create_weights"), "--cpu-offload-gb"),
     ("warmup-oom", start(max_num_seqs=512) + raised(OOM, "profile_run", "execute_model"), "--max-num-seqs 128"),
@@ -146,7 +146,6 @@ WARNINGS = [
     ("flag-deprecated", "argument 'disable_log_requests' is deprecated"),
 ]
 LOOK_ALIKES = [
-    raised(OOM, "forward"),
     raised(FORBIDDEN, "nvmlDeviceGetMemoryInfo"),
     raised("RuntimeError: Cannot access data pointer of Tensor that doesn't have storage"),
     raised("RuntimeError: shapes do not match", f"{CACHE}/a/b.py:call", "torch/_ops.py:__call__"),

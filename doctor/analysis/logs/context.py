@@ -14,7 +14,7 @@ from doctor.snapshot.log import Entry, Frame, LogRun
 from doctor.snapshot.model import Snapshot
 
 _FOLLOWING, _LONGEST_QUOTE, _LEAST_OF_A_CUE = 4, 600, 14
-_MOST_FRAMES = 1000
+_MOST_FRAMES, _LONGEST_CHAIN = 1000, 200
 _NOT_COMPARED = str.maketrans('`"', "''", " \\")
 
 
@@ -88,6 +88,13 @@ class MatchContext:
             parts.append(entry.text)
         # An error that is quoted in another has its quotes escaped.
         return " ".join(parts).replace("\\'", "'")
+
+    @cached_property
+    def chain(self) -> list[MatchContext]:
+        """This error, and then those that were raised from it."""
+        chain, later = self.entry.chain, range(self.index + 1, len(self.log.parts))[:_LONGEST_CHAIN]
+        outer = (index for index in later if chain and self.run.entries[index].chain == chain)
+        return [self, *(MatchContext(self.log, index) for index in outer)]
 
     def says(self, *cues: str) -> bool:
         """Whether this entry alone holds one of the cues."""

@@ -46,7 +46,11 @@ def caller_of(ctx: MatchContext) -> str:
     frames = [f for f in ctx.entry.frames if not any(word in f.path for word in _NO_IMPORTER)]
     while frames and _passes_it_on(frames[-1], ctx.entry.exception):
         frames.pop()
-    path = frames[-1].path if frames else ""
+    return distribution_at(ctx, frames[-1].path if frames else "")
+
+
+def distribution_at(ctx: MatchContext, path: str) -> str:
+    """The distribution that a file belongs to. Empty for the user's own script."""
     if package_of(path) == "vllm":
         return "vllm"
     installed, folders = re.match(rf"{_INSTALLED}(\w+)", path), path.split("/")[:-1]

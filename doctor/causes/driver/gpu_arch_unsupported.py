@@ -19,13 +19,18 @@ from doctor.analysis.kernels import (
     require_all_read,
 )
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.refusals import refusal_of
 from doctor.analysis.packages import installed, requirement_of, satisfies
+from doctor.analysis.releases import as_requirements, in_index
 from doctor.analysis.stack import describe_vllm
 from doctor.causes.binaries import torch_abi_mismatch
 from doctor.data.cuda import LEAST_TOOLKIT
-from doctor.findings import Cause, Finding, Match, Priority, Tag
-from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor
+from doctor.data.release_index.launch import having
+from doctor.findings import Cause, Finding, Match, Priority, Role, Tag
+from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor, SetFlag
+from doctor.remedies.attention import portable_backend
 from doctor.remedies.gpus import use_supported_gpus
+from doctor.remedies.refusals import change_options
 from doctor.remedies.releases import another_release
 from doctor.remedies.torch import restore_torch
 from doctor.snapshot.cuda import dotted, major_minor
@@ -69,8 +74,68 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 @cause.signature(
+    "is only supported on Ampere",
+    "only supports Ampere GPUs or newer",
+    "compute capability not supported",
+    "Sinks are only supported in FlashAttention 3",
+    "your GPU has capability",
+    example="RuntimeError: FlashAttention only supports Ampere GPUs or newer.",
+)
+def _other_backend(ctx: MatchContext) -> Match | None:
+    """Kernels of another kind say the same, and so does xFormers of a GPU that is too new."""
+    of_attention = ctx.has("attention", "attn", "backend") or ctx.within("attention", "attn")
+    if not of_attention or ctx.has("(too new)", "No valid attention backend"):
+        return None
+    refusal = refusal_of(ctx)
+    release = in_index(ctx.version_of("vllm")) or (refusal.version if refusal else None)
+    return Match(
+        "The attention backend in use does not run on this GPU",
+        portable_backend(release, is_mla=ctx.has("MLA") or ctx.within("/mla", innermost=3)),
+        refusal.evidence if refusal else (),
+    )
+
+
+@cause.inference(
+    example="ValueError: FlashMLA Dense is only supported on Hopper devices.",
+    role=Role.GENERIC,
+)
+def _refused_for_its_capability(ctx: MatchContext) -> Match | None:
+    refusal = refusal_of(ctx)
+    if not refusal or refusal.site.subject != "capability" or "quantiz" in refusal.site.module:
+        return None
+    if "attention" in refusal.site.module or "attn" in refusal.site.module:
+        remedy = portable_backend(refusal.version, is_mla="mla" in refusal.site.module)
+        return Match(
+            "The attention backend in use does not run on this GPU", remedy, refusal.evidence
+        )
+    title = f"{ctx.this_vllm} refuses a feature of this launch for the GPU's compute capability"
+    return Match(title, change_options(ctx, refusal, refusal.site.options), refusal.evidence)
+
+
+@cause.signature(
+    "flash-attention/hopper/",
+    example="CUDA error (xformers/flash-attention/hopper/flash_fwd.h:188): invalid argument",
+)
+def _hopper_kernel(ctx: MatchContext) -> Match | None:
+    """xFormers up to 0.0.32 chooses FlashAttention 3 on any GPU from Hopper on."""
+    if not (ctx.has("xformers") and ctx.has("invalid argument", "no kernel image")):
+        return None
+    flag = "--mm-encoder-attn-backend"
+    release = in_index(ctx.version_of("vllm"))
+    having_it = having("spellings", flag)
+    return Match(
+        "xFormers ran a kernel that is for Hopper GPUs alone, and this GPU refused it",
+        Remedy(
+            f"Keep xFormers out of the vision encoder. {flag} is in {as_requirements(having_it)}",
+            [SetFlag(flag, "TORCH_SDPA")] if not release or release in having_it else [],
+        ),
+    )
+
+
+@cause.signature(
     "no kernel image is available",
     "cudaErrorNoKernelImageForDevice",
+    "error: invalid device function",
     "requires GPUs with sm75",
     "GPU with PyTorch, please check the",
     "PyTorch install supports CUDA capabilities",

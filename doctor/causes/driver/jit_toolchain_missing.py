@@ -91,7 +91,9 @@ def _no_header(ctx: MatchContext) -> Match | None:
 )
 def _no_tool(ctx: MatchContext) -> Match | None:
     named = r"(?:directory|denied|execute):? '(?:\S*/)?([\w+]+)'"
-    tool = ctx.find(named) or ctx.find(r"\b(nvcc|ninja|gcc|g\+\+): (?:command )?[Nn]o")
+    tool = ctx.find(named) or ctx.find(
+        r"\b(nvcc|ninja|gcc|g\+\+)\W(?:[ \w()']{0,20} )?[Nn]ot? (?:fo|su)"
+    )
     return _lacks(ctx, tool, _TOOLS[tool]) if tool in _TOOLS and ctx.says(tool) else None
 
 

@@ -92,6 +92,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
 @cause.signature(
     "Failed to infer device type",
     "No CUDA GPUs are available",
+    "No HIP GPUs are available",
     "Found no NVIDIA driver",
     "check that you have an NVIDIA GPU and installed",
     "Device string must not be empty",

@@ -58,6 +58,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     "Unsupported gpu architecture",
     "toolkit headers are incompatible",
     "Unsupported .version",
+    "does not support .target",
     "mismatches the version that was used to compile PyTorch",
     "NVCC version should be",
     "is not defined for option 'gpu-",

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from doctor.analysis.launch.model_config import reads_usual_weights
 from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.installers import installer_of
 from doctor.analysis.memory.estimate import in_gib
 from doctor.analysis.packages import vllm_distribution
 from doctor.analysis.sizes import MIB, amount
@@ -95,6 +96,9 @@ def _unwritable(ctx: MatchContext) -> Match | None:
     path = ctx.find(r"(?:: '?|Error at |folder \()(/[^\s':)]*)") or ""
     is_full = ctx.says("No space left", "quota exceeded")
     is_cache = re.search(r"cache|/\.\w|^/tmp|huggingface|triton|flashinfer", path)
+    if is_full and installer_of(ctx):
+        advice = "Free some, or point TMPDIR and the installer's cache at a disk that has 20 GB"
+        return Match("The installer ran out of disk", Remedy(advice))
     if ctx.has("/dev/shm", "/psm_") or ctx.within("shared_memory", "synchronize.py"):
         return None
     if re.search(r"/bin/|\.(?:safetensors|json)$", path) and not is_full:

@@ -99,7 +99,11 @@ def _invalid_variable(ctx: MatchContext) -> Match | None:
     if name is None:
         return None
     title = f"{name} has a value that {ctx.this_vllm} cannot use"
-    return Match(title, Remedy("Correct the variable, or unset it"))
+    if name == "VLLM_USE_V1":
+        other = "1" if ctx.has("VLLM_USE_V1=False", "assert envs.VLLM_USE_V1") else "0"
+        return Match(title, Remedy(f"Choose the V{other} engine", [SetEnv(name, other)]))
+    unset = [] if " " in name else [SetEnv(name, "")]
+    return Match(title, Remedy("Correct the variable, or unset it", unset))
 
 
 cause.fixed_signature(

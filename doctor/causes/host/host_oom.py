@@ -8,11 +8,11 @@ Remedy: raise the memory limit.
 Source: `memory.max` or `memory.limit_in_bytes` of the control group and its parents.
 """
 
-import re
 from collections.abc import Iterator
 
 from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.exits import ending_in
 from doctor.analysis.sizes import GIB, amount
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
 from doctor.remedies.actions import Remedy, SetFlag
@@ -30,6 +30,7 @@ _MORE_MEMORY = Remedy(
 _KILLED = (
     "Killed",
     "SIGKILL",
+    "signal 9",
     "9/KILL",
     "Exited (137)",
     "': -9}",
@@ -111,7 +112,8 @@ def _failed_allocation(_: MatchContext) -> Match:
 
 @cause.signature("MemoryError", example="MemoryError", example_frame="pickle.py:load")
 def _python_out_of_memory(ctx: MatchContext) -> Match | None:
-    is_own = ctx.entry.exception == "MemoryError"
+    # The first bytes of a file that is no checkpoint are read as the size of its header.
+    is_own = ctx.entry.exception == "MemoryError" and not ctx.within("safetensors", innermost=1)
     return Match("Python could not get more of the host's RAM", _MORE_MEMORY) if is_own else None
 
 
@@ -119,14 +121,11 @@ def _python_out_of_memory(ctx: MatchContext) -> Match | None:
     *_KILLED, example="run.sh: line 3:  4242 Killed     vllm serve acme/tiny", role=Role.SECONDARY
 )
 def _killed(ctx: MatchContext) -> Match | None:
-    by_signal = re.search(
-        r"^(?:\S+: line \d+: )?(?:\[\d+\]\S* )?(?:\d+ )?Killed\b"
-        r"|(?i:(?:exit|exited|return)\D{0,20}?(?:code|status))[:= ]+(?:137|-9)\b"
-        r"|Exited \(137\)|': -9\}|(?i:signal) ?9? \(?SIGKILL|<Signals.SIGKILL|=9/KILL",
-        ctx.entry.text,
-    )
+    ending = ending_in(ctx.entry.text)
     # vLLM kills its own processes once one of them has failed.
-    if not by_signal or ctx.log.has("Got fatal signal", "Shutting down"):
+    if not (ending and ending.signal == "SIGKILL") or ctx.log.has(
+        "Got fatal signal", "Shutting down"
+    ):
         return None
     return Match(
         "A process was killed with SIGKILL, most often for lack of the host's RAM",

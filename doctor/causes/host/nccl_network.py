@@ -85,3 +85,10 @@ def _failed_to_connect(_: MatchContext) -> Match:
         _INTERFACES,
         follows=(shm_too_small.cause, p2p_broken.cause),
     )
+
+
+@cause.inference(example="RuntimeError: [gloo/transport/tcp/pair.cc:1] Timed out waiting for recv")
+def _in_the_transport(ctx: MatchContext) -> Match | None:
+    """Once it serves, a worker that waits in vain has more likely lost its peer to a crash."""
+    of_the_transport = ctx.says("gloo/transport", "TCPStore", "c10d/socket")
+    return _failed_to_connect(ctx) if of_the_transport and ctx.entry.stage != "serving" else None

@@ -12,10 +12,11 @@ Source: `vllm/distributed/device_communicators/shm_broadcast.py`.
 from collections.abc import Iterator
 
 from doctor.analysis.gpus import usable_gpu_count
+from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.sizes import MIB, amount
 from doctor.analysis.stack import has_source_trait, require_nvidia
 from doctor.data.source_traits import CHECKS_SHARED_MEMORY
-from doctor.findings import Cause, Finding, Priority, Role, Severity
+from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
 from doctor.remedies.actions import Remedy, Run, SetShm
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
@@ -63,8 +64,8 @@ cause.fixed_signature(
     "insufficient shared memory (shm)",
     "exceeds /dev/shm size",
     "posix_fallocate failed",
-    "No space left on device: '/dev/shm",
-    "No space left on device: '/psm_",
+    "on device: '/dev/shm",
+    "on device: '/psm_",
     example="NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a (size 9)",
     title="/dev/shm is too small for what the workers share",
     remedy=_MORE_SHM,
@@ -72,13 +73,16 @@ cause.fixed_signature(
 )
 
 
-cause.fixed_signature(
+@cause.signature(
     "Bus error",
     "SIGBUS",
     "exit code: -7",
     "exit code -7",
-    example="Bus error (core dumped)",
-    title="A process died of a bus error, most often because /dev/shm is full",
-    remedy=_MORE_SHM,
+    example="Worker VllmWorkerProcess pid 9 died, exit code: -7",
     role=Role.SECONDARY,
 )
+def _bus_error(ctx: MatchContext) -> Match | None:
+    """Only several workers share much memory."""
+    if (ctx.int_setting("tensor_parallel_size") or 1) == 1 and not ctx.log.has("Worker", "NCCL"):
+        return None
+    return Match("A worker died of a bus error, most often because /dev/shm is full", _MORE_SHM)

@@ -24,7 +24,7 @@ from doctor.remedies.actions import PassGpus, Remedy, SetFlag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
-cause = Cause("too-few-gpus", __doc__, order=390, priority=Priority.GPU)
+cause = Cause("too-few-gpus", __doc__, order=390, priority=Priority.GPU, stage="configuration")
 
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -88,16 +88,13 @@ def check_launch(snapshot: Snapshot) -> Iterator[Finding]:
     "larger than the number of available",
     "number of required GPUs exceeds",
     "local rank",
-    "less than max local gpu count",
+    "max local gpu count",
     "is larger than available GPUs",
     "has no GPU available",
     "to the number of visible devices",
-    "Cannot provide a placement group",
     "You don't have enough GPUs",
-    "No available node types can fulfill",
+    "requested device for vllm",
     "Insufficient nvidia.com/gpu",
-    "does not allocate any GPUs on the driver node",
-    "Not enough resources to allocate",
     example="ValueError: World size (8) is larger than the number of available GPUs (6)",
 )
 def _too_few(ctx: MatchContext) -> Match | None:
@@ -130,3 +127,9 @@ def _with_fewer(snapshot: Snapshot, settings: Settings, usable: int) -> Remedy |
         "Give the launch more GPUs, or split the model over those it has",
         [SetFlag(TP, str(sizes[-1]))],
     )
+
+
+@cause.inference(example="ValueError: Total available GPUs 4.0 is less than total desired GPUs 8")
+def _said_by_a_caller(ctx: MatchContext) -> Match | None:
+    too_few = r"(?i)(not enough GPUs|insufficient GPUs|available GPUs \S+ is less than)"
+    return _too_few(ctx) if ctx.find(too_few) else None

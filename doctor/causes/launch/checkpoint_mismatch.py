@@ -18,25 +18,49 @@ from doctor.analysis.launch.checkpoint import Fault, adapter_faults, fault_in_na
 from doctor.analysis.launch.model_config import model_of, reads_usual_weights, whole_config
 from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.refusals import refusal_of
+from doctor.analysis.logs.stages import calls, stage_of
 from doctor.analysis.packages import installed_if_known, parse_version
 from doctor.analysis.rehearsal import failed_stage, require_whole
+from doctor.data.stages import READS_TENSORS
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
-from doctor.remedies.actions import Remedy
+from doctor.remedies.actions import Remedy, Run
+from doctor.remedies.next_step import next_step
+from doctor.remedies.refusals import or_a_later_release
 from doctor.snapshot.fact import NotKnown
+from doctor.snapshot.log import Frame
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.rehearsal import Mismatch, Names
 from doctor.snapshot.trials import Trial
 
 cause = Cause(
-    "checkpoint-mismatch", __doc__, order=405, tags=Tag.STOPS_LOADING, priority=Priority.CHECKPOINT
+    "checkpoint-mismatch",
+    __doc__,
+    order=405,
+    tags=Tag.STOPS_LOADING,
+    priority=Priority.CHECKPOINT,
+    stage="weights",
 )
 
 _SHOWN = 3
 _MTP = re.compile(r"\bmtp|MTP|eh_proj|shared_head|[eh]norm")
+_TENSOR = re.compile(r"\.(?:\w*weight\w*|bias)$|\b(?:layers|blocks|h)\.\d+\.")
+_QUANTIZED = re.compile(
+    r"[._](?:qweight|qzeros|g_idx|weight_scale\w*|weight_packed|input_scale|absmax|quant_map)$"
+)
 _LOST_MTP = (
     "The checkpoint has no MTP head, which fine-tuning and merging drop. Leave "
     "--speculative-config out, or copy those tensors from the base model"
 )
+_READING = ("configuration", "tokenizer", "weights", "adapter")
+_OF_WRONG_DATA = (
+    "AssertionError", "AttributeError", "IndexError", "KeyError", "RuntimeError", "TypeError",
+    "ValueError",
+)  # fmt: skip
+_READS_AN_ADAPTER = (
+    "from_local_checkpoint", "from_lora_tensors", "parse_fine_tuned_lora_name", "validate_legal",
+    "set_lora", "activate_adapter", "create_merged_loras", "pack", "from_local_dir",
+)  # fmt: skip
 _SAVE_AGAIN = "Save or download it again, and use the config.json that came with these weights"
 
 
@@ -78,10 +102,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     role=Role.GENERIC,
 )
 def _unexpected(ctx: MatchContext) -> Match:
-    name = ctx.find(r"(?:named|weight) '([\w.]+)'") or "one of its tensors"
-    fault = fault_in_names([f"{name}.model."])
-    title = f"{ctx.this_vllm} has no place for the checkpoint's {name}"
-    return Match(title, Remedy(fault.advice if fault else _advice(ctx.snapshot)))
+    return _no_place_for(ctx, ctx.find(r"(?:named|weight) '([\w.]+)'") or "", ".model.")
 
 
 @cause.signature(
@@ -92,11 +113,25 @@ def _unexpected(ctx: MatchContext) -> Match:
 )
 def _not_a_parameter(ctx: MatchContext) -> Match | None:
     name = ctx.find(r"KeyError: '(\w+\.[\w.]+)'")
-    if not (name and ctx.within("load_weights", innermost=1)):
+    # With no frames, the key itself has to look like a tensor's name.
+    by_name = name and not ctx.entry.frames and _TENSOR.search(name)
+    is_quantized = name and _QUANTIZED.search(name)
+    if not (name and (by_name or is_quantized or ctx.within("load_weights", innermost=1))):
         return None
-    fault = fault_in_names([name])
-    title = f"{ctx.this_vllm} has no place for the checkpoint's {name}"
-    return Match(title, Remedy(fault.advice if fault else _advice(ctx.snapshot)))
+    return _no_place_for(ctx, name)
+
+
+def _no_place_for(ctx: MatchContext, name: str, suffix: str = "") -> Match:
+    fault = fault_in_names([name + suffix])
+    advice = fault.advice if fault else _advice(ctx.snapshot)
+    if _QUANTIZED.search(name) and not fault:
+        advice = (
+            "vLLM built this layer unquantized, or for another format. See that "
+            "quantization_config in config.json describes these weights, its ignore list too. "
+            "Otherwise use another quantization of the model, or a newer vLLM"
+        )
+    what = f"the checkpoint's {name}" if name else "one of the checkpoint's tensors"
+    return Match(f"{ctx.this_vllm} has no place for {what}", Remedy(advice))
 
 
 @cause.signature(
@@ -114,14 +149,22 @@ def _missing(ctx: MatchContext) -> Match:
     "AssertionError",
     "exceeds dimension size",
     "must match the size of tensor",
+    "size mismatch for",
+    "in loading state_dict",
+    "loaded_weight",
     example="AssertionError: Attempted to load weight (torch.Size([8])) into parameter",
     example_frame="vllm/model_executor/model_loader/weight_utils.py:default_weight_loader",
     role=Role.GENERIC,
 )
 def _misshapen(ctx: MatchContext) -> Match | None:
-    if not ctx.within("weight_loader", "_parallel_weight", "load_qkv_weight", innermost=1):
+    # Of vLLM's code, only a loader narrows a tensor by the sizes in config.json.
+    by_words = not ctx.entry.frames and ctx.says(
+        "exceeds dimension", "to load weight", "loaded_weight"
+    )
+    in_a_loader = ctx.within("weight_loader", "_parallel_weight", "load_qkv_weight", innermost=1)
+    if not (by_words or in_a_loader or ctx.says("size mismatch for", "in loading state_dict")):
         return None
-    if ctx.within("vocab_parallel_embedding", innermost=1):
+    if ctx.within("vocab_parallel_embedding", innermost=1) or ctx.says("org_vocab_size"):
         advice = "If tokens were added, set vocab_size in config.json to the embedding's rows"
         return Match("The checkpoint's embedding is not of the configured size", Remedy(advice))
     title = "A tensor of the checkpoint has another shape than the model's parameter"
@@ -149,7 +192,7 @@ def _adapter_of_another_model(ctx: MatchContext) -> Match | None:
     role=Role.GENERIC,
 )
 def _unreadable_configuration(ctx: MatchContext) -> Match | None:
-    if ctx.within("modeling_rope_utils", "in rope_scaling", "rope_scaling[", innermost=1):
+    if ctx.within("modeling_rope_utils", "rope_scaling[", innermost=1):
         advice = (
             "Give rope_scaling or rope_parameters each key that its type needs, such as factor. "
             "If the model came so, it needs a newer vLLM"
@@ -162,6 +205,76 @@ def _unreadable_configuration(ctx: MatchContext) -> Match | None:
         )
         return Match("The text_config in the model's config.json cannot be read", Remedy(advice))
     return None
+
+
+@cause.inference(
+    example="json.decoder.JSONDecodeError: Expecting value: line 1 column 1 (char 0)",
+    example_frame="vllm/transformers_utils/config.py:get_config",
+    priority=Priority.DEFAULT,
+)
+def _not_json(ctx: MatchContext) -> Match | None:
+    """Python's `json`, and serde in `tokenizers`."""
+    found = re.search(r"line (\d+) column (\d+)", ctx.text)
+    if not (ctx.says("is not a valid JSON file") or (found and stage_of(ctx) in _READING)):
+        return None
+    if ctx.within("httpx/", "requests/", innermost=4):
+        return None
+    file = ctx.log.find(r"file at '([^']+)'", "is not a valid JSON file")
+    at_its_start = not found or (found[1] == "1" and int(found[2]) <= 1)
+    state = "is empty, a Git LFS pointer, or no JSON" if at_its_start else "is cut off or damaged"
+    return Match(
+        f"{file or 'A JSON file of the model'} {state}",
+        Remedy(
+            "Download it again; in a clone, run git lfs pull. In the model's folder, this lists "
+            "the files that do not start as JSON does",
+            [Run(("grep", "-rL", "--include=*.json", "^[[{]", "."))] if at_its_start else [],
+        ),
+    )
+
+
+@cause.inference(
+    example="IndexError: narrow() cannot be applied to a 0-dim tensor.",
+    example_frame="vllm/model_executor/layers/linear.py:weight_loader",
+)
+def _raised_in_a_loader(ctx: MatchContext) -> Match | None:
+    """A loader's own code is the same for every checkpoint of a model, so the files differ."""
+    frames, refusal = ctx.entry.frames, refusal_of(ctx)
+    if not frames and refusal:
+        frames = (Frame(f"vllm/{refusal.site.module}", 0, refusal.site.function),)
+    if frames and ctx.entry.exception not in (None, *_OF_WRONG_DATA):
+        return None
+    said = refusal.evidence if refusal else ()
+    if any(calls(frame, _READS_AN_ADAPTER) for frame in frames[-3:]):
+        advice = (
+            "Serve it with the model that it was trained on, and with only LoRA weights in it. "
+            "Failing that, merge it into that model"
+        )
+        title = f"{ctx.this_vllm} cannot take this adapter's weights or settings"
+        return Match(title, or_a_later_release(ctx, refusal, advice), said)
+    if any(calls(frame, READS_TENSORS) for frame in frames[-3:]):
+        title = f"A tensor of the checkpoint does not fit the loader of {ctx.this_vllm}"
+        return Match(title, next_step(ctx, "weights", _advice(ctx.snapshot)), said)
+    return None
+
+
+@cause.inference(
+    example="ValueError: Unsupported activation: gelu. Only silu is supported for now.",
+    example_frame="vllm/model_executor/models/llama.py:__init__",
+    role=Role.GENERIC,
+    priority=Priority.VALIDATION,
+)
+def _refused_by_the_model(ctx: MatchContext) -> Match | None:
+    refusal = refusal_of(ctx)
+    if not refusal or refusal.site.exception == "AssertionError":
+        return None
+    in_a_model = re.match(r"(?:model_executor/)?models/|.*rotary_embedding", refusal.site.module)
+    if not (in_a_model and refusal.site.function in ("__init__", "get_rope")):
+        return None
+    return Match(
+        f"{ctx.this_vllm} cannot build the model as its config.json describes it",
+        or_a_later_release(ctx, refusal, "Compare config.json with that of the base model"),
+        refusal.evidence,
+    )
 
 
 def _finding(fault: Fault) -> Finding:

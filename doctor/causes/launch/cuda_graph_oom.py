@@ -19,7 +19,7 @@ from doctor.remedies.memory import lower_utilization
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.out_of_memory import OUT_OF_MEMORY, lowered_utilization
 
-cause = Cause("cuda-graph-oom", __doc__, order=470)
+cause = Cause("cuda-graph-oom", __doc__, order=470, stage="graph capture")
 
 
 @cause.rule("launch")

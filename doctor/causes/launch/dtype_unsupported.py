@@ -36,6 +36,7 @@ cause = Cause(
     order=370,
     tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
     priority=Priority.DTYPE,
+    stage="configuration",
 )
 
 _ANOTHER_CHECKPOINT = "Use another checkpoint of the model"
@@ -174,3 +175,11 @@ def _another_dtype(snapshot: Snapshot) -> Remedy:
             f"No dtype suits all of the GPU, the model and its quantization. {_ANOTHER_CHECKPOINT}"
         )
     return Remedy(f"Compute in {choices[0]}", [SetFlag(_DTYPE, choices[0])])
+
+
+@cause.inference(example="RuntimeError: \"addmm_impl_cpu_\" not implemented for 'Half'")
+def _no_kernel_for_it(ctx: MatchContext) -> Match | None:
+    dtype = ctx.find(r"not implemented for '(Half|BFloat16)'")
+    other = "bfloat16" if dtype == "Half" else "float16"
+    remedy = Remedy(f"Compute in {other}", [SetFlag("--dtype", other)])
+    return Match(f"A kernel of torch does not take {dtype}", remedy) if dtype else None

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from doctor.analysis.launch.arguments import arguments, cli_arguments
 from doctor.analysis.launch.release import has_trait, launch_facts, other_releases
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.options import FLAG_IN_TEXT
 from doctor.data.flags import REMOVED_FLAGS
 from doctor.data.launch_traits import DEPRECATES_MODEL_FLAG, DEPRECATES_THE_MODULE
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
 from doctor.remedies.actions import Remedy
 from doctor.remedies.flags import as_positional, use_successor
 from doctor.snapshot.model import Snapshot
-from doctor.symptoms.flags import FLAG_IN_TEXT
 
 cause = Cause("flag-deprecated", __doc__, order=590, priority=Priority.FLAG)
 

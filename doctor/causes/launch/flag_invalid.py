@@ -45,6 +45,15 @@ from doctor.analysis.launch.settings import (
 )
 from doctor.analysis.launch.shape import shape_of
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.options import (
+    CHECK_ARGUMENTS,
+    FLAG_IN_TEXT,
+    options_named,
+    options_refused,
+    states_a_limit,
+)
+from doctor.analysis.logs.refusals import refusal_of
+from doctor.analysis.logs.stages import stage_of
 from doctor.causes.host import port_in_use
 from doctor.data import launch_traits as traits
 from doctor.data.flags import EQUIVALENT_VALUES, USUAL_PORT
@@ -57,10 +66,11 @@ from doctor.remedies.flags import (
     state_yarn_length,
     without_a_value,
 )
+from doctor.remedies.refusals import change_options, or_a_later_release
 from doctor.snapshot.capabilities import Flag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
-from doctor.symptoms.flags import FLAG_IN_TEXT, MOST_FLAGS_NAMED, SEE_HELP
+from doctor.symptoms.flags import MOST_FLAGS_NAMED, SEE_HELP
 
 cause = Cause(
     "flag-invalid",
@@ -71,7 +81,8 @@ cause = Cause(
 )
 
 _AS_IT_SAYS = Remedy(f"Do as the error says. {SEE_HELP}")
-_CHECK_ARGUMENTS = ("vllm/config", "engine/arg_utils.py", "cli_args.py", "cli/serve.py")
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+"""What `--max-lora-rank` takes. From `LoRAConfig`."""
 _PARSER = "--reasoning-parser"
 _REASONING = "--enable-reasoning"
 _AT_LEAST_ONE = (TP, "--pipeline-parallel-size", "--data-parallel-size")
@@ -125,7 +136,10 @@ def check_address(snapshot: Snapshot) -> Iterator[Finding]:
     "ArgumentTypeError",
     example="vllm serve: error: argument --seed: invalid int value: 'x'",
 )
-def _invalid_value(ctx: MatchContext) -> Match:
+def _invalid_value(ctx: MatchContext) -> Match | None:
+    # Python says the same of a function's argument.
+    if ctx.entry.exception == "TypeError":
+        return None
     flag = ctx.find(FLAG_IN_TEXT)
     if ctx.has("loads", "JSON", "nullable_kvs"):
         given = ctx.find(r"(?:loads value: |Value )(.{1,2000}?)(?: cannot be converted|$)")
@@ -185,24 +199,47 @@ def _batch_is_too_small(ctx: MatchContext) -> Match:
 
 
 @cause.signature(
-    "requires --",
-    "the following arguments are required",
-    "provide the model as a positional",
-    "GPU memory utilization must be",
-    "appears path-like",
-    "Block size must be a multiple of",
     "is greater than max_lora_rank",
-    "Pipeline parallelism is not supported for",
-    "parser could not locate",
-    "is not valid for this configuration",
+    example="ValueError: LoRA rank 48 is greater than max_lora_rank 16.",
+)
+def _rank_is_too_high(ctx: MatchContext) -> Match:
+    rank = ctx.number(r"LoRA rank (\d+)") or 0
+    enough = next((choice for choice in _LORA_RANKS if 0 < rank <= choice), None)
+    return Match(
+        "An adapter's rank is above --max-lora-rank",
+        Remedy("Raise it", [SetFlag("--max-lora-rank", str(enough))] if enough else []),
+    )
+
+
+@cause.signature(
+    "No adapter found for",
+    example='ValueError: Loading lora ["a failed: No adapter found for /models/a"]',
+)
+def _adapters_as_a_list(ctx: MatchContext) -> Match | None:
+    found = re.search(
+        r"""Loading lora \[?["'{[](\S+) failed: No adapter found for ([^\s"'\],]+)""", ctx.text
+    )
+    if not found:
+        return None
+    return Match(
+        "The brackets and quotes in --lora-modules became part of an adapter's name and path",
+        Remedy(
+            "Give each adapter as NAME=PATH, with spaces between them",
+            [SetFlag("--lora-modules", "{}={}".format(found[1].strip("\"'"), found[2]))],
+        ),
+    )
+
+
+@cause.signature(
+    "the following arguments are required",
     "validation error for",
     "validation errors for",
-    "Invalid attention backend",
-    example="TypeError: Error: --enable-auto-tool-choice requires --tool-call-parser",
+    example="vllm serve: error: the following arguments are required: model_tag",
     role=Role.GENERIC,
     priority=Priority.VALIDATION,
 )
-def _rejected(ctx: MatchContext) -> Match | None:
+def _rejected_by_a_parser(ctx: MatchContext) -> Match | None:
+    """argparse and pydantic check these for vLLM, so its own source does not have the words."""
     if ctx.says("validation error"):
         # pydantic wraps every error of a configuration, and checks the server's requests too.
         of_a_field = ctx.has("Input should be", "Unexpected keyword argument", "Invalid JSON")
@@ -214,23 +251,44 @@ def _rejected(ctx: MatchContext) -> Match | None:
     return Match(f"{ctx.this_vllm} rejects {what}", _AS_IT_SAYS, (rest,) if rest else ())
 
 
-@cause.signature(
-    "ValueError",
-    "TypeError",
-    "NotImplementedError",
-    "Value error,",
-    example="ValueError: --enable-eplb is not supported with --enforce-eager.",
-    example_frame="vllm/config/vllm.py:verify",
+@cause.inference(
+    example="TypeError: Error: --enable-auto-tool-choice requires --tool-call-parser",
     role=Role.GENERIC,
+)
+def _refused(ctx: MatchContext) -> Match | None:
+    if not (refusal := refusal_of(ctx)):
+        return None
+    if not (options := options_refused(ctx, refusal)):
+        of_the_launch = refusal.site.module.startswith(CHECK_ARGUMENTS) and states_a_limit(ctx.text)
+        remedy = or_a_later_release(ctx, refusal, "Do as the error says")
+        title = f"{ctx.this_vllm} refuses a setting of the launch, or the model's use with it"
+        return Match(title, remedy, refusal.evidence) if of_the_launch else None
+    # Around a model's code, an assertion is more often about vLLM's own state than the launch.
+    is_internal = refusal.site.exception == "AssertionError" and "value" not in options.values()
+    if (
+        is_internal
+        and not refusal.site.module.startswith(CHECK_ARGUMENTS)
+        and not ctx.has("support")
+    ):
+        return None
+    named = ", ".join(list(options)[:MOST_FLAGS_NAMED])
+    what = "a request" if stage_of(ctx) == "serving" else "the launch"
+    title = f"{ctx.this_vllm} refuses {what}, because of {named}"
+    return Match(title, change_options(ctx, refusal, options), refusal.evidence)
+
+
+@cause.inference(
+    example="ValueError: --enable-zebra is not supported with --enforce-eager.",
+    example_frame="vllm/config/vllm.py:verify",
     priority=Priority.VALIDATION,
 )
-def _conflicting_flags(ctx: MatchContext) -> Match | None:
-    """vLLM checks hundreds of combinations. Its message names the flags, and says what to do."""
-    flags = list(
-        dict.fromkeys(flag.rstrip(".") for flag in re.findall(FLAG_IN_TEXT, ctx.entry.text))
-    )
-    from_pydantic = not ctx.entry.frames and ctx.says("Value error,")
-    if not (flags and (from_pydantic or ctx.within(*_CHECK_ARGUMENTS, innermost=3))):
+def _names_flags(ctx: MatchContext) -> Match | None:
+    """For a build whose source is not in the index, and for a value that vLLM cannot convert."""
+    alone = not ctx.entry.frames and (ctx.says("Value error,") or states_a_limit(ctx.entry.text))
+    checks = ctx.within(*(f"vllm/{path}" for path in CHECK_ARGUMENTS), innermost=3)
+    is_a_refusal = ctx.says("ValueError", "TypeError: Error", "NotImplementedError", "Value error,")
+    flags = options_named(ctx.entry.text.partition("[type=")[0])
+    if not (flags and is_a_refusal and (alone or checks)):
         return None
     named = ", ".join(flags[:MOST_FLAGS_NAMED])
     return Match(f"{ctx.this_vllm} rejects the launch's arguments, and names {named}", _AS_IT_SAYS)

@@ -30,6 +30,7 @@ from doctor.analysis.launch.release import (
 )
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.options import FLAG_IN_TEXT
 from doctor.analysis.logs.paths import caller_of
 from doctor.analysis.releases import as_requirements, lifetime
 from doctor.data.flags import REMOVED_FLAGS, SAMPLING_PARAMETERS
@@ -41,7 +42,7 @@ from doctor.remedies.flags import as_model_flag, move_into_json_flag, use_succes
 from doctor.snapshot.code import Need
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.secrets import DASHES, resembles_secret_flag
-from doctor.symptoms.flags import FLAG_IN_TEXT, MOST_FLAGS_NAMED, SEE_HELP
+from doctor.symptoms.flags import MOST_FLAGS_NAMED, SEE_HELP
 
 cause = Cause(
     "flag-unknown",
@@ -49,6 +50,7 @@ cause = Cause(
     order=320,
     tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
     priority=Priority.FLAG,
+    stage="arguments",
 )
 
 

@@ -28,7 +28,9 @@ from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.out_of_memory import logged_utilization
 
-cause = Cause("kv-cache-too-small", __doc__, order=450, priority=Priority.MEMORY_BUDGET)
+cause = Cause(
+    "kv-cache-too-small", __doc__, order=450, priority=Priority.MEMORY_BUDGET, stage="profiling"
+)
 
 
 @cause.rule("launch")
@@ -63,6 +65,7 @@ def budget_to_judge(snapshot: Snapshot) -> Budget | None:
     "is larger than the maximum number of tokens",
     "the estimated maximum model length is",
     "larger than the available KV cache memory",
+    "GiB KV cache is needed",
     example="ValueError: No available memory for the cache blocks.",
 )
 def _cache_too_small(ctx: MatchContext) -> Match:

@@ -5,6 +5,7 @@ Remedy: correct the name or mount, give a token, or download it again.
 Source: `vllm/transformers_utils/config.py`, and huggingface_hub's errors.
 """
 
+import re
 from collections.abc import Iterator
 
 from doctor.analysis.launch.model_config import (
@@ -17,14 +18,27 @@ from doctor.analysis.launch.model_config import (
 from doctor.analysis.launch.release import launch_facts, plugin_caveat
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.owners import owner_of
+from doctor.analysis.logs.stages import stage_of
 from doctor.data.models import FAMILIAR
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
-from doctor.remedies.actions import Remedy, SetFlag
+from doctor.remedies.actions import Remedy, Run, SetFlag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.launch_spec import Model, ModelError
 from doctor.snapshot.model import Snapshot
 
-cause = Cause("model-access", __doc__, order=340, tags=Tag.STOPS_LOADING, priority=Priority.MODEL)
+cause = Cause(
+    "model-access",
+    __doc__,
+    order=340,
+    tags=Tag.STOPS_LOADING,
+    priority=Priority.MODEL,
+    stage="configuration",
+)
+
+_GGUF_VARIANT = re.compile(r"(\w[\w.-]*/[\w.-]+):((?:UD-)?(?:I?Q\d|B?F\d)\w*)")
+_OF_A_FILE = ("FileNotFoundError", "PermissionError", "OSError", "IsADirectoryError", "ValueError")
+_OF_THE_CODE = ("AttributeError", "ImportError", "TypeError")
 
 _TRUST = "--trust-remote-code"
 _TROUBLES = {
@@ -123,25 +137,17 @@ cause.fixed_signature(
 
 
 cause.fixed_signature(
-    "Repo id must be in the form",
-    "Repo id must use alphanumeric",
-    "HFValidationError",
-    "Incorrect path_or_model_id",
-    example="OSError: Repo id must be in the form 'repo_name' or 'namespace/repo_name'",
-    title="The model's folder does not exist where vLLM runs, so it was taken for a Hub name",
-    remedy=Remedy("Correct the path. In a container, mount the folder and give the path inside it"),
-)
-
-
-cause.fixed_signature(
     "RepositoryNotFoundError",
     "Repository Not Found",
     "is not a valid model identifier",
     "Invalid repository ID or local directory",
     "RevisionNotFoundError",
     "not a valid git identifier",
+    "Error: Can't load ",
     "Can't load the configuration of",
     "Can't load tokenizer for",
+    "Should have a `model_type` key",
+    "No model architectures are specified",
     "No supported config format",
     "Could not detect config format",
     "does not appear to have a file named",
@@ -158,6 +164,8 @@ cause.fixed_signature(
 cause.fixed_signature(
     "Error while deserializing header",
     "Consistency check failed: file should be of size",
+    "PytorchStreamReader failed reading zip",
+    "invalid load key",
     example="SafetensorError: Error while deserializing header: HeaderTooLarge",
     title="A file of the model's weights is incomplete, or is a Git LFS pointer",
     remedy=Remedy("Download the model again"),
@@ -181,6 +189,7 @@ cause.fixed_signature(
 @cause.signature(
     "Client Error",
     "Client error '40",
+    "Not Found for url",
     example="HTTPError: 401 Client Error for url: /acme/tiny/resolve/main/config.json",
     role=Role.GENERIC,
 )
@@ -215,3 +224,90 @@ def _troubled(snapshot: Snapshot, model: Model, trouble: ModelError) -> Finding:
         lines += (f"What {trouble.doubt} holds is not read",)
     title = title.format(model.name, trouble.doubt)
     return Finding(Severity.error_if(not trouble.doubt), title, lines, Remedy(advice))
+
+
+@cause.signature(
+    "Repo id must be in the form",
+    "Repo id must use alphanumeric",
+    "HFValidationError",
+    "Incorrect path_or_model_id",
+    example="OSError: Repo id must be in the form 'repo_name' or 'namespace/repo_name'",
+)
+def _not_a_hub_name(ctx: MatchContext) -> Match:
+    names = (*ctx.run.arguments[:1], ctx.find(r": '([^']+)'\.?(?: |$)") or "")
+    if found := next(filter(None, map(_GGUF_VARIANT.fullmatch, names)), None):
+        return Match(
+            f"{ctx.this_vllm} does not read the form REPO:QUANT, which names a GGUF file",
+            Remedy(
+                "Download that file, and give its path as the model",
+                [Run(("hf", "download", found[1], "--include", f"*{found[2]}*.gguf"))],
+            ),
+        )
+    return Match(
+        "The model's folder does not exist where vLLM runs, so it was taken for a Hub name",
+        Remedy("Correct the path. In a container, mount the folder and give the path inside it"),
+    )
+
+
+@cause.signature(
+    "No adapter found for",
+    example="ValueError: Loading lora a failed: No adapter found for /a",
+    role=Role.GENERIC,
+    priority=Priority.VALIDATION,
+)
+def _no_adapter(ctx: MatchContext) -> Match:
+    path = ctx.find(r"No adapter found for (\S+)") or "its path"
+    advice = "Give the folder that holds adapter_config.json. In a container, mount it"
+    return Match(f"No LoRA adapter is found at {path}", Remedy(advice))
+
+
+@cause.inference(
+    example="FileNotFoundError: No such file or directory: /m/model-00002-of-00002.safetensors",
+    example_frame="vllm/model_executor/model_loader/weight_utils.py:safetensors_weights_iterator",
+)
+def _unreadable_file(ctx: MatchContext) -> Match | None:
+    owner = owner_of(ctx)
+    if owner in ("huggingface-hub", "modelscope") and ctx.entry.exception not in _OF_THE_CODE:
+        advice = "Look at the model's name, the token, the network and the cache's disk"
+        return Match("The model's files could not be fetched", Remedy(advice))
+    file = ctx.find(
+        r"([^\s'\"]{0,200}/[^\s'\"/]{0,99}\.(?:safetensors|json|bin|gguf|model|pt|jinja))(?![\w.])"
+    )
+    is_unread = ctx.entry.exception in _OF_A_FILE and file
+    is_unread = is_unread or (ctx.within("safetensors_file", innermost=1) and owner == "vllm")
+    if not (is_unread or owner in ("safetensors", "sentencepiece", "gguf")):
+        return None
+    if stage_of(ctx) not in ("configuration", "tokenizer", "weights", "adapter"):
+        return None
+    advice = "See that it is there, whole and readable by this user. If not, download it again; in a clone, run git lfs pull"
+    return Match(
+        f"{file or 'A file of the model'} is missing, damaged or cannot be read", Remedy(advice)
+    )
+
+
+cause.fixed_signature(
+    "failed to download or load vocab file",
+    example="HarmonyError: error downloading or loading vocab file: failed to download or load vocab file",
+    title="gpt-oss fetches its vocabulary from OpenAI's own server, which cannot be reached",
+    remedy=Remedy(
+        "Download o200k_base.tiktoken and cl100k_base.tiktoken elsewhere, and name their folder in "
+        "TIKTOKEN_ENCODINGS_BASE"
+    ),
+)
+
+
+@cause.inference(
+    example="TypeError: expected str, bytes or os.PathLike object, not NoneType",
+    example_frame="transformers/models/gpt2/tokenization_gpt2.py:__init__",
+)
+def _no_tokenizer(ctx: MatchContext) -> Match | None:
+    """transformers passes None for each file of a tokenizer that it did not find."""
+    of_none = ctx.entry.exception == "TypeError" and ctx.says("not NoneType", "not a string")
+    of_none |= ctx.says("'NoneType' object has no attribute 'endswith'")
+    by_words = ctx.says("instantiate the backend tokenizer", "parse ModelProto", "AutoTokenizer.")
+    if not (by_words or (of_none and stage_of(ctx) == "tokenizer")):
+        return None
+    advice = (
+        "Copy the base model's tokenizer files into its folder, or name that model in --tokenizer"
+    )
+    return Match("The model's tokenizer files are missing, or cannot be used", Remedy(advice))

@@ -26,6 +26,7 @@ from doctor.analysis.launch.release import (
 )
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.owners import owner_of
 from doctor.analysis.packages import satisfies
 from doctor.analysis.releases import runs
 from doctor.data.release_index.launch import having, indexed
@@ -40,6 +41,7 @@ cause = Cause(
     order=350,
     tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
     priority=Priority.ARCHITECTURE,
+    stage="configuration",
 )
 
 # The registry of 0.7.2 is the first with `TransformersModel`.
@@ -83,6 +85,7 @@ def _unknown_architecture(ctx: MatchContext) -> Match | None:
 @cause.signature(
     "Unknown RoPE scaling type",
     "KeyError: 'type'",
+    "assert 'factor' in rope_scaling",
     example="ValueError: Unknown RoPE scaling type llama3",
 )
 def _unknown_rope(ctx: MatchContext) -> Match | None:
@@ -139,4 +142,21 @@ def _not_built_in(snapshot: Snapshot, name: str, unreadable: bool, doubt: str | 
         + (f": {other.sentence.replace(name, 'it')}" if other else ""),
         tuple(filter(None, [*lines, doubt])),
         remedy,
+    )
+
+
+@cause.inference(
+    example="AttributeError: 'ZebraConfig' object has no attribute 'num_attention_heads'",
+    priority=Priority.DEPENDENCY,
+)
+def _unknown_layout(ctx: MatchContext) -> Match | None:
+    """Every language model has these sizes. vLLM finds them once it knows where a model has them."""
+    sizes = "num_attention_heads|num_hidden_layers|hidden_size|vocab_size"
+    name = ctx.find(rf"'(\w+Config)' object has no attribute '(?:{sizes})'")
+    if not name or owner_of(ctx) not in (None, "vllm", "transformers"):
+        return None
+    advice = "Use a newer vLLM with the transformers that it brings, in a new venv"
+    return Match(
+        f"{ctx.this_vllm} does not find the sizes in {name}, so it most likely predates the model",
+        Remedy(advice, [InstallVllm(["vllm"])]),
     )

@@ -5,6 +5,7 @@ Remedy: another checkpoint of the model, or a newer vLLM.
 Source: `vllm/model_executor/layers/quantization`.
 """
 
+import re
 from collections.abc import Iterator
 
 from doctor.analysis.launch.arguments import arguments
@@ -20,11 +21,14 @@ from doctor.analysis.launch.precision import (
 from doctor.analysis.launch.release import has_trait, other_releases, plugin_caveat, this_vllm
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.options import options_named, states_a_limit
+from doctor.analysis.logs.refusals import refusal_of
 from doctor.data.launch_traits import REFUSES_DESC_ACT
 from doctor.data.models import METHODS
 from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import Remedy
 from doctor.remedies.flags import remove_flag
+from doctor.remedies.refusals import or_a_later_release
 from doctor.snapshot.capabilities import Quantization
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
@@ -41,6 +45,9 @@ cause = Cause(
 _ANOTHER_CHECKPOINT = "Use another checkpoint of the model"
 _METHOD = "--quantization"
 _OTHER_CHECKPOINT = "Use another quantization of the model (AWQ, GPTQ, FP8) or an unquantized one"
+_QUANTIZED = re.compile(
+    r"(?i)quantiz|machete|marlin|gptq|awq|bitsandbytes|scaled_mm|(?<![a-z])(?:nv|mx)?fp[48]"
+)
 
 
 @cause.rule("launch")
@@ -139,24 +146,15 @@ def _gguf(_: MatchContext) -> Match:
 @cause.signature(
     "Unknown quantization method",
     "quant_method is not None",
-    "not support BitsAndBytes",
-    "Prequant BitsAndBytes models with",
     "quantization is currently not supported",
-    "No compressed-tensors compatible scheme",
     "Failed to find a kernel that can implement",
-    "Marlin does not support",
     "Int8 not supported on SM",
-    "GGUF quantization hasn't supported",
     "kernel for CUDA device capability",
     "MoE backend supports the deployment",
     "does not support NVFP4",
     "Unsupported quantization config",
     "No compiled nvfp4",
-    "weight quantization is supported",
-    "Unsupported FusedMoe scheme",
     "Unknown quantization type",
-    "For Fused MoE layers, only",
-    "ModelOpt currently only supports",
     "is deprecated and will be removed in future versions",
     "is not supported for fused Marlin MoE",
     example="ValueError: Unknown quantization method: exl3.",
@@ -164,13 +162,58 @@ def _gguf(_: MatchContext) -> Match:
 def _no_such_method(ctx: MatchContext) -> Match | None:
     if ctx.says("is deprecated") and not (ctx.entry.exception and ctx.says("quantization")):
         return None
+    return _no_kernels(ctx)
+
+
+@cause.inference(
+    example="NotImplementedError: No compressed-tensors compatible scheme was found.",
+    role=Role.GENERIC,
+)
+def _refused(ctx: MatchContext) -> Match | None:
+    if not (refusal := refusal_of(ctx)):
+        return None
+    site = refusal.site
+    by_place = re.search("quantiz|bitsandbytes|gguf", site.module)
+    by_words = "loader" in site.module and ctx.has("BitsAndBytes", "GGUF")
+    is_a_limit = site.exception != "AssertionError" or site.subject or ctx.has("support")
+    is_missing = site.exception in ("ImportError", "FileNotFoundError")
+    # With another flag changed, these kernels may well do.
+    if is_missing or site.options.keys() - {"--quantization", "--dtype"}:
+        return None
+    return _no_kernels(ctx) if (by_place or by_words) and is_a_limit else None
+
+
+@cause.signature(
+    ".gguf' is not a valid JSON file",
+    example="OSError: It looks like the config file at '/m/a.gguf' is not a valid JSON file.",
+)
+def _gguf_as_json(ctx: MatchContext) -> Match:
+    return Match(
+        f"{ctx.this_vllm} took a GGUF file for a config.json, so it does not read GGUF here",
+        Remedy(f"{_OTHER_CHECKPOINT} as safetensors, or a vLLM that reads GGUF"),
+    )
+
+
+@cause.inference(example="NotImplementedError: machete_mm(..) is not implemented for a_type=Half")
+def _refused_by_a_kernel(ctx: MatchContext) -> Match | None:
+    """Kernels are written in C++ or belong to other packages, so the index lacks their words."""
+    text = ctx.entry.text[:300]
+    is_limit = _QUANTIZED.search(text) and states_a_limit(text) and not refusal_of(ctx)
+    return _no_kernels(ctx) if is_limit and not options_named(text) else None
+
+
+def _no_kernels(ctx: MatchContext) -> Match:
     method = ctx.find(r"quantization (?:method|type)[:,] (?:got )?([\w-]+)")
     method = method or ctx.setting("quantization")
     layers = " for mixture-of-experts layers" if ctx.within("fused_moe", innermost=2) else ""
     named = f" ({method})" if method else ""
+    refusal = refusal_of(ctx)
     return Match(
         f"{ctx.this_vllm} has no kernels{layers} for this quantization{named}",
-        Remedy(f"{_OTHER_CHECKPOINT}, or a newer vLLM"),
+        or_a_later_release(
+            ctx, refusal, _OTHER_CHECKPOINT + ("" if refusal else ", or a newer vLLM")
+        ),
+        refusal.evidence if refusal else (),
     )
 
 
@@ -195,22 +238,6 @@ def _newer_checkpoint(ctx: MatchContext) -> Match | None:
         return None
     return Match(
         "The checkpoint was written by a newer compressed-tensors than this vLLM has",
-        Remedy(f"{_OTHER_CHECKPOINT}, or a newer vLLM"),
-    )
-
-
-@cause.signature(
-    "KeyError: '",
-    "no module or parameter named",
-    example="KeyError: 'layers.3.mlp.down_proj.qweight'",
-    role=Role.GENERIC,
-)
-def _unexpected_quantized_tensor(ctx: MatchContext) -> Match | None:
-    parts = r"qweight|qzeros|g_idx|weight_scale\w*|weight_packed|input_scale|absmax|quant_map"
-    if not (tensor := ctx.find(rf"'([\w.]+[._](?:{parts}))'")):
-        return None
-    return Match(
-        f"{ctx.this_vllm} has no place for the checkpoint's quantized tensor {tensor}",
         Remedy(f"{_OTHER_CHECKPOINT}, or a newer vLLM"),
     )
 

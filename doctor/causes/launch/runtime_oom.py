@@ -27,7 +27,7 @@ from doctor.remedies.memory import lower_utilization
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.out_of_memory import OUT_OF_MEMORY, lowered_utilization
 
-cause = Cause("runtime-oom", __doc__, order=460)
+cause = Cause("runtime-oom", __doc__, order=460, stage="serving")
 
 
 @cause.rule("launch")

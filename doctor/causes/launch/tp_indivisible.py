@@ -14,8 +14,9 @@ from math import gcd
 from doctor.analysis.launch.settings import EP, TP, settings_of
 from doctor.analysis.launch.splits import uneven_splits, working_sizes
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.refusals import refusal_of
 from doctor.analysis.memory.headroom import may_fit
-from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
+from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import Remedy, SetFlag
 from doctor.snapshot.model import Snapshot
 
@@ -74,17 +75,14 @@ def _heads_do_not_split(ctx: MatchContext) -> Match:
 @cause.signature(
     "is not divisible by",
     "not aligned with the quantized weight shape",
-    "% tp_size == 0",
     "must divisible by BLOCK",
+    # An assertion that is pasted without its frame.
+    "tp_size == 0",
     "assert tp_size %",
-    "% self.tp_size == 0",
     "% group_size == 0",
-    "% tensor_model_parallel_world",
-    "must be divisible by tp",
     "must be divisible by ep_size",
     "Invalid thread config",
     "% self.quant_config.group",
-    "divisible by the tensor parallel",
     "must be divisible by the number of",
     example="AssertionError: 96 is not divisible by 128",
 )
@@ -106,3 +104,16 @@ def _shards_do_not_split(ctx: MatchContext) -> Match | None:
             [SetFlag(TP, str(fitting))] if fitting else [],
         ),
     )
+
+
+@cause.inference(
+    example="ValueError: Tensor parallel size 16 is greater than the number of experts 8.",
+    role=Role.GENERIC,
+    priority=Priority.ARCHITECTURE,
+)
+def _refused_for_the_split(ctx: MatchContext) -> Match | None:
+    refusal = refusal_of(ctx)
+    if not refusal or refusal.site.options.get(TP) != "value":
+        return None
+    by_words = ctx.has("divisible", "greater than the number of", "divides")
+    return _shards_do_not_split(ctx) if refusal.site.subject == "divisibility" or by_words else None

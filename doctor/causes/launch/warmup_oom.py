@@ -18,7 +18,7 @@ from doctor.remedies.flags import remove_flag
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.out_of_memory import OUT_OF_MEMORY
 
-cause = Cause("warmup-oom", __doc__, order=440)
+cause = Cause("warmup-oom", __doc__, order=440, stage="profiling")
 
 
 @cause.rule("launch")

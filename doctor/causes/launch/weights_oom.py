@@ -18,7 +18,7 @@ from doctor.remedies.memory import more_gpu_memory
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.out_of_memory import OUT_OF_MEMORY
 
-cause = Cause("weights-oom", __doc__, order=430)
+cause = Cause("weights-oom", __doc__, order=430, stage="weights")
 
 
 @cause.rule("launch")

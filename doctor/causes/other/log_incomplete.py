@@ -6,6 +6,8 @@ Source: `doctor/data/log_lines.py`.
 """
 
 from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.analysis.logs.exits import STOP_SIGNALS, ending_in
+from doctor.analysis.logs.stages import BY_PROGRESS, stage_of
 from doctor.data.log_lines import Wrapper
 from doctor.findings import Cause, Finding, Severity
 from doctor.remedies.actions import Remedy
@@ -13,6 +15,7 @@ from doctor.remedies.actions import Remedy
 cause = Cause("log-incomplete", __doc__, order=500)
 
 CUT_OFF = Wrapper("the traceback up to its last line, which names the error", (), fatal=False)
+EXITED = Wrapper("the output of that process before it exited, with its standard error", ())
 
 
 def only_wrappers(log: RunText, wrappers: dict[int, Wrapper]) -> Finding:
@@ -24,4 +27,14 @@ def only_wrappers(log: RunText, wrappers: dict[int, Wrapper]) -> Finding:
         f"Paste {next(telling, CUT_OFF).look_for}. "
         "To keep all of the log, end the launch command with 2>&1 | tee vllm.log"
     )
-    return cause.label(Finding(Severity.ERROR, title, quotes, remedy))
+    first = MatchContext(log, min(wrappers))
+    endings = (ending_in(log.run.entries[index].text) for index in sorted(wrappers))
+    if stopped := next((e.signal for e in endings if e and e.signal in STOP_SIGNALS), None):
+        title = f"Something stopped vLLM with {stopped}, and the text does not show what or why"
+        remedy = Remedy(
+            "Look at what started it: a liveness probe, a job's time limit, or a terminal that was "
+            "closed. In Kubernetes, kubectl describe pod tells"
+        )
+    # The frames of a wrapper are those of the process that waited.
+    stage = stage_of(first) if first.entry.exception == "" else BY_PROGRESS.get(first.entry.stage)
+    return cause.label(Finding(Severity.ERROR, title, quotes, remedy, stage=stage))

@@ -1,9 +1,10 @@
 """A log, a step of `--deep` or a rehearsal has an error that no signature knows.
 
-The finding shows the innermost error, and does not guess at its cause.
+The finding shows the innermost error, its stage and whose code raised it. It does not guess at a
+cause.
 
-Seen as: any traceback, `Segmentation fault`, `Illegal instruction`
-Remedy: none is known. Report it, with a snapshot.
+Seen as: any traceback, such as one that ends in `division by zero`
+Remedy: none is known. The finding gives the one command that would tell more.
 Source: the step's own error and last output.
 """
 
@@ -11,18 +12,20 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from doctor.analysis.launch.settings import GPU_MEMORY_UTILIZATION
-from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.owners import owner_of
+from doctor.analysis.logs.refusals import refusal_of
+from doctor.analysis.logs.stages import stage_of
 from doctor.analysis.rehearsal import failed_stage, is_of_the_launch, require_whole
 from doctor.analysis.trials import last_output, require_tried, trial_title, unexplained_trials
 from doctor.findings import Cause, Clue, Finding, Match, Severity, Tag
 from doctor.remedies.actions import Remedy, RunDoctor
+from doctor.remedies.next_step import next_step
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import main_extensions
 from doctor.snapshot.trials import Trial
 from doctor.symptoms.imports import MISSING_IN_TRANSFORMERS
-from doctor.symptoms.out_of_memory import OUT_OF_MEMORY
 
 cause = Cause("unrecognized-error", __doc__, order=495)
 
@@ -56,16 +59,6 @@ def check_rehearsed_launch(snapshot: Snapshot) -> Iterator[Finding]:
     has_own_rule = (rehearsal and rehearsal.mismatch) or (stage and stage.outcome == "hung")
     if stage and is_of_the_launch(snapshot, stage) and not has_own_rule:
         yield stage_finding(snapshot, stage)
-
-
-@cause.symptom(OUT_OF_MEMORY, "unknown", example="torch.OutOfMemoryError: CUDA out of memory.")
-def _out_of_memory(ctx: MatchContext, clue: Clue[str]) -> Match:
-    remedy = Remedy(
-        "Paste the whole traceback or the lines before it: the step decides the remedy. "
-        "In loading, the model is too large. In graph capture, pass --enforce-eager. "
-        f"Later, lower {GPU_MEMORY_UTILIZATION}"
-    )
-    return Match("The GPU ran out of memory, and the text does not show at which step", remedy)
 
 
 @cause.symptom(
@@ -113,16 +106,18 @@ def stage_finding(snapshot: Snapshot, stage: Trial) -> Finding:
     )
 
 
-def unknown_failure(ctx: MatchContext, log: RunText) -> Finding:
-    """Describe the error that stopped a run, and that no signature knows."""
-    chain = [o for o in log if ctx.entry.chain and o.entry.chain == ctx.entry.chain]
-    outer = [f"It led to {o.quote[0].lower()}{o.quote[1:]}" for o in chain if o.index > ctx.index]
+def unknown_failure(ctx: MatchContext) -> Finding:
+    """Describe the error that stopped a run, and of which nothing tells the cause."""
+    outer = [f"It led to {o.quote[0].lower()}{o.quote[1:]}" for o in ctx.chain[1:]]
     title = f"No cause is known for the {ctx.entry.exception or 'error'} on line {ctx.entry.line}"
-    remedy = Remedy(
-        "Start from this error, which is the innermost. On that machine, "
-        "vllm-doctor check looks for faults that a log does not show"
-    )
-    return cause.label(Finding(Severity.ERROR, title, (ctx.quote, *ctx.place, *outer[-1:]), remedy))
+    stage, refusal = stage_of(ctx), refusal_of(ctx)
+    evidence = (ctx.quote, *ctx.place, *(refusal.evidence if refusal else ()), *outer[-1:])
+    advice = "Start from this error, which is the innermost"
+    if refusal and refusal.gone_in:
+        advice += f". vLLM {refusal.gone_in} may get further"
+    remedy = next_step(ctx, stage, advice)
+    finding = Finding(Severity.ERROR, title, evidence, remedy, stage=stage, owner=owner_of(ctx))
+    return cause.label(finding)
 
 
 def logged_error(ctx: MatchContext) -> Finding:

@@ -22,6 +22,7 @@ from doctor.analysis.link_faults import (
     worst,
 )
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.paths import importer_of
 from doctor.analysis.packages import (
     installed,
     overwritten_wheels,
@@ -302,3 +303,17 @@ def _vllm_is_gone(snapshot: Snapshot) -> Iterator[Finding]:
             if installed(snapshot)["vllm"].origin == "editable"
             else reinstall(snapshot, "vllm"),
         )
+
+
+@cause.inference(
+    example="ModuleNotFoundError: No module named 'vllm.tasks'",
+    example_frame="/src/vllm/vllm/entrypoints/llm.py:<module>",
+    priority=Priority.MISSING_MODULE,
+)
+def _source_tree_lacks_a_module(ctx: MatchContext) -> Match | None:
+    """What a build adds to a source tree starts with an underscore, or is FlashAttention."""
+    module = ctx.find(r"No module named '(vllm(?:\.[a-z]\w*)+)'")
+    if not module or "flash_attn" in module or importer_of(ctx) != "vllm":
+        return None
+    advice = "Check out one commit whole and install it again, or install a wheel of vLLM"
+    return Match(f"vLLM's source tree imports {module}, and lacks it", Remedy(advice))

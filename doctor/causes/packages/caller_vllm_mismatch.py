@@ -21,6 +21,7 @@ from doctor.analysis.logs.paths import caller_of
 from doctor.analysis.packages import installed, installed_if_known, vllm_distribution
 from doctor.analysis.releases import as_requirements, in_index, lifetime
 from doctor.analysis.successors import describe, successor
+from doctor.data.release_index import launch
 from doctor.data.release_index.api import scope
 from doctor.data.release_index.launch import Releases, indexed
 from doctor.findings import Cause, Finding, Location, Match, Priority, Role, Severity, Tag
@@ -100,6 +101,21 @@ def _written_for_another_release(ctx: MatchContext) -> Match | None:
         if in_index(version) not in having:
             return _in_a_log(ctx, user, what, having, f"{what}: {lifetime(having)}")
     return None
+
+
+@cause.inference(
+    example="AttributeError: 'Namespace' object has no attribute 'disable_log_requests'"
+)
+def _arguments_of_another_release(ctx: MatchContext) -> Match | None:
+    """A program that builds vLLM's arguments by hand has those of one release."""
+    name = ctx.find(r"'Namespace' object has no attribute '(\w+)'") or ""
+    if not (releases := launch.having("spellings", "--" + name.replace("_", "-"))):
+        return None
+    return Match(
+        f"The program and {ctx.this_vllm} disagree on the engine's argument {name}",
+        Remedy("Use the vLLM that the program requires, or update the program"),
+        (f"{name}: {lifetime(releases)}",),
+    )
 
 
 def _version_in(ctx: MatchContext) -> str | None:

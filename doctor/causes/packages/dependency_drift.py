@@ -8,10 +8,12 @@ Source: `doctor/data/drift.py`, where each entry names its report.
 """
 
 import re
+import sys
 from collections.abc import Iterator
 
 from doctor.analysis.drift import active_drift, within_vllm_range
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.owners import SCRIPT, owner_of
 from doctor.analysis.packages import installed, vllm_distribution
 from doctor.causes.binaries import torch_abi_mismatch
 from doctor.causes.packages import transformers_too_new, transformers_too_old
@@ -20,6 +22,7 @@ from doctor.findings import Cause, Clue, Finding, Match, Priority, Severity, Tag
 from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor
 from doctor.remedies.packages import require
 from doctor.snapshot.model import Snapshot
+from doctor.snapshot.packages import normalized
 from doctor.symptoms.drift import KNOWN_DRIFT_ERROR
 from doctor.symptoms.imports import FAILED_IMPORT
 
@@ -30,6 +33,8 @@ cause = Cause(
     tags=Tag.FIXED_BY_PACKAGES | Tag.BREAKS_IMPORT,
     priority=Priority.DEPENDENCY,
 )
+
+_NO_DEPENDENCY = ("vllm", "transformers-modules")
 
 
 @cause.rule()
@@ -74,6 +79,23 @@ def lacks_a_name(ctx: MatchContext, clue: Clue[str]) -> Match:
         Remedy("Install the version of it that this vLLM was released with", [RunDoctor("fix")]),
         follows=(torch_abi_mismatch.cause, transformers_too_new.cause, transformers_too_old.cause),
     )
+
+
+@cause.inference(
+    example="ImportError: cannot import name 'Zebra' from 'peft' (/v/site-packages/peft/a.py)",
+    priority=Priority.MISSING_MODULE,
+)
+def _any_package_lacks_a_name(ctx: MatchContext) -> Match | None:
+    name = ctx.find(r"(?:import name|module '[\w.]+' has no attribute) '(\w+)")
+    package = ctx.find(r"-packages/(\w+)[^ ]*\)") or ctx.find(r"module '(\w+)")
+    if module := ctx.find(r"No module named '(\w+\.[\w.]+)'"):
+        name, package = module, module.partition(".")[0]
+    user = owner_of(ctx)
+    if not (name and package) or ctx.has("partially initialized") or user == SCRIPT:
+        return None
+    if package in sys.stdlib_module_names or normalized(package) in (*_NO_DEPENDENCY, user):
+        return None
+    return lacks_a_name(ctx, Clue("dependency", name, user or "", normalized(package)))
 
 
 def go_back(ctx: MatchContext, package: str, bound: str) -> Remedy:

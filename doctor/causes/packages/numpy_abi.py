@@ -29,6 +29,7 @@ cause = Cause(
     order=150,
     tags=Tag.FIXED_BY_PACKAGES | Tag.BREAKS_IMPORT,
     priority=Priority.COMPANION,
+    stage="import",
 )
 
 

@@ -20,7 +20,7 @@ cause = Cause(
 )
 
 _ON_LINUX = Remedy("Run vLLM in WSL 2 or on a Linux machine")
-_NO_LINUX = Remedy("Use a recent Linux, or WSL 2 on Windows. On macOS, build vLLM for the CPU")
+_NO_LINUX = Remedy("Use Linux, or WSL 2 on Windows. On macOS, build vLLM for the CPU")
 
 
 @cause.rule()
@@ -55,13 +55,8 @@ def _no_unix_module(ctx: MatchContext, clue: Clue[str]) -> Match:
     return Match("vLLM does not run on Windows", _ON_LINUX)
 
 
-@cause.symptom(
-    NO_WHEEL, "other", example="ERROR: vllm.whl is not a supported wheel on this platform."
-)
+@cause.symptom(NO_WHEEL, "not-linux", example="RuntimeError: uvloop does not support Windows")
 def _no_wheel(ctx: MatchContext, clue: Clue[str]) -> Match:
-    if ctx.has("not a supported wheel"):
-        advice = "Compare the tags in its name with those that pip debug --verbose lists"
-        return Match("The wheel is for another Python, glibc or processor", Remedy(advice))
     return Match(
         "There is no wheel of vLLM or a dependency for this platform and Python", _NO_LINUX
     )

@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from doctor.analysis.drift import joined
 from doctor.analysis.link_faults import known_faults_of
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.owners import MODEL_CODE, SCRIPT, owner_of
+from doctor.analysis.logs.refusals import refusal_of
 from doctor.analysis.packages import (
     DeclaredRequirement,
     installed,
@@ -112,7 +114,9 @@ def _unmet(ctx: MatchContext) -> Match | None:
     return Match(
         f"{found[1]} requires {found[2]}{found[3]}, and another version is installed",
         Remedy("Install versions that meet every requirement", [RunDoctor("fix")]),
-        role=None if found[1] == "vllm" else Role.WARNING,
+        role=None
+        if found[1] == "vllm" or (found[1] in TORCH_FAMILY and found[2] == "torch")
+        else Role.WARNING,
     )
 
 
@@ -264,3 +268,34 @@ def _joined(requirements: list[DeclaredRequirement]) -> str:
 
 def _is_undeclared(requirement: DeclaredRequirement) -> bool:
     return undeclared(requirement.owner.name, requirement.owner.version) == requirement.name
+
+
+@cause.inference(
+    example="ImportError: Please install bitsandbytes>=0.45.3 via `pip install "
+    "bitsandbytes>=0.45.3` to use bitsandbytes quantizer.",
+    role=Role.GENERIC,
+    priority=Priority.DEPENDENCY,
+)
+def _needs_a_package(ctx: MatchContext) -> Match | None:
+    refusal = refusal_of(ctx)
+    is_import = refusal and refusal.site.exception in ("ImportError", "ModuleNotFoundError")
+    if not refusal or not (is_import or ctx.has("pip install", "not installed")):
+        return None
+    advice = "Install what the error names, together with vllm at its present version"
+    title = "A feature of this launch needs a package that is missing or too old"
+    return Match(title, Remedy(advice), refusal.evidence)
+
+
+@cause.inference(
+    example="ModuleNotFoundError: No module named 'timm'",
+    example_frame="/m/transformers_modules/zebra/modeling.py:<module>",
+    priority=Priority.MISSING_MODULE,
+)
+def _other_module_is_missing(ctx: MatchContext) -> Match | None:
+    """What the user's own script lacks may as well be another file of theirs."""
+    module, user = ctx.find(r"No module named '(\w+)'"), owner_of(ctx)
+    if not module or user == SCRIPT:
+        return None
+    who = "The model's own code" if user == MODEL_CODE else user or "The program"
+    advice = "Install the package that has it, together with vllm at its present version"
+    return Match(f"{who} imports {module}, which is not installed", Remedy(advice))

@@ -13,7 +13,7 @@ from doctor.findings import Cause, Clue, Match
 from doctor.remedies.actions import InstallVllm, Remedy
 from doctor.symptoms.installers import BUILD_FAILED_CUES, FAILED_BUILD
 
-cause = Cause("source-build", __doc__, order=210)
+cause = Cause("source-build", __doc__, order=210, stage="install")
 
 
 @cause.symptom(FAILED_BUILD, "other", example="ERROR: Failed building wheel for vllm")
@@ -23,10 +23,21 @@ def _failed_build(ctx: MatchContext, clue: Clue[str]) -> Match:
     raised = next((other for other in ctx.log if other.entry.exception), None)
     return Match(
         f"The installer compiled {package or 'a package'} from source, and that failed",
-        Remedy(
-            "Unless you meant to compile, no wheel fits this Python, glibc or processor: use a new "
-            f"venv on Python {RECOMMENDED_PYTHON}. To compile, CUDA_HOME must name a CUDA toolkit",
-            [InstallVllm(["vllm"])],
-        ),
+        _remedy(ctx, package),
         (raised.quote,) if raised and raised.index != ctx.index else (),
+    )
+
+
+def _remedy(ctx: MatchContext, package: str | None) -> Remedy:
+    if package != "vllm" and ctx.log.has("No module named 'torch'"):
+        return Remedy(
+            "Its build needs torch, which the installer's own build environment lacks. Install "
+            "vLLM first, and then this package with --no-build-isolation"
+        )
+    if package in ("flash-attn", "flash_attn"):
+        return Remedy("Leave it out unless another program needs it: vLLM has its own copy")
+    return Remedy(
+        "Unless you meant to compile, no wheel fits this Python, glibc or processor: use a new "
+        f"venv on Python {RECOMMENDED_PYTHON}. To compile, CUDA_HOME must name a CUDA toolkit",
+        [InstallVllm(["vllm"])],
     )

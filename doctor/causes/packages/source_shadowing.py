@@ -31,6 +31,7 @@ cause = Cause(
     order=20,
     tags=Tag.BREAKS_IMPORT | Tag.BREAKS_EXTENSION,
     priority=Priority.SHADOWED_MODULE,
+    stage="import",
 )
 
 _ELSEWHERE = Remedy(
@@ -79,7 +80,8 @@ def _another_module(ctx: MatchContext) -> Match | None:
     if (scripts and "-packages" not in scripts[0]) or ctx.has("is not a package"):
         title = f"{scripts[0] if scripts else 'A file named vllm.py'} hides the installed vLLM"
         return Match(title, Remedy("Rename that file"))
-    if ctx.has("unknown location"):
+    # Every release has these, and a folder that is taken for a namespace package has nothing.
+    if ctx.has("unknown location") or ctx.find(r"'vllm' has no attribute '(__version__|LLM)'"):
         return Match("A folder named vllm hides the installed vLLM", _ELSEWHERE)
 
     if not path and ctx.find(r"name '(LLM|SamplingParams)' from partially"):

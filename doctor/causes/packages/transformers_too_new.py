@@ -14,11 +14,13 @@ from collections.abc import Iterator
 from doctor.analysis.drift import active_drift
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.paths import package_of
+from doctor.analysis.logs.transformers import breaks_an_interface, range_at_release
 from doctor.analysis.packages import satisfies
 from doctor.causes.packages import dependency_drift, transformers_too_old
 from doctor.data.drift import GONE_FROM_TRANSFORMERS, NEEDS_TRANSFORMERS_5
 from doctor.findings import Cause, Clue, Finding, Match, Priority, Tag
-from doctor.remedies.actions import Remedy
+from doctor.remedies.actions import Remedy, RunDoctor
+from doctor.remedies.packages import require
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.drift import KNOWN_DRIFT_ERROR
 from doctor.symptoms.imports import MISSING_IN_TRANSFORMERS
@@ -30,6 +32,8 @@ cause = Cause(
     tags=Tag.FIXED_BY_PACKAGES | Tag.BREAKS_IMPORT,
     priority=Priority.DEPENDENCY,
 )
+
+_MODEL_CODE = "the model's own code"
 
 
 @cause.rule()
@@ -66,6 +70,38 @@ def _removed_name(ctx: MatchContext, clue: Clue[str]) -> Match:
     return _too_new(ctx, GONE_FROM_TRANSFORMERS.get(clue.name, "<5"))
 
 
+@cause.inference(
+    example="AttributeError: 'Gemma3TextConfig' object has no attribute 'sliding_window_pattern'",
+    priority=Priority.TRANSFORMERS_NAME,
+)
+def _changed_interface(ctx: MatchContext) -> Match | None:
+    """An installer holds transformers to vLLM's lower bound, and most releases set no upper one."""
+    if not breaks_an_interface(ctx):
+        return None
+    version, then = ctx.version_of("transformers"), range_at_release(ctx)
+    if version and then and satisfies(version, then.rpartition(",")[2]):
+        return None
+    if user := _other_user(ctx):
+        advice = f"Use the transformers that {user} was written for, if {ctx.this_vllm} allows it"
+        if user == _MODEL_CODE:
+            advice += ". config.json gives it as transformers_version. A newer vLLM may have the "
+            advice += "model built in"
+        return Match(f"transformers is most likely too new for {user}", Remedy(advice))
+    unseen = ("The text does not show both versions, so this is by the kind of error",)
+    is_sure = bool(version and then)
+    title = f"{ctx.with_version('transformers')} is {'' if is_sure else 'most likely '}too new for "
+    title += f"this model in {ctx.this_vllm}"
+    return Match(title, _of_its_day(ctx), () if is_sure else unseen)
+
+
+def _of_its_day(ctx: MatchContext) -> Remedy:
+    if then := range_at_release(ctx):
+        summary = f"Install transformers{then}, which existed when {ctx.this_vllm} came out"
+        return require(ctx.snapshot, f"{summary}, or use a newer vLLM", {"transformers": then})
+    summary = "Install the transformers that this vLLM was released with, or use a newer vLLM"
+    return Remedy(summary, [RunDoctor("fix")])
+
+
 def _too_new(ctx: MatchContext, bound: str, evidence: tuple[str, ...] = ()) -> Match:
     user, vllm = _other_user(ctx), ctx.version_of("vllm")
     title = (
@@ -82,6 +118,8 @@ def _too_new(ctx: MatchContext, bound: str, evidence: tuple[str, ...] = ()) -> M
             if bound
             else update
         )
+    elif not bound and not user:
+        remedy = _of_its_day(ctx)
     else:
         remedy = dependency_drift.go_back(ctx, "transformers", bound)
     return Match(title, remedy, evidence)
@@ -91,7 +129,7 @@ def _other_user(ctx: MatchContext) -> str:
     """Who asked transformers for what it lacks, if the traceback shows that it was not vLLM."""
     paths = [frame.path for frame in ctx.entry.frames]
     if any("/transformers_modules/" in path for path in paths):
-        return "the model's own code"
+        return _MODEL_CODE
     owners = [
         package_of(path) for path in paths if "importlib" not in path and "<frozen" not in path
     ]

@@ -14,6 +14,7 @@ from contextlib import suppress
 from doctor.analysis.launch.model_config import describe_unknown_type, whole_config
 from doctor.analysis.launch.release import plugin_caveat
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.transformers import range_at_release
 from doctor.analysis.packages import (
     installed,
     parse_version,
@@ -23,7 +24,7 @@ from doctor.analysis.packages import (
 )
 from doctor.causes.launch import model_too_new
 from doctor.findings import Cause, Clue, Finding, Match, Priority, Severity, Tag
-from doctor.remedies.actions import Remedy
+from doctor.remedies.actions import InstallVllm, Remedy
 from doctor.remedies.packages import require
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.log import NOT_IN_THE_TEXT
@@ -36,6 +37,7 @@ cause = Cause(
     order=170,
     tags=Tag.FIXED_BY_PACKAGES | Tag.BREAKS_IMPORT,
     priority=Priority.DEPENDENCY,
+    stage="configuration",
 )
 
 
@@ -57,7 +59,7 @@ def check_model(snapshot: Snapshot) -> Iterator[Finding]:
     "did not match any variant of untagged",
     "must be a dictionary with two fields",
     "must be a dictionary with with two fields",
-    "Tokenizer class TokenizersBackend does not exist",
+    "does not exist or is not currently imported",
     "requires transformers>",
     "your version of Transformers is out of date",
     "install transformers>",
@@ -158,11 +160,14 @@ def _unknown_model_type(snapshot: Snapshot, doubt: str | None) -> Finding:
 
 def _too_old(ctx: MatchContext, what: str) -> Match:
 
+    then = range_at_release(ctx)
     return Match(
         f"The installed {ctx.with_version('transformers')} is older than {what}",
         Remedy(
             "Upgrade transformers as far as this vLLM allows. A new model most often needs a newer "
             "vLLM too, which brings a newer transformers: pull a newer image, or install one in a "
-            "new venv"
+            "new venv",
+            [InstallVllm(["vllm"])],
         ),
+        (f"When {ctx.this_vllm} came out, it took transformers{then}",) if then else (),
     )

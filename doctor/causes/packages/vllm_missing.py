@@ -6,11 +6,14 @@ or conda's base. The release offered is the newest one known to suit the driver 
 Source: the interpreter's import path.
 """
 
+import re
 from collections.abc import Iterator
 
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.owners import owner_of
 from doctor.analysis.packages import satisfies
 from doctor.data.cuda import RECOMMENDED_PYTHON
+from doctor.data.public_classes import PUBLIC_CLASSES
 from doctor.findings import Cause, Clue, Finding, Match, Severity, Tag
 from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor
 from doctor.remedies.releases import recommended
@@ -22,9 +25,15 @@ cause = Cause(
     __doc__,
     order=30,
     tags=Tag.FIXED_BY_PACKAGES | Tag.FIXED_BY_REINSTALL | Tag.BREAKS_IMPORT,
+    stage="import",
 )
 
 _KINDS = {"venv": "venv", "conda": "conda environment", "system": "system Python"}
+
+_ASKS_FOR_IT = re.compile(
+    r"(?i)\bvllm.? (?:package )?(?:is )?not (?:installed|available|found)"
+    r"|(?:please install|(?:could not|failed to|cannot) import|requires)(?: the)?(?: module)? .?vllm.?(?:$| )"
+)
 
 
 @cause.rule()
@@ -71,3 +80,17 @@ def _install_vllm(snapshot: Snapshot) -> Remedy:
     how = " with pip, as its wheels bring their own CUDA" if interpreter.kind == "conda" else ""
     summary = f"Install {what} into this {_KINDS[interpreter.kind]}{how}"
     return Remedy(summary, [InstallVllm(wanted, into="this environment")])
+
+
+@cause.inference(example="NameError: name 'LLM' is not defined")
+def _hidden_import_error(ctx: MatchContext) -> Match | None:
+    """A harness imports vLLM under `try`, and goes on without it."""
+    name = ctx.find(r"NameError: name '(\w+)' is not defined")
+    if not (name in PUBLIC_CLASSES or _ASKS_FOR_IT.search(ctx.entry.text)):
+        return None
+    if owner_of(ctx) == "vllm":
+        return None
+    return Match(
+        "vLLM is not installed, or its import failed and the program hid the error",
+        Remedy("Find the import's own error", [RunDoctor("check --deep")]),
+    )

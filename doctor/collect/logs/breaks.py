@@ -17,6 +17,7 @@ _AN_ERROR = re.compile(
     rf"(?<=\s)(?<!: )(?<!except )(?<!raise )(?:{CLASS}|\S{{1,200}}: (?:fatal )?error): "
 )
 _WHOLE_FRAME = re.compile(r'\s*File "[^"]*", line \d+(?:,? in \S+)?$')
+_HALF_A_FRAME = re.compile(r'(?:  File|\.py",|\.py", line(?: \d+,(?: in)?)?)$')
 _OPENS_A_LINE = re.compile(rf"\s*(?:{_STRUCTURE})|\s\s|\S+==\S+$|\+[-=]|GPU \d|[\w .]+ {{2,}}\S")
 # What vLLM logs of a request is its user's text, which may well be a log itself.
 _REQUEST = re.compile(r"(?:Received|Added) request |Request \S+ details|Generated response ")
@@ -32,8 +33,11 @@ def unwrapped(rows: list[Row]) -> list[Row]:
     full = ends.count(width)
     anywhere = full > 1 and 2 * full > sum(end > width - 12 for end in ends)
     anywhere |= full == 1 and width % 20 == 0
+    # Only wrapping between words parts a frame's line short of the edge.
+    frames = sum(len(row.text) < width - 1 and _is_half_a_frame(row.text) for row in rows)
+    anywhere &= not frames
     # In any text some row is the longest, so one that ends near the edge proves nothing.
-    if not anywhere and sum(_did_not_fit(a, b, width) for a, b in pairwise(rows)) < 2:
+    if not (anywhere or frames) and sum(_did_not_fit(a, b, width) for a, b in pairwise(rows)) < 2:
         return rows
     joined = rows[:1]
     for before, row, more in zip(rows, rows[1:], goes_on, strict=False):
@@ -41,7 +45,9 @@ def unwrapped(rows: list[Row]) -> list[Row]:
         if anywhere and room == 0 and not _surely_opens_a_line(row.text):
             glue = ""
         elif (more and room <= 1) if anywhere else _did_not_fit(before, row, width):
-            glue = " "
+            # A word that is longer than a row is cut all the same.
+            is_cut = room == 0 and (" " not in before.text or before.text.count('"') == 1)
+            glue = "" if is_cut else " "
         else:
             joined.append(row)
             continue
@@ -54,7 +60,15 @@ def unwrapped(rows: list[Row]) -> list[Row]:
 
 def _did_not_fit(before: Row, row: Row, width: int) -> bool:
     too_long = len(before.text) + len(row.text.split(" ")[0]) >= width
-    return bool(before.text) and too_long and not _opens_a_line(row.text)
+    is_half = _is_half_a_frame(before.text)
+    if not (is_half or (before.text and too_long)) or has_prefix(row.text):
+        return False
+    only_prefixes = not unprefixed(Line(0, ""), before.text).text
+    return is_half or only_prefixes or not _opens_a_line(row.text)
+
+
+def _is_half_a_frame(text: str) -> bool:
+    return bool(_HALF_A_FRAME.search(text, max(len(text) - 30, 0)))
 
 
 def _surely_opens_a_line(text: str) -> bool:

@@ -13,11 +13,13 @@ from itertools import count
 
 from msgspec import Struct, structs
 
+from doctor.analysis.logs.exits import ending_in
 from doctor.collect.logs.prefixes import Line
 from doctor.collect.logs.python_syntax import (
     ANY_EXCEPTION,
     CHAINING,
     CLASS,
+    CURRENT_LINE,
     EXCEPTION,
     HEADER,
     frame_in,
@@ -28,6 +30,10 @@ _LONGEST, _MOST_FRAMES, _MOST_STRAYS, _WIDEST_GAP = 1 << 15, 400, 12, 40
 _AFTER_A_PREFIX = re.compile(rf"(?<=[\s\]:`])(?<!except ){CLASS}: ")
 _WARNING = re.compile(
     r"(?:\S+:\d+: )?\w*Warning: |[Ww]arning: |WARNING\b|Failed to import from vllm"
+)
+_ALWAYS_AN_ERROR = re.compile(
+    r"^(?:error: |\N{MULTIPLICATION SIGN} |terminate called|CUDA error)|NVRM: |oom[-_]kill"
+    r"|OOMKilled|[Oo]ut of memory: Kill"
 )
 _IGNORED = ("Exception ignored", "--- Logging error ---")
 _DECORATION = re.compile(r"[\s^~.+|`=*-]*$|\s*\[Previous line repeated")
@@ -79,6 +85,10 @@ class _Assembler:
             self._frame(stream, line, frame)
         elif text.startswith(CHAINING):
             stream.chained, stream.last = True, None
+        elif text.endswith("(most recent call first):"):
+            # Python's fault handler lists one thread after another.
+            self._cut_off(stream)
+            self._plain(stream, line, text)
         elif text.startswith(_IGNORED):
             stream.ignoring = True
         elif not (self._raised(stream, line, text) or self._code(stream, line, text)):
@@ -99,7 +109,7 @@ class _Assembler:
     def _frame(self, stream: _Stream, line: Line, found: re.Match[str]) -> None:
         path = found["path"].replace("\\", "/")
         code = "" if found.re.pattern.startswith("File") else found.string[found.end() :].strip()
-        stream.frames.append(Frame(path, int(found["number"]), found["name"] or "", code))
+        stream.frames.append(Frame(path, int(found["number"] or 0), found["name"] or "", code))
         del stream.frames[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2]
         stream.traceback, stream.last, stream.strays = line, None, 0
 
@@ -120,7 +130,11 @@ class _Assembler:
     def _code(self, stream: _Stream, line: Line, text: str) -> bool:
         if not stream.traceback:
             return False
-        indented = line.text[0].isspace() or text.startswith("--")
+        if stream.frames and (current := CURRENT_LINE.match(text)):
+            number, code = int(current["number"]), current["code"]
+            stream.frames[-1] = structs.replace(stream.frames[-1], number=number, code=code)
+            return True
+        indented = line.text[0].isspace() or text.startswith("--") or text[:1].isdigit()
         if stream.frames and not stream.frames[-1].code and (indented or _is_code(text)):
             stream.frames[-1] = structs.replace(stream.frames[-1], code=text)
             return True
@@ -140,7 +154,7 @@ class _Assembler:
             if len(last.text) < _LONGEST:
                 last.text += f"\n{text}"
             return
-        level = "warning" if _WARNING.match(text) else line.level
+        level = "warning" if _WARNING.match(text) else _level_of(line, text)
         stream.last = Message(line, text, level)
         self.messages.append(stream.last)
 
@@ -168,6 +182,16 @@ def messages_of(lines: Iterable[Line]) -> Iterator[Message]:
     for line in lines:
         assembler.take(line)
     return iter(assembler.finish())
+
+
+def _level_of(line: Line, text: str) -> Level:
+    """Only vLLM's own levels are taken at their word. A shipper's may be that of the stream."""
+    if line.place or line.level not in ("info", "warning"):
+        return line.level
+    ending = ending_in(text)
+    # A program warns of a helper's exit status that it can do without.
+    has_failed = ending and (ending.signal or line.level == "info")
+    return "error" if has_failed or _ALWAYS_AN_ERROR.search(text, 0, 200) else line.level
 
 
 def _is_code(text: str) -> bool:

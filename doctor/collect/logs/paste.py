@@ -9,7 +9,8 @@ from doctor.collect.logs.breaks import lines_of, unwrapped
 from doctor.collect.logs.messages import messages_of
 from doctor.collect.logs.order import oldest_first
 from doctor.collect.logs.package_lists import read_packages
-from doctor.collect.logs.prefixes import Line
+from doctor.collect.logs.prefixes import Line, without_shared_level
+from doctor.collect.logs.rich_boxes import unboxed
 from doctor.collect.logs.rows import rows_of
 from doctor.collect.logs.runs import clean, runs_of
 from doctor.collect.logs.skim import skim
@@ -33,9 +34,10 @@ def read_paste(blocks: Iterable[str]) -> Snapshot:
     rows, too_many = rows_of(excerpt.pieces)
     if not any(row.text.strip() for row in rows):
         raise NotText("it is empty")
-    rows = oldest_first(rows)
+    rows = unboxed(without_shared_level(rows))
+    # A viewer that shows the newest line first still wraps each line downward.
     joined = unwrapped(rows)
-    lines = list(lines_of(joined))
+    lines = list(lines_of(oldest_first(joined)))
     secrets = Secrets(line.text for line in lines)
     runs = runs_of(messages_of(lines), secrets)
     # The rows of a table are all as wide as each other, which looks like wrapping.

@@ -8,6 +8,7 @@ May 09 20:03:19 node1 vllm[812]: 3: [W515 07:17:49.46 ProcessGroupNCCL.cpp:1496]
 import re
 from typing import NamedTuple
 
+from doctor.collect.logs.rows import Row
 from doctor.snapshot.log import Level
 
 _LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)"
@@ -46,6 +47,9 @@ _BRACKETED_LEVEL = re.compile(rf"(?i:{_LEVEL})\b|[IWEF]\d{{0,4}} ")
 _TIME = re.compile(r"\d:\d\d:\d\d|^ *\d+\.\d+$")
 _REPEATS = re.compile(r" ?\[repeated \d+x across cluster\].*")
 _MOST_LAYERS = 12
+_OUTER_LEVEL = re.compile(
+    rf"(?:(?!{_LEVEL}).){{0,80}}?((?!{VLLM_HEADER})\[?\bINFO\]?(?::| [|-])? )"
+)
 
 
 class Line(NamedTuple):
@@ -60,6 +64,17 @@ class Line(NamedTuple):
     """The worker, rank or task."""
     place: str = ""
     """Where vLLM logged it. Every line of one message has the same."""
+
+
+def without_shared_level(rows: list[Row]) -> list[Row]:
+    """A shipper that calls every row INFO says nothing of any, and would hide the errors."""
+    plain = []
+    for row in rows:
+        if found := _OUTER_LEVEL.match(row.text):
+            plain.append(Row(row.number, row.text[: found.start(1)] + row.text[found.end(1) :]))
+        elif row.text.strip() and not row.text.endswith("INFO"):
+            return rows
+    return plain
 
 
 def has_prefix(text: str) -> bool:

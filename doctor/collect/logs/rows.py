@@ -74,7 +74,8 @@ def _from_json(line: str) -> Iterator[str]:
         record = {}
     texts = [record[k] for k in (*_MESSAGE_KEYS, *_TRACEBACK_KEYS) if type(record.get(k)) is str]
     levels = (record[key] for key in _LEVEL_KEYS if type(record.get(key)) in (str, int))
-    level = next((f"[{level!s:.9}] " for level in levels), "")
+    # A shipper calls all of standard output INFO, whatever it holds.
+    level = next((f"[{level!s:.9}] " for level in levels if f"{level}".upper() != "INFO"), "")
     for text in texts or [line]:
         for part in re.split(r"\r\n?|\n", _plain(text).rstrip("\r\n")):
             yield level + part

@@ -6,10 +6,13 @@ from typing import get_args
 
 from msgspec import structs
 
+from doctor.collect.logs.launch_line import arguments_in
 from doctor.collect.logs.messages import Message
 from doctor.collect.logs.startup import (
     AT_WORK,
     CAME_UP,
+    ENGINE_IS_READY,
+    is_launch,
     opening_of,
     settings_in,
     stage_of,
@@ -46,7 +49,8 @@ class _Run:
         self._settings: dict[str, str] = {}
         self._weights: float | None = None
         self._last_work = 0
-        self._raised = self._ended = self._came_up = False
+        self._arguments: tuple[str, ...] = ()
+        self._raised = self._ended = self._came_up = self._engine_is_ready = False
 
     def is_over_at(self, message: Message, opening: str | None, stage: Stage) -> bool:
         """Whether the message can only belong to another start."""
@@ -73,6 +77,9 @@ class _Run:
                 self._outlive()
             if self._stage == "serving" and AT_WORK.search(text):
                 self._last_work = message.first.number
+            self._engine_is_ready |= stage == "warmed" and ENGINE_IS_READY in text
+            if is_launch(text) and not self._arguments:
+                self._arguments = tuple(map(self._clean, arguments_in(text)))
             if settings := settings_in(text):
                 self._settings |= {name: self._clean(value) for name, value in settings.items()}
                 return
@@ -98,6 +105,9 @@ class _Run:
             self._weights,
             superseded,
             self._last_work,
+            self._arguments,
+            # `LLM(...)` has no server to wait for.
+            self._stage == "serving" or (self._engine_is_ready and "server" not in self._openings),
         )
 
     def _outlive(self) -> None:

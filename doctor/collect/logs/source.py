@@ -10,10 +10,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedIOBase, BufferedReader, UnsupportedOperation
-from itertools import chain
+from itertools import chain, islice
+
+from msgspec import DecodeError
+
+from doctor.collect.logs.notebook import is_notebook, outputs_of
 
 BLOCK = 32 << 10
-MAX_BYTES = 32 << 30
+MAX_BYTES, MAX_NOTEBOOK_BYTES = 32 << 30, 8 << 20
 _ZEROS = bytes(BLOCK)
 _GZIP = b"\x1f\x8b"
 _NOT_TEXT = "[\x01-\x07\x0e-\x1a\x1c-\x1f\N{REPLACEMENT CHARACTER}]"
@@ -33,13 +37,31 @@ def blocks(file: BufferedReader) -> Iterator[str]:
     _refuse_if_endless(file)
     chunks = _unpacked(file) if file.peek(2).startswith(_GZIP) else _chunks(file)
     rest = ""
-    for text in _decoded(_counted(chunks)):
+    for text in _printed(_decoded(_counted(chunks))):
         rest += text
         if len(rest) >= BLOCK // 2:
             end = rest.rfind("\n") + 1 or rest.rfind("\r") + 1 or len(rest)
             yield rest[:end]
             rest = rest[end:]
     yield rest
+
+
+def _printed(texts: Iterator[str]) -> Iterator[str]:
+    """Of a saved notebook, only its outputs are a log."""
+    first = next(texts, "")
+    if not is_notebook(first):
+        return chain([first], texts)
+    whole = "".join([first, *islice(texts, MAX_NOTEBOOK_BYTES // BLOCK)])
+    if next(texts, ""):
+        limit = MAX_NOTEBOOK_BYTES >> 20
+        raise NotText(f"it is a notebook over the {limit} MiB limit; paste the cell's output")
+    try:
+        outputs = outputs_of(whole)
+    except (DecodeError, RecursionError) as error:
+        raise NotText(f"it is a damaged notebook ({error}); paste the cell's output") from None
+    if not outputs.strip():
+        raise NotText("it is a notebook that was saved without its outputs")
+    return (outputs[start : start + BLOCK] for start in range(0, len(outputs), BLOCK))
 
 
 def _refuse_if_endless(file: BufferedReader) -> None:

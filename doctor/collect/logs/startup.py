@@ -13,7 +13,7 @@ from doctor.snapshot.log import Stage
 _ANY_STAGE = re.compile(
     r"(?P<connecting>vLLM is using nccl|distributed_init_method=|Found nccl from)"
     r"|(?P<loading>Starting to load model|checkpoint shards|Using model weights format"
-    r"|Loading weights took)"
+    r"|Loading weights took|Loading model from scratch)"
     r"|(?P<profiling>Model loading took|Loading model weights took|Dynamo bytecode transform"
     r"|length used for profiling|Encoder cache will be initialized)"
     r"|(?P<allocated># GPU blocks|# cuda blocks|GPU KV cache size|Maximum concurrency for"
@@ -25,6 +25,7 @@ _ANY_STAGE = re.compile(
 )
 """Each group is named after the `Stage` that its words show."""
 CAME_UP = re.compile("Application startup complete|Uvicorn running on|Processed prompts: 100%")
+ENGINE_IS_READY = "init engine (profile"
 AT_WORK = re.compile(
     r'"POST /\S* HTTP/[\d.]+" 200|prompt throughput: (?!0\.0 )|Processed prompts: 100%'
 )
@@ -74,9 +75,14 @@ def weights_in(text: str) -> float | None:
     return float(found[1]) if found else None
 
 
+def is_launch(text: str) -> bool:
+    """Whether the line lists a launch's arguments, as vLLM logs them or as they were typed."""
+    return any(words in text[:160] for words in _LISTS) or bool(_COMMAND.match(text))
+
+
 def settings_in(text: str) -> dict[str, str]:
     """Return the engine arguments that remedies use. The rest may be secret, and is not kept."""
-    if not (any(words in text[:160] for words in _LISTS) or _COMMAND.match(text)):
+    if not is_launch(text):
         return {}
     pairs = [(name.replace("-", "_"), value) for name, value in re.findall(_SETTING, text)]
     settings = {name: value for name, value in reversed(pairs) if value != "None"}

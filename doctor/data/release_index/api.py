@@ -74,6 +74,12 @@ def modules_defining(name: str) -> list[str]:
     return [m for m, text in _own_names().items() if name in text and f" {name} " in text]
 
 
+def is_bound(name: str) -> bool:
+    """Return whether a module of any release defines or imports a name."""
+    spaced = f" {name} ".encode()
+    return any(spaced in bytes(raw) for raw in _index().tables["modules"].values())
+
+
 def successors(name: str) -> list[str]:
     return _index().successors.get(name, [])
 

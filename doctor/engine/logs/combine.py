@@ -12,7 +12,7 @@ from doctor.engine.logs.paste import adjust_for_paste
 from doctor.engine.logs.ranking import mark_resolved, one_of_each, rank_run
 from doctor.findings import Finding, Severity
 from doctor.snapshot.fact import NotKnown
-from doctor.snapshot.log import Log, LogRun
+from doctor.snapshot.log import NO_OUTCOME, Log, LogRun
 from doctor.snapshot.model import Snapshot
 
 _NO_CAUSE = (unrecognized_error.cause.id, log_incomplete.cause.id)
@@ -42,8 +42,14 @@ def require_whole_log(log: Log, findings: list[Finding]) -> None:
     """Raise `NotKnown` where finding no error in the text would prove nothing."""
     if not log.holds and not findings:
         raise NotKnown("the text holds no log, traceback or report that is known")
-    if log.passed_over and not any(f.severity is Severity.ERROR for f in findings):
+    if any(finding.severity is Severity.ERROR for finding in findings):
+        return
+    if log.passed_over:
         raise NotKnown("the log is too varied to follow all of it; pass only the part in question")
+    # A report alone has no start to finish.
+    has_a_start = log.holds == ("log",) or any(run.stage for run in log.runs)
+    if has_a_start and not any(run.finished_starting for run in log.runs):
+        raise NotKnown(NO_OUTCOME)
 
 
 def _of_runs(snapshot: Snapshot, runs: tuple[LogRun, ...]) -> Iterator[Finding]:

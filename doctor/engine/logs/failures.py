@@ -4,16 +4,38 @@ import re
 from collections.abc import Collection
 
 from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.analysis.logs.exits import CRASH_SIGNALS, STOP_SIGNALS, ending_in
+from doctor.analysis.logs.installers import installer_of
 from doctor.causes.other import log_incomplete
-from doctor.data.log_lines import CRASHES, STOP_REQUESTS, WRAPPERS, Wrapper
+from doctor.data.crashes import ABORTS, GPU_FAULTS, OTHER_GPU_ERRORS
+from doctor.data.log_lines import REFUSED_REQUEST, STOP_REQUESTS, WRAPPERS, Wrapper
 
 _RAISED = (
     r"\b[A-Z]\w*(?:Error|Exception)(?:: |\()|^(?:\S+: )?(?:fatal )?[Ee]rror: "
-    r"|^[\w.]+(?:\.errors?\.|\.exceptions\.|Error_)[A-Z]\w+(?:: |$)"
+    r"|^[\w.]+(?:\.errors?\.|\.exc(?:eptions)?\.|Error_)[A-Z]\w+(?:: |$)"
+    r"|caught collective operation timeout"
     r"|\[Errno \d+\] |^(?:Value error|Assertion failed), "
 )
+_FAILURE_WORDS = re.compile(
+    r"\N{CROSS MARK}|\b(?:FAILED|FATAL|ERROR|[Cc]rashed|panicked)\b|^Failed to |\bfailed(?::|\.?$)"
+    r"|\b[Ee]rror(?: \w+){0,4}: |\b[A-Z]\w+Error\b|^(?:Cannot|Could not|Unable to) "
+    r"|Connection (?:aborted|refused|reset)|Internal Server Error|is not supported"
+    r"|^ *assert |timed out|exec format error|no matching manifest"
+    r"|: (?:Resource temporarily unavailable|Too many open files|Permission denied|No such file)"
+)
+_BAD_NEWS = re.compile(
+    r"(?i)error|fail|exception|fatal|not\b|n't|\bno |\bun(?:able|supported|known)|invalid|denied"
+    r"|timed? ?out|only|must"
+)
+_LAST_LINES = 3
 _TEARING_DOWN = ("shutdown", "cleanup", "__del__", "destroy")
 
+# A program that runs vLLM as a child, and says no more than that it failed.
+_CHILD_FAILED = re.compile(
+    r"(?i)vllm[ _-]?(?:server|(?:sub)?process|engine|service)(?: \w+)? "
+    r"(?:failed to (?:load|start)|(?:has )?(?:exited|died|terminated)|did not (?:start|become))"
+    r"[^:]*$"
+)
 _IN_A_REQUEST = ("create_chat_completion", "create_completion", "run_asgi", "/serving")
 
 
@@ -26,7 +48,28 @@ def wrappers_in(log: RunText) -> dict[int, Wrapper]:
         if ctx.entry.level != "info" or ctx.entry.exception
     }
     cut_off = {ctx.index: log_incomplete.CUT_OFF for ctx in log if ctx.entry.exception == ""}
-    return cut_off | found
+    exited = {ctx.index: log_incomplete.EXITED for ctx in log if _only_exited(ctx)}
+    crashed = {ctx.index for ctx in log if _has_crash_signal(ctx)}
+    return {index: w for index, w in (cut_off | exited | found).items() if index not in crashed}
+
+
+def _only_exited(ctx: MatchContext) -> bool:
+    entry = ctx.entry
+    if entry.level in ("info", "warning"):
+        return False
+    if entry.exception is None and (ending := ending_in(entry.text)):
+        # That is how a server is stopped.
+        return not (ending.signal in STOP_SIGNALS and ctx.run.finished_starting)
+    return bool(_CHILD_FAILED.search(entry.text, 0, 300))
+
+
+def _has_crash_signal(ctx: MatchContext) -> bool:
+    ending = ending_in(ctx.entry.text)
+    return bool(ending and ending.signal in CRASH_SIGNALS)
+
+
+def _is_a_crash(ctx: MatchContext) -> bool:
+    return _has_crash_signal(ctx) or ctx.says(*ABORTS, *GPU_FAULTS, *OTHER_GPU_ERRORS)
 
 
 def teardown_in(log: RunText, wrappers: Collection[int]) -> set[int]:
@@ -44,7 +87,38 @@ def teardown_in(log: RunText, wrappers: Collection[int]) -> set[int]:
 def unknown_failures(log: RunText, explained: Collection[int]) -> list[MatchContext]:
     """The errors that nothing explains: what stopped the engine, then what failed a request."""
     failures = [ctx for ctx in log if ctx.index not in explained and _is_failure(ctx)]
-    return sorted(failures, key=lambda s: (s.within(*_IN_A_REQUEST), s.entry.exception is None))
+    return sorted(failures, key=lambda ctx: (ctx.within(*_IN_A_REQUEST), _tells_little(ctx)))
+
+
+def last_errors(log: RunText, explained: Collection[int]) -> list[MatchContext]:
+    """The lines that were logged as errors, in a start that came no further."""
+    stuck = None if log.run.finished_starting else log.run.stage
+    logged = [ctx for ctx in log if _is_called_an_error(ctx) and ctx.entry.stage == stuck]
+    logged += [ctx for ctx in log.where(*REFUSED_REQUEST.cues) if ctx.entry.level == "error"]
+    return [ctx for ctx in logged if ctx.index not in explained and not ctx.entry.ignored]
+
+
+def last_unlabelled(log: RunText, explained: Collection[int]) -> list[MatchContext]:
+    """The lines with no level in such a start, newest first: a message may be pasted alone."""
+    stuck = None if log.run.finished_starting else log.run.stage
+    plain = (ctx for ctx in log if not ctx.entry.level and ctx.entry.stage == stuck)
+    return [ctx for ctx in plain if ctx.index not in explained and not ctx.entry.ignored][::-1]
+
+
+def _is_called_an_error(ctx: MatchContext) -> bool:
+    """Another program's output has no levels, so there its last words count."""
+    is_last = ctx.index >= len(ctx.run.entries) - _LAST_LINES
+    if ctx.entry.level or ctx.run.stage or not is_last:
+        # Some shippers call all of standard error ERROR, progress bars too.
+        return ctx.entry.level == "error" and bool(_BAD_NEWS.search(ctx.entry.text, 0, 300))
+    return bool(_FAILURE_WORDS.search(ctx.entry.text, 0, 300))
+
+
+def _tells_little(ctx: MatchContext) -> bool:
+    """A launcher's report of a signal comes after the error, whether or not it is raised."""
+    if _has_crash_signal(ctx):
+        return ctx.entry.exception is not None or not ctx.says("Fatal Python", "Segfault enc")
+    return ctx.entry.exception is None and not _is_a_crash(ctx)
 
 
 def _is_failure(ctx: MatchContext) -> bool:
@@ -54,4 +128,15 @@ def _is_failure(ctx: MatchContext) -> bool:
     if entry.exception:
         # A notebook repeats the class alone above its traceback.
         return bool(entry.frames) or entry.text != entry.exception
-    return entry.level != "info" and bool(ctx.says(*CRASHES) or re.search(_RAISED, entry.text))
+    if entry.level == "info":
+        return False
+    return bool(_is_a_crash(ctx) or installer_of(ctx) or re.search(_RAISED, entry.text)) or (
+        _heads_a_cut_traceback(ctx)
+    )
+
+
+def _heads_a_cut_traceback(ctx: MatchContext) -> bool:
+    """vLLM logs an exception's message before its traceback, whose end a paste may lack."""
+    following = ctx.run.entries[ctx.index + 1 : ctx.index + 2]
+    is_logged = ctx.entry.level == "error" or ctx.index == 0
+    return is_logged and any(e.exception == "" and e.level == "error" for e in following)

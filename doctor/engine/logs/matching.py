@@ -10,8 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.analysis.logs.owners import owner_of
 from doctor.analysis.logs.paths import site_folders_of
-from doctor.data.log_lines import HARMLESS
+from doctor.analysis.logs.stages import stage_of
+from doctor.data.log_lines import HARMLESS, REFUSED_REQUEST
 from doctor.engine.catalog import SIGNATURES
 from doctor.findings import Cause, Finding, Match, Role, Severity
 from doctor.findings.cause import Signature
@@ -44,6 +46,9 @@ class Hit(Struct, frozen=True):
         title = title[0].upper() + title[1:] if title.startswith("this ") else title
         sites = site_folders_of(self.ctx)
         finding = Finding(severity, title, lines, match.remedy, match.follows, site_folders=sites)
+        if severity is Severity.ERROR:
+            stage = stage_of(self.ctx, self.cause.stage)
+            finding = replace(finding, stage=stage, owner=owner_of(self.ctx))
         return self.cause.label(finding)
 
 
@@ -66,9 +71,10 @@ def hits_in(log: RunText, harmless: Collection[int]) -> list[Hit]:
 
 def harmless_in(log: RunText) -> set[int]:
     """The indexes of the entries that only look alarming."""
+    works = log.run.last_work or log.has("Application startup complete", "Uvicorn running on")
     found = {
         ctx.index
-        for line in HARMLESS
+        for line in (*HARMLESS, *([REFUSED_REQUEST] if works else []))
         for ctx in log.where(*line.cues)
         if line.even_if_raised or not (ctx.entry.exception or _holds_an_error(ctx))
     }

@@ -9,7 +9,14 @@ from doctor.causes.launch import startup_hang
 from doctor.causes.other import log_incomplete, unrecognized_error
 from doctor.causes.packages import source_shadowing
 from doctor.data.log_lines import Wrapper
-from doctor.engine.logs.failures import teardown_in, unknown_failures, wrappers_in
+from doctor.engine.logs.failures import (
+    last_errors,
+    last_unlabelled,
+    teardown_in,
+    unknown_failures,
+    wrappers_in,
+)
+from doctor.engine.logs.inferring import inferred
 from doctor.engine.logs.matching import Hit, harmless_in, hits_in
 from doctor.findings import Finding, Role, Severity
 from doctor.findings.finding import is_among
@@ -33,6 +40,11 @@ def rank_run(log: RunText) -> list[Finding]:
     unknown = [ctx for ctx in failures if ctx.index not in survived]
     candidates = [hit for hit in hits if hit.ctx.index not in survived]
     causes = _causes(candidates, unknown, stopped=bool(stops))
+    logged = [ctx for ctx in last_errors(log, explained) if not ctx.entry.outlived]
+    if not causes and (hit := inferred(unknown, logged + last_unlabelled(log, explained))):
+        causes = [hit]
+    if not (causes or unknown or logged):
+        causes = _last_warning(candidates)
     findings = [_as_the_cause(hit) for hit in causes]
     if shadow := source_shadowing.find_second_copy(log, [hit.ctx for hit in causes] + unknown):
         findings = [shadow, *map(_under_the_checkout, findings, causes)]
@@ -40,16 +52,18 @@ def rank_run(log: RunText) -> list[Finding]:
         earlier = f"An earlier error has no known cause. {unknown[0].quote}"
         findings[0] = replace(findings[0], evidence=(*findings[0].evidence, earlier))
     elif not findings and unknown:
-        findings = [unrecognized_error.unknown_failure(unknown[0], log)]
+        findings = [unrecognized_error.unknown_failure(unknown[0])]
     elif not findings and stops:
         findings = [log_incomplete.only_wrappers(log, stops)]
+    elif not findings and logged:
+        findings = [unrecognized_error.unknown_failure(logged[0])]
     failed = bool(findings)
     findings += _side_findings(hits)
     if not failed:
         findings += startup_hang.find_unfinished_wait(log)
         failing = (s for s in log if s.entry.level == "error" and s.index not in explained)
-        if logged := next(filter(_is_failure, (*failures, *failing)), None):
-            findings.append(unrecognized_error.logged_error(logged))
+        if passed := next(filter(_is_failure, (*failures, *failing)), None):
+            findings.append(unrecognized_error.logged_error(passed))
     # This also drops the side findings that have become causes.
     return one_of_each(findings)
 
@@ -96,6 +110,21 @@ def _causes(hits: list[Hit], unknown: list[MatchContext], *, stopped: bool) -> l
     causes.sort(key=lambda hit: (hit.role is Role.SECONDARY, hit.ctx.index))
     ids = dict.fromkeys(hit.cause.id for hit in causes)
     return _chained([_with_similar(first[finding_id], causes) for finding_id in ids])
+
+
+def _last_warning(hits: list[Hit]) -> list[Hit]:
+    """vLLM only warns that its kernels do not load, and cannot then finish a start.
+
+    A build for other hardware has none, and says so on every start.
+    """
+    unloaded = (
+        hit
+        for hit in hits
+        if hit.role is Role.ERROR and hit.ctx.says("Failed to import from vllm._C")
+        if hit.ctx.run.stage in ("", "starting")
+        and not hit.ctx.says("No module named", "libcuda.so")
+    )
+    return list(unloaded)[:1]
 
 
 def _with_similar(hit: Hit, causes: list[Hit]) -> Hit:

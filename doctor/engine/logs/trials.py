@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from doctor.analysis.logs.context import RunText
+from doctor.analysis.logs.context import MatchContext, RunText
+from doctor.engine.logs.inferring import refusals_in
 from doctor.engine.logs.matching import Hit, harmless_in, hits_in
 from doctor.findings import Finding, Role
 from doctor.snapshot.log import Entry, Frame, LogRun
@@ -48,4 +49,5 @@ def _hit_in(trial: Trial, snapshot: Snapshot) -> Hit | None:
         # What is only likely in a log, the rules have already ruled out from the files.
         if hit.role is Role.FATAL or (hit.role in roles and hit.ctx.entry.level == "error"):
             return hit
-    return None
+    failure = MatchContext(log, len(trial.output))
+    return next(refusals_in(failure), None) if trial.kind == "rehearsal" else None

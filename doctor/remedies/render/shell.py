@@ -32,6 +32,13 @@ from doctor.remedies.render.pip import render_package_action
 from doctor.snapshot.machine import Host
 from doctor.snapshot.model import Snapshot
 
+_EFFECTS = {
+    "check": "gives the exact command",
+    "check --deep": "imports vLLM and runs its kernels, one step at a time",
+    "fix": "rebuilds the venv, with a rollback",
+    "preflight --deep": "rehearses the launch with vLLM's own code, and tells more",
+}
+
 
 def render(remedy: Remedy, snapshot: Snapshot) -> Instructions:
     """The remedy's summary, followed by the words and commands of each action in turn."""
@@ -77,13 +84,9 @@ def _render(action: Action, snapshot: Snapshot) -> Instructions:
         case RunDoctor() if not snapshot.log:
             # `check --deep` is on that machine already.
             return Instructions("")
-        case RunDoctor(command):
-            effect = (
-                "rebuilds the venv, with a rollback"
-                if command == "fix"
-                else "gives the exact command"
-            )
-            return Instructions(f". On that machine, this {effect}", (("vllm-doctor", command),))
+        case RunDoctor(command, launch):
+            argv = ("vllm-doctor", *command.split(), *(("--", *launch) if launch else ()))
+            return Instructions(f". On that machine, this {_EFFECTS[command]}", (argv,))
         case Run(argv, undo):
             return Instructions("", (argv,), undo=(undo,) if undo else ())
 

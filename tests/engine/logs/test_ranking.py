@@ -66,7 +66,10 @@ def test_a_warning_becomes_the_cause_once_the_start_fails():
     error = "ImportError('libcudart.so.12: cannot open shared object file')"
     warning = logged(f"Failed to import from vllm._C with {error}", "WARNING")
     symptom = raised("AttributeError: '_OpNamespace' '_C' object has no attribute 'rms_norm'")
-    assert graded(warning) == ["warning cuda-runtime-missing"]
+    assert graded(warning + logged("Starting to load model a/b")) == [
+        "warning cuda-runtime-missing"
+    ]
+    assert graded(warning) == ["error cuda-runtime-missing"]
     assert graded(warning + CAME_UP) == ["info cuda-runtime-missing"]
     assert graded(warning + raised(WRAPPER)) == ["error cuda-runtime-missing"]
     assert "only a warning" in words(first(warning + raised(WRAPPER)))
