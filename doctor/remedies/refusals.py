@@ -15,7 +15,8 @@ _NEVER_CHANGED = ("--trust-remote-code", "--tensor-parallel-size", "--pipeline-p
 def change_options(ctx: MatchContext, refusal: Refusal, options: dict[str, Test]) -> Remedy:
     """Make the condition false. The edit is spelt out only where there is one sure way."""
     ways = [_way(_as_spelt(option, refusal.version), test) for option, test in options.items()]
-    summary = ", or ".join(ways) if ways else "do as the error says"
+    is_quoted = not refusal.site.options and all(option in ctx.text for option in options)
+    summary = "do as the error says" if is_quoted else ", or ".join(ways)
     summary = summary[0].upper() + summary[1:]
     if later := release_that_allows(ctx, refusal):
         summary += f". To keep the launch as it is, try vLLM {later} or newer"
@@ -55,6 +56,8 @@ def _way(option: str, test: Test) -> str:
         return (
             f"{'set' if test == 'on' else 'raise'} {option} {'to' if test == 'on' else 'above'} 1"
         )
+    if option in (ATTENTION_FLAG, ATTENTION_VARIABLE):
+        return f"leave {option} out so that vLLM chooses, or name another backend in it"
     is_flag = option.startswith("-")
     verbs = {"on": "do without", "off": "give" if is_flag else "set", "value": "change"}
     return f"{verbs[test]} {option}"

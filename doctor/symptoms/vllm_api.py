@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from doctor.analysis.code import meeting
 from doctor.analysis.logs.context import MatchContext
 from doctor.data.public_classes import PUBLIC_CLASSES
-from doctor.data.release_index.api import scope
+from doctor.data.release_index.api import modules_defining, scope
 from doctor.snapshot.code import Need
 
 NO_IMPORT = ("No module named 'vllm.", "from 'vllm.", "from 'vllm'")
@@ -61,6 +61,21 @@ def unexpected_keyword(ctx: MatchContext) -> Need | None:
     )
 
 
+def misused_class(ctx: MatchContext) -> str | None:
+    """A class of vLLM's that was asked for an attribute, or built with arguments, that it lacks.
+
+    The index has the members of only some classes, and none from before its first release.
+    """
+    name = ctx.find(r"'(\w+)'(?: object)? has no attribute '")
+    name = name or ctx.find(r"\b([A-Z]\w+)\.\w+\(\) (?:missing \d|takes \d|got an unexpected)")
+    if not (name and ctx.entry.exception and modules_defining(name)):
+        return None
+    is_engine = "LLM" in name and bool(scope("attributes", name).releases)
+    # vLLM has its own copies of transformers' models, under the same names.
+    is_a_copy = re.search(r"For[A-Z]|Model$|Config$|Processor$|Tokenizer", name)
+    return name if is_engine or (_is_about_vllm(ctx, name) and not is_a_copy) else None
+
+
 def _callees(ctx: MatchContext) -> Iterator[str]:
     """msgspec names no class, and neither does Python before 3.10: the calling line may."""
     if named := ctx.find(r"(\w+\.\w+)\(\) got an unexpected"):
@@ -79,4 +94,4 @@ def _is_about_vllm(ctx: MatchContext, cls: str) -> bool:
     if re.search("sglang|tensorrt_llm|lmdeploy", paths):
         return False
     is_named_so = cls in PUBLIC_CLASSES or cls.startswith("Vllm")
-    return is_named_so or ctx.within("vllm") or bool(ctx.version_of("vllm"))
+    return is_named_so or ctx.within("vllm", "llm_engine") or bool(ctx.version_of("vllm"))

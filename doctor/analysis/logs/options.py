@@ -38,11 +38,13 @@ def options_refused(ctx: MatchContext, refusal: Refusal) -> dict[str, Test]:
     # Elsewhere a name such as `block_size` is as often a tensor's.
     checks_arguments = site.module.startswith(CHECK_ARGUMENTS)
     named = options_named(message) if checks_arguments else re.findall(FLAG_IN_TEXT, message)
-    if not named and states_a_limit(message):
-        named = _features_named(ctx.entry.text[:300], refusal.version)
-        named = ["--attention-backend"] if site.function == "get_attn_backend_cls" else named
-        named = named or [flag for folder, flag in _FEATURES.items() if folder in site.module]
-    return {option.rstrip("."): "value" for option in named}
+    if named or not states_a_limit(message):
+        return {option.rstrip("."): "value" for option in named}
+    if site.function == "get_attn_backend_cls":
+        return {"--attention-backend": "value"}
+    features = _features_named(ctx.entry.text[:300], refusal.version)
+    features = features or [flag for folder, flag in _FEATURES.items() if folder in site.module]
+    return {flag: "on" if flag.startswith("--enable-") else "value" for flag in features}
 
 
 def states_a_limit(text: str) -> bool:

@@ -9,6 +9,7 @@ Remedy: a release whose wheels cover the GPU, or another GPU.
 Source: the fat binaries in the installed files.
 """
 
+import re
 from collections.abc import Iterator
 
 from doctor.analysis.kernel_fit import Obstacle
@@ -19,6 +20,7 @@ from doctor.analysis.kernels import (
     require_all_read,
 )
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.options import states_a_limit
 from doctor.analysis.logs.refusals import refusal_of
 from doctor.analysis.packages import installed, requirement_of, satisfies
 from doctor.analysis.releases import as_requirements, in_index
@@ -49,6 +51,7 @@ cause = Cause(
     | Tag.ASSUMES_WHEEL,
     priority=Priority.OLD_DRIVER,
 )
+_GENERATION = re.compile(r"(?i)\b(?:sm[_ ]?\d\d|gfx\d{3}|compute capabilit|ampere|hopper)")
 
 
 @cause.rule()
@@ -132,6 +135,14 @@ def _hopper_kernel(ctx: MatchContext) -> Match | None:
     )
 
 
+@cause.inference(example="RuntimeError: zebra_gemm is only supported on sm90 and sm100")
+def _limited_to_other_gpus(ctx: MatchContext) -> Match | None:
+    """Kernels are written in C++ or belong to other packages, so the index lacks their words."""
+    text = ctx.entry.text[:300]
+    is_limit = _GENERATION.search(text) and states_a_limit(text) and not refusal_of(ctx)
+    return _no_kernels(ctx) if is_limit else None
+
+
 @cause.signature(
     "no kernel image is available",
     "cudaErrorNoKernelImageForDevice",
@@ -142,6 +153,8 @@ def _hopper_kernel(ctx: MatchContext) -> Match | None:
     "is only supported on Ampere",
     "No supported CUDA architectures found",
     "CUDA_ERROR_NO_BINARY_FOR",
+    "kernel only supports sm",
+    "for GPU arch : gfx",
     "is not compatible with the current PyTorch installation",
     "no longer supports this GPU",
     "only supports Ampere GPUs or newer",

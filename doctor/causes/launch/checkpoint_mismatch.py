@@ -18,6 +18,7 @@ from doctor.analysis.launch.checkpoint import Fault, adapter_faults, fault_in_na
 from doctor.analysis.launch.model_config import model_of, reads_usual_weights, whole_config
 from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.options import states_a_limit
 from doctor.analysis.logs.refusals import refusal_of
 from doctor.analysis.logs.stages import calls, stage_of
 from doctor.analysis.packages import installed_if_known, parse_version
@@ -244,7 +245,7 @@ def _raised_in_a_loader(ctx: MatchContext) -> Match | None:
     if frames and ctx.entry.exception not in (None, *_OF_WRONG_DATA):
         return None
     said = refusal.evidence if refusal else ()
-    if any(calls(frame, _READS_AN_ADAPTER) for frame in frames[-3:]):
+    if any("lora" in f.path and calls(f, _READS_AN_ADAPTER) for f in frames[-3:]):
         advice = (
             "Serve it with the model that it was trained on, and with only LoRA weights in it. "
             "Failing that, merge it into that model"
@@ -267,8 +268,11 @@ def _refused_by_the_model(ctx: MatchContext) -> Match | None:
     refusal = refusal_of(ctx)
     if not refusal or refusal.site.exception == "AssertionError":
         return None
-    in_a_model = re.match(r"(?:model_executor/)?models/|.*rotary_embedding", refusal.site.module)
-    if not (in_a_model and refusal.site.function in ("__init__", "get_rope")):
+    in_a_model = re.match(
+        r"model_executor/(?:models/|layers/rotary)|models/\w+/(?:\w+/)?model", refusal.site.module
+    )
+    of_its_settings = states_a_limit(ctx.entry.text) or ctx.says("config", "Unknown")
+    if not (in_a_model and of_its_settings and refusal.site.function in ("__init__", "get_rope")):
         return None
     return Match(
         f"{ctx.this_vllm} cannot build the model as its config.json describes it",

@@ -268,7 +268,7 @@ def _refused(ctx: MatchContext) -> Match | None:
     if (
         is_internal
         and not refusal.site.module.startswith(CHECK_ARGUMENTS)
-        and not ctx.has("support")
+        and not states_a_limit(ctx.entry.text)
     ):
         return None
     named = ", ".join(list(options)[:MOST_FLAGS_NAMED])

@@ -273,8 +273,8 @@ def _unreadable_file(ctx: MatchContext) -> Match | None:
     file = ctx.find(
         r"([^\s'\"]{0,200}/[^\s'\"/]{0,99}\.(?:safetensors|json|bin|gguf|model|pt|jinja))(?![\w.])"
     )
-    is_unread = ctx.entry.exception in _OF_A_FILE and file
-    is_unread = is_unread or (ctx.within("safetensors_file", innermost=1) and owner == "vllm")
+    in_a_header = owner == "vllm" and ctx.within("safetensors_file", innermost=1)
+    is_unread = in_a_header or (file and ctx.entry.exception in _OF_A_FILE)
     if not (is_unread or owner in ("safetensors", "sentencepiece", "gguf")):
         return None
     if stage_of(ctx) not in ("configuration", "tokenizer", "weights", "adapter"):
@@ -311,3 +311,17 @@ def _no_tokenizer(ctx: MatchContext) -> Match | None:
         "Copy the base model's tokenizer files into its folder, or name that model in --tokenizer"
     )
     return Match("The model's tokenizer files are missing, or cannot be used", Remedy(advice))
+
+
+@cause.signature(
+    "No module named 'transformers_modules",
+    example="ModuleNotFoundError: No module named 'transformers_modules.Zebra-V2'",
+)
+def _own_code_is_not_found(_: MatchContext) -> Match:
+    return Match(
+        "A process cannot import the code that the model brings",
+        Remedy(
+            "Rename the model's folder if its name has a dot, which Python takes for a package's. "
+            "With Ray, every node needs the model and the same HF_MODULES_CACHE"
+        ),
+    )

@@ -67,7 +67,8 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     example="ValueError: Model architectures ['Qwen3ForCausalLM'] are not supported for now.",
 )
 def _unknown_architecture(ctx: MatchContext) -> Match | None:
-    if ctx.says("falling back to Transformers"):
+    of_a_model = ctx.has("architecture", "vLLM", "module", "for now")
+    if ctx.says("falling back to Transformers") or not of_a_model:
         return None
     name = ctx.find(r"(?:architectures? \[?|module\. |implementation of )'?([A-Z]\w+)")
     name = name or ctx.find(r"(\w+) has no vLLM") or "this model's architecture"

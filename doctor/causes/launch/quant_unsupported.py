@@ -21,7 +21,7 @@ from doctor.analysis.launch.precision import (
 from doctor.analysis.launch.release import has_trait, other_releases, plugin_caveat, this_vllm
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.logs.context import MatchContext
-from doctor.analysis.logs.options import options_named, states_a_limit
+from doctor.analysis.logs.options import options_named, options_refused, states_a_limit
 from doctor.analysis.logs.refusals import refusal_of
 from doctor.data.launch_traits import REFUSES_DESC_ACT
 from doctor.data.models import METHODS
@@ -45,6 +45,7 @@ cause = Cause(
 _ANOTHER_CHECKPOINT = "Use another checkpoint of the model"
 _METHOD = "--quantization"
 _OTHER_CHECKPOINT = "Use another quantization of the model (AWQ, GPTQ, FP8) or an unquantized one"
+_OF_THE_WEIGHTS = {"--quantization", "--quantization-config", "--dtype"}
 _QUANTIZED = re.compile(
     r"(?i)quantiz|machete|marlin|gptq|awq|bitsandbytes|scaled_mm|(?<![a-z])(?:nv|mx)?fp[48]"
 )
@@ -178,7 +179,7 @@ def _refused(ctx: MatchContext) -> Match | None:
     is_a_limit = site.exception != "AssertionError" or site.subject or ctx.has("support")
     is_missing = site.exception in ("ImportError", "FileNotFoundError")
     # With another flag changed, these kernels may well do.
-    if is_missing or site.options.keys() - {"--quantization", "--dtype"}:
+    if is_missing or options_refused(ctx, refusal).keys() - _OF_THE_WEIGHTS:
         return None
     return _no_kernels(ctx) if (by_place or by_words) and is_a_limit else None
 

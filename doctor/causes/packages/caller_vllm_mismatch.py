@@ -21,6 +21,7 @@ from doctor.analysis.logs.paths import caller_of
 from doctor.analysis.packages import installed, installed_if_known, vllm_distribution
 from doctor.analysis.releases import as_requirements, in_index, lifetime
 from doctor.analysis.successors import describe, successor
+from doctor.data.public_classes import PUBLIC_CLASSES
 from doctor.data.release_index import launch
 from doctor.data.release_index.api import scope
 from doctor.data.release_index.launch import Releases, indexed
@@ -116,6 +117,26 @@ def _arguments_of_another_release(ctx: MatchContext) -> Match | None:
         Remedy("Use the vLLM that the program requires, or update the program"),
         (f"{name}: {lifetime(releases)}",),
     )
+
+
+@cause.inference(
+    example="AttributeError: 'AsyncLLM' object has no attribute 'engine'",
+    example_frame="fastchat/serve/vllm_worker.py:__init__",
+    priority=Priority.DEPENDENCY,
+)
+def _reaches_into_vllm(ctx: MatchContext) -> Match | None:
+    name, user = vllm_api.misused_class(ctx), caller_of(ctx)
+    is_own = ctx.entry.frames and not user and name in PUBLIC_CLASSES
+    # With no frames, only the engines are surely another program's to call.
+    if not name or user == "vllm" or is_own or not (ctx.entry.frames or "LLM" in name):
+        return None
+    advice = f"Use the vLLM that {user or 'this code'} was written for, or a newer release of it"
+    if name in ("LLMEngine", "AsyncLLM"):
+        advice += (
+            ". Up to vLLM 0.10.2, VLLM_USE_V1=0 brings back the engine that older code expects"
+        )
+    title = f"{user or _SCRIPT} uses vLLM's {name} in a way that {ctx.this_vllm} does not allow"
+    return Match(title, Remedy(advice))
 
 
 def _version_in(ctx: MatchContext) -> str | None:

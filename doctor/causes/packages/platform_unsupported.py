@@ -8,7 +8,8 @@ Source: the platform check in vLLM's `setup.py`.
 from collections.abc import Iterator
 
 from doctor.analysis.logs.context import MatchContext
-from doctor.findings import Cause, Clue, Finding, Match, Severity, Tag
+from doctor.analysis.logs.paths import importer_of
+from doctor.findings import Cause, Clue, Finding, Match, Role, Severity, Tag
 from doctor.remedies.actions import Remedy
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.extension import MISSING_EXTENSION
@@ -65,3 +66,15 @@ def _no_wheel(ctx: MatchContext, clue: Clue[str]) -> Match:
 @cause.symptom(FAILED_BUILD, "windows", example="ERROR: Failed building wheel for vllm (win_amd64)")
 def _compiled_on_windows(ctx: MatchContext, clue: Clue[str]) -> Match:
     return Match("vLLM has no wheel for Windows, so the installer tried to compile it", _NO_LINUX)
+
+
+@cause.signature(
+    "DLL load failed while importing _C",
+    example="ImportError: DLL load failed while importing _C: The procedure could not be found.",
+    role=Role.GENERIC,
+)
+def _extension_on_windows(ctx: MatchContext) -> Match | None:
+    """torch has a `_C` too, and does run on Windows."""
+    if importer_of(ctx) not in ("", "vllm"):
+        return None
+    return Match("vLLM publishes no kernels for Windows, and these do not load", _ON_LINUX)

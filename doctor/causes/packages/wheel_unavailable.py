@@ -2,7 +2,7 @@
 
 Seen as: `No matching distribution found`, `doesn't have a source distribution or wheel`, `404`
 Remedy: a version that the index lists, or another index. The finding names what was asked for.
-Source: the errors of pip 23 to 26, and of uv.
+Source: the errors of pip 23 to 26, of uv and of Poetry.
 """
 
 import re
@@ -17,7 +17,7 @@ cause = Cause("wheel-unavailable", __doc__, order=175, priority=Priority.INSTALL
 
 _REQUIREMENT = r"([A-Za-z][\w.-]*(?:\[[\w,-]+\])?(?:[=<>~!]=?[\w.*+,=<>!-]*[\w*])?)"
 _NAMED = (
-    rf"(?:Distribution `|requirement |found for |no versions? of |download `){_REQUIREMENT}",
+    rf"(?:Distribution `|requirement |(?:found|candidates) for |no versions? of |download `){_REQUIREMENT}",
     rf"{_REQUIREMENT} (?:has no (?:usable )?wheels|was not found in)",
     r"([\w.+%-]+\.whl)",
     rf"only {_REQUIREMENT} (?:is|are) available",
@@ -62,6 +62,7 @@ def _for_another_platform(ctx: MatchContext, clue: Clue[str]) -> Match:
 
 @cause.signature(
     *NO_CANDIDATE_CUES,
+    "Unable to find installation candidates",
     "there is no version of",
     "there are no versions of",
     "was not found in the package registry",

@@ -10,18 +10,16 @@ from doctor.causes.other import log_incomplete
 from doctor.data.crashes import ABORTS, GPU_FAULTS, OTHER_GPU_ERRORS
 from doctor.data.log_lines import REFUSED_REQUEST, STOP_REQUESTS, WRAPPERS, Wrapper
 
-_RAISED = (
-    r"\b[A-Z]\w*(?:Error|Exception)(?:: |\()|^(?:\S+: )?(?:fatal )?[Ee]rror: "
+_RAISED = re.compile(
+    r"\b[A-Z]\w*(?:Error|Exception)(?:: |\()|^(?:\S+:? )?(?:fatal )?[Ee]rror: "
     r"|^[\w.]+(?:\.errors?\.|\.exc(?:eptions)?\.|Error_)[A-Z]\w+(?:: |$)"
-    r"|caught collective operation timeout"
-    r"|\[Errno \d+\] |^(?:Value error|Assertion failed), "
+    r"|\[Errno \d+\] |^(?:Value error|Assertion failed), |caught collective operation timeout"
 )
 _FAILURE_WORDS = re.compile(
-    r"\N{CROSS MARK}|\b(?:FAILED|FATAL|ERROR|[Cc]rashed|panicked)\b|^Failed to |\bfailed(?::|\.?$)"
-    r"|\b[Ee]rror(?: \w+){0,4}: |\b[A-Z]\w+Error\b|^(?:Cannot|Could not|Unable to) "
-    r"|Connection (?:aborted|refused|reset)|Internal Server Error|is not supported"
-    r"|^ *assert |timed out|exec format error|no matching manifest"
-    r"|: (?:Resource temporarily unavailable|Too many open files|Permission denied|No such file)"
+    r"\N{CROSS MARK}|\b(?:[Ff]ailed|FAILED|FATAL|ERROR|[Cc]rashed|panicked|timed out|Unable to)\b"
+    r"|^(?:Cannot|Could not| *assert) |\b[Ee]rror(?: \w+){0,4}: |\b[A-Z]\w+Error\b"
+    r"|Connection (?:aborted|refused|reset)|Server Error|is not supported|no matching manifest"
+    r"|: (?:Resource temporarily|Too many open|Permission denied|No such file|exec format error)"
 )
 _BAD_NEWS = re.compile(
     r"(?i)error|fail|exception|fatal|not\b|n't|\bno |\bun(?:able|supported|known)|invalid|denied"
@@ -32,7 +30,7 @@ _TEARING_DOWN = ("shutdown", "cleanup", "__del__", "destroy")
 
 # A program that runs vLLM as a child, and says no more than that it failed.
 _CHILD_FAILED = re.compile(
-    r"(?i)vllm[ _-]?(?:server|(?:sub)?process|engine|service)(?: \w+)? "
+    r"(?i)vllm(?:[ _-]?(?:server|(?:sub)?process|engine|service)(?: \w+)?)? "
     r"(?:failed to (?:load|start)|(?:has )?(?:exited|died|terminated)|did not (?:start|become))"
     r"[^:]*$"
 )
@@ -108,7 +106,8 @@ def last_unlabelled(log: RunText, explained: Collection[int]) -> list[MatchConte
 def _is_called_an_error(ctx: MatchContext) -> bool:
     """Another program's output has no levels, so there its last words count."""
     is_last = ctx.index >= len(ctx.run.entries) - _LAST_LINES
-    if ctx.entry.level or ctx.run.stage or not is_last:
+    is_a_report = ctx.snapshot.log and set(ctx.snapshot.log.holds) - {"log"}
+    if ctx.entry.level or ctx.run.stage or is_a_report or not is_last:
         # Some shippers call all of standard error ERROR, progress bars too.
         return ctx.entry.level == "error" and bool(_BAD_NEWS.search(ctx.entry.text, 0, 300))
     return bool(_FAILURE_WORDS.search(ctx.entry.text, 0, 300))
@@ -130,7 +129,7 @@ def _is_failure(ctx: MatchContext) -> bool:
         return bool(entry.frames) or entry.text != entry.exception
     if entry.level == "info":
         return False
-    return bool(_is_a_crash(ctx) or installer_of(ctx) or re.search(_RAISED, entry.text)) or (
+    return bool(_is_a_crash(ctx) or installer_of(ctx) or _RAISED.search(entry.text)) or (
         _heads_a_cut_traceback(ctx)
     )
 
