@@ -87,6 +87,7 @@ REFUSED_REQUEST = Harmless(
         "Error with model",
         "Error in preprocessing prompt",
         "is longer than the maximum model length",
+        "(s) may be provided in one",
     ),
     even_if_raised=True,
 )
@@ -161,6 +162,10 @@ WRAPPERS = (
     ),
     Wrapper(
         "the traceback above it, which holds the error in reading the adapter", ("Loading lora /",)
+    ),
+    Wrapper(
+        "the traceback above it, which holds transformers' own error",
+        ("processor is a custom processor",),
     ),
     Wrapper(
         "the log of the container that failed: kubectl logs --previous",

@@ -128,6 +128,13 @@ PATHS: dict[FailureStage, tuple[str, ...]] = {
         "/configuration_",
     ),
     "arguments": ("/argparse", "/cli_args.py"),
-    "serving": ("/serving", "/starlette/", "/fastapi/", "sampling_params.py"),
+    "serving": (
+        "/serving",
+        "/starlette/",
+        "/fastapi/",
+        "sampling_params.py",
+        "-packages/openai/",
+        "/sample/",
+    ),
 }
 """For a paste that has too few frames to hold one of the functions."""

@@ -23,6 +23,7 @@ BY_PROGRESS: dict[Stage, FailureStage] = {
 }
 _IMPORTS = re.compile(r"from \S+ import |import \w")
 _OF_A_CONFIGURATION = re.compile(r"validation errors? for \w+Config\b")
+_OF_A_REQUEST = re.compile(r"Error code: [45]\d\d|BadRequestError|in one (?:request|prompt)")
 _OF_THE_PARSER = re.compile(r"\S+(?: \w+)?: error: (?:argument|unrecognized|the following)")
 
 
@@ -48,6 +49,8 @@ def stage_of(ctx: MatchContext, usual: FailureStage | None = None) -> FailureSta
         return stage
     if _OF_A_CONFIGURATION.search(ctx.text):
         return "configuration"
+    if _OF_A_REQUEST.search(ctx.entry.text):
+        return "serving"
     site = refusal.site if not frames and (refusal := refusal_of(ctx)) else None
     raised_in = [Frame(f"vllm/{site.module}", 0, site.function)] if site else []
     stage = usual or _by_function(raised_in) or _by_path(raised_in)

@@ -144,6 +144,19 @@ def _limited_to_other_gpus(ctx: MatchContext) -> Match | None:
 
 
 @cause.signature(
+    "envs.VLLM_USE_V1=False",
+    example="Compute Capability < 8.0 is not supported by the V1 Engine. envs.VLLM_USE_V1=False",
+)
+def _program_wants_v1(ctx: MatchContext) -> Match | None:
+    if not ctx.log.has("Compute Capability < 8.0 is not supported by the V1"):
+        return None
+    return Match(
+        f"The program builds the V1 engine, which in {ctx.this_vllm} needs compute capability 8.0",
+        Remedy("Use a vLLM whose V1 engine runs on older GPUs", [InstallVllm(["vllm>=0.10.2"])]),
+    )
+
+
+@cause.signature(
     "no kernel image is available",
     "cudaErrorNoKernelImageForDevice",
     "error: invalid device function",

@@ -99,6 +99,10 @@ def _invalid_variable(ctx: MatchContext) -> Match | None:
     if name is None:
         return None
     title = f"{name} has a value that {ctx.this_vllm} cannot use"
+    feature = ctx.log.find(r"(.+) is not supported by the V1", "supported by the V1 Engine")
+    if name == "VLLM_USE_V1" and feature:
+        # Forcing V1 would only turn that warning into an error.
+        return Match(title, Remedy(f"vLLM fell back to V0 because of {feature}: do without that"))
     if name == "VLLM_USE_V1":
         other = "1" if ctx.has("VLLM_USE_V1=False", "assert envs.VLLM_USE_V1") else "0"
         return Match(title, Remedy(f"Choose the V{other} engine", [SetEnv(name, other)]))

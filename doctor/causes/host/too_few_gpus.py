@@ -90,7 +90,6 @@ def check_launch(snapshot: Snapshot) -> Iterator[Finding]:
     "local rank",
     "max local gpu count",
     "is larger than available GPUs",
-    "has no GPU available",
     "to the number of visible devices",
     "You don't have enough GPUs",
     "requested device for vllm",

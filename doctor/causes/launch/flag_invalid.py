@@ -212,6 +212,16 @@ def _rank_is_too_high(ctx: MatchContext) -> Match:
 
 
 @cause.signature(
+    "(s) may be provided in one",
+    example="ValueError: At most 1 image(s) may be provided in one request.",
+)
+def _too_many_items(ctx: MatchContext) -> Match:
+    kind = ctx.find(r"At most \d+ (\w+)\(s\)") or "item"
+    advice = f"Send fewer, or raise the limit for {kind} in --limit-mm-per-prompt"
+    return Match(f"A request has more {kind}s than --limit-mm-per-prompt allows", Remedy(advice))
+
+
+@cause.signature(
     "No adapter found for",
     example='ValueError: Loading lora ["a failed: No adapter found for /models/a"]',
 )

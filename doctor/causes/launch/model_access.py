@@ -36,6 +36,10 @@ cause = Cause(
     stage="configuration",
 )
 
+_TRUST_IT = Remedy(
+    "A newer vLLM may have the model built in. Otherwise read that code, and only if you trust "
+    "it, pass --trust-remote-code"
+)
 _GGUF_VARIANT = re.compile(r"(\w[\w.-]*/[\w.-]+):((?:UD-)?(?:I?Q\d|B?F\d)\w*)")
 _OF_A_FILE = ("FileNotFoundError", "PermissionError", "OSError", "IsADirectoryError", "ValueError")
 _OF_THE_CODE = ("AttributeError", "ImportError", "TypeError")
@@ -175,15 +179,24 @@ cause.fixed_signature(
 cause.fixed_signature(
     "contains custom code which must be executed",
     "requires you to execute the",
-    "consider setting `trust_remote_code",
     example="ValueError: The repository contains custom code which must be executed",
     title="The model brings code of its own, which vLLM does not run unasked",
-    remedy=Remedy(
-        "A newer vLLM may have the model built in. Otherwise read that code, and only if you trust "
-        "it, pass --trust-remote-code"
-    ),
+    remedy=_TRUST_IT,
     role=Role.GENERIC,
 )
+
+
+@cause.signature(
+    "consider setting `trust_remote_code",
+    example="RuntimeError: Failed to load the tokenizer. ... consider setting `trust_remote_code=True`",
+    role=Role.SECONDARY,
+)
+def _perhaps_own_code(ctx: MatchContext) -> Match | None:
+    """vLLM adds this advice to any `ValueError` of transformers. Few processors need it."""
+    title = (
+        "transformers could not load the model's files, perhaps for want of the model's own code"
+    )
+    return None if ctx.says("processor") else Match(title, _TRUST_IT)
 
 
 @cause.signature(

@@ -200,7 +200,14 @@ def _refused_by_a_kernel(ctx: MatchContext) -> Match | None:
     """Kernels are written in C++ or belong to other packages, so the index lacks their words."""
     text = ctx.entry.text[:300]
     is_limit = _QUANTIZED.search(text) and states_a_limit(text) and not refusal_of(ctx)
-    return _no_kernels(ctx) if is_limit and not options_named(text) else None
+    kernels = ("vllm/_custom_ops.py", "torch/_ops.py")
+    paths = [frame.path for frame in ctx.entry.frames if not frame.path.endswith(kernels)]
+    # A kernel checks its sizes with TORCH_CHECK, which Python raises as one of these.
+    is_checked = ctx.entry.exception in ("RuntimeError", "ValueError") and ctx.within(
+        "ops.", innermost=3
+    )
+    by_place = is_checked and "/layers/quantization/" in paths[-1] if paths else False
+    return _no_kernels(ctx) if by_place or (is_limit and not options_named(text)) else None
 
 
 def _no_kernels(ctx: MatchContext) -> Match:

@@ -294,7 +294,8 @@ def _needs_a_package(ctx: MatchContext) -> Match | None:
 def _other_module_is_missing(ctx: MatchContext) -> Match | None:
     """What the user's own script lacks may as well be another file of theirs."""
     module, user = ctx.find(r"No module named '(\w+)'"), owner_of(ctx)
-    if not module or user == SCRIPT:
+    is_its_own = ctx.entry.exception == "ModuleNotFoundError" or ctx.entry.text.startswith("No mod")
+    if not (module and is_its_own) or user == SCRIPT:
         return None
     who = "The model's own code" if user == MODEL_CODE else user or "The program"
     advice = "Install the package that has it, together with vllm at its present version"

@@ -18,6 +18,7 @@ _RAISED = re.compile(
 _FAILURE_WORDS = re.compile(
     r"\N{CROSS MARK}|\b(?:[Ff]ailed|FAILED|FATAL|ERROR|[Cc]rashed|panicked|timed out|Unable to)\b"
     r"|^(?:Cannot|Could not| *assert) |\b[Ee]rror(?: \w+){0,4}: |\b[A-Z]\w+Error\b"
+    r"|unexpected keyword argument|has no attribute|is not defined|must be .*, (?:but )?got "
     r"|Connection (?:aborted|refused|reset)|Server Error|is not supported|no matching manifest"
     r"|: (?:Resource temporarily|Too many open|Permission denied|No such file|exec format error)"
 )
