@@ -20,8 +20,8 @@ def portable_backend(release: str | None, *, is_mla: bool = False) -> Remedy:
     if release is None:
         first = next(version for version in indexed() if version in with_flag)
         advice = (
-            f"Use the {backend} backend. Before vLLM {first}, {ATTENTION_VARIABLE} selects it, and before "
-            f"{_TRITON_FROM} use VLLM_USE_V1=0 with {ATTENTION_VARIABLE}=XFORMERS"
+            f"Use the {backend} backend. Before vLLM {first}, {ATTENTION_VARIABLE} selects it, "
+            f"and before {_TRITON_FROM} use VLLM_USE_V1=0 with {ATTENTION_VARIABLE}=XFORMERS"
         )
         return Remedy(advice, [SetFlag(ATTENTION_FLAG, backend)])
     if release in with_flag:

@@ -19,9 +19,8 @@ def next_step(ctx: MatchContext, stage: FailureStage | None, advice: str) -> Rem
         advice += ". It was raised under torch.compile, so try the launch without that"
         return Remedy(advice, [SetFlag("--enforce-eager")])
     if stage in _REHEARSED:
-        return Remedy(
-            f"{advice}. To rehearse the launch, put vllm-doctor preflight --deep -- before its command"
-        )
+        how = "put vllm-doctor preflight --deep -- before its command"
+        return Remedy(f"{advice}. To rehearse the launch, {how}")
     return Remedy(advice, [RunDoctor("check --deep")])
 
 

@@ -72,8 +72,8 @@ def _edit(ctx: MatchContext, version: str, option: str, test: Test) -> Action | 
     flag = contents("flags", version).get(option, {})
     if test == "off":
         return SetFlag(option) if flag.get("takes") == 0 else None
-    given = ctx.run.arguments
-    if not given or option in (word.partition("=")[0].replace("_", "-") for word in given):
-        return RemoveArgument(option)
-    # It is on by default.
-    return next((SetFlag(negation) for negation in flag.get("negations", ())), None)
+    given = {word.partition("=")[0].replace("_", "-") for word in ctx.run.arguments}
+    # It may be on by default.
+    if option not in given and flag.get("negations"):
+        return SetFlag(flag["negations"][0])
+    return RemoveArgument(option) if option in given or not given else None

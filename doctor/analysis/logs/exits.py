@@ -27,7 +27,7 @@ _DESCRIBED = {
     "killed": "SIGKILL",
 }
 _WORDS = "|".join(_DESCRIBED)
-_BY_A_SHELL = r"(?:\S+: (?:line \d+: )?|srun: error: [^:]+: tasks? [\d,-]+: )?(?:\[\d+\]\S* +)?"
+_BY_A_SHELL = r"\S+: line \d+: +\d+ +|\[\d+\]\S* +(?:\d+ +)?|srun: error: [^:]+: tasks? [\d,-]+: "
 _ENDING = re.compile(
     r"(?i:\b(?:exit(?:ed)?|return(?:ed)?|terminated|died)[ _-]?(?:with )?(?:non-zero )?(?:exit )?"
     r"(?:code|status)[^\w-]{0,4})(?P<status>-?\d{1,3})\b(?![/.]\w)"
@@ -35,8 +35,8 @@ _ENDING = re.compile(
     r"|(?:code=(?:killed|dumped), status=|(?i:(?:by|with|caught|fatal|received) signal):? ?\(?)"
     r"(?P<number>\d{1,2})\b"
     r"|(?:Signals\.|[Ss]ignal:? (?:\d+ )?\(?|\*\*\* |(?:by|with) )(?P<name>SIG[A-Z]{3,4})\b"
-    rf"|(?i:(?:^{_BY_A_SHELL}(?:\d+ +)?|Fatal Python error: )(?P<alone>{_WORDS})"
-    r"(?: *\(core dumped\)|$|(?<=\d Killed)| (?=\S*(?:vllm|python|torchrun|/)|\w+=)))"
+    rf"|(?i:^(?:{_BY_A_SHELL}|Fatal Python error: )(?P<named>{_WORDS})\b)"
+    rf"|(?i:^(?:\d+ +)?(?P<alone>{_WORDS})(?: *\(core dumped\)|$| +(?=\S*(?:vllm|python|/))))"
     r"|(?P<words>Segmentation fault|[Ss]egfault(?= at | encountered)|Illegal instruction)"
 )
 
@@ -56,7 +56,7 @@ def ending_in(text: str) -> Ending | None:
         status = int(digits)
         signal = _SIGNALS.get(-status if status < 0 else status - 128)
         return Ending(status, signal) if status else None
-    words = (found["alone"] or found["words"] or "").lower()
+    words = (found["named"] or found["alone"] or found["words"] or "").lower()
     name = found["name"] if found["name"] in _SIGNALS.values() else None
     signal = name or _DESCRIBED.get(words) or _SIGNALS.get(int(found["number"] or 0))
     return Ending(None, signal) if signal else None

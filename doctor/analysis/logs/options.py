@@ -13,9 +13,12 @@ _FEATURES = {
     "spec_decode/": "--speculative-config",
     "kv_transfer/": "--kv-transfer-config",
     "attention/backend": "--attention-backend",
+    "tool_parsers/": "--tool-call-parser",
+    "reasoning/": "--reasoning-parser",
 }
 """Folders whose code a flag brings in."""
 _TOO_GENERAL = ("--config", "--attention-config", "--kernel-config", "--generation-config")
+_OF_A_VALUE = re.compile(r"^ValueError: .* must be |could not locate|appears path-like")
 _LIMIT = re.compile(
     r"(?i)NotImplementedError|not (?:\w+ ){0,2}(?:support|implemented|allowed|compatible|valid)"
     r"|unsupported|incompatible|only (?:\w+ ){0,2}(?:support|used)|no longer|Invalid attention"
@@ -38,7 +41,7 @@ def options_refused(ctx: MatchContext, refusal: Refusal) -> dict[str, Test]:
     # Elsewhere a name such as `block_size` is as often a tensor's.
     checks_arguments = site.module.startswith(CHECK_ARGUMENTS)
     named = options_named(message) if checks_arguments else re.findall(FLAG_IN_TEXT, message)
-    if named or not states_a_limit(message):
+    if named or not (states_a_limit(message) or _OF_A_VALUE.search(message)):
         return {option.rstrip("."): "value" for option in named}
     if site.function == "get_attn_backend_cls":
         return {"--attention-backend": "value"}

@@ -99,7 +99,7 @@ def _other_backend(ctx: MatchContext) -> Match | None:
 
 
 @cause.inference(
-    example="ValueError: FlashMLA Dense is only supported on Hopper devices.",
+    example="NotImplementedError: DeepGEMM MegaMoE requires SM100 GPUs.",
     role=Role.GENERIC,
 )
 def _refused_for_its_capability(ctx: MatchContext) -> Match | None:

@@ -188,7 +188,7 @@ cause.fixed_signature(
 
 @cause.signature(
     "consider setting `trust_remote_code",
-    example="RuntimeError: Failed to load the tokenizer. ... consider setting `trust_remote_code=True`",
+    example="RuntimeError: Failed to load it: consider setting `trust_remote_code=True`",
     role=Role.SECONDARY,
 )
 def _perhaps_own_code(ctx: MatchContext) -> Match | None:
@@ -292,7 +292,8 @@ def _unreadable_file(ctx: MatchContext) -> Match | None:
         return None
     if stage_of(ctx) not in ("configuration", "tokenizer", "weights", "adapter"):
         return None
-    advice = "See that it is there, whole and readable by this user. If not, download it again; in a clone, run git lfs pull"
+    advice = "See that it is there, whole and readable by this user. If not, download it again; "
+    advice += "in a clone, run git lfs pull"
     return Match(
         f"{file or 'A file of the model'} is missing, damaged or cannot be read", Remedy(advice)
     )
@@ -300,7 +301,7 @@ def _unreadable_file(ctx: MatchContext) -> Match | None:
 
 cause.fixed_signature(
     "failed to download or load vocab file",
-    example="HarmonyError: error downloading or loading vocab file: failed to download or load vocab file",
+    example="HarmonyError: failed to download or load vocab file",
     title="gpt-oss fetches its vocabulary from OpenAI's own server, which cannot be reached",
     remedy=Remedy(
         "Download o200k_base.tiktoken and cl100k_base.tiktoken elsewhere, and name their folder in "

@@ -151,7 +151,7 @@ def _not_built_in(snapshot: Snapshot, name: str, unreadable: bool, doubt: str | 
     priority=Priority.DEPENDENCY,
 )
 def _unknown_layout(ctx: MatchContext) -> Match | None:
-    """Every language model has these sizes. vLLM finds them once it knows where a model has them."""
+    """Every language model has these sizes. vLLM finds them in a model that it knows."""
     sizes = "num_attention_heads|num_hidden_layers|hidden_size|vocab_size"
     name = ctx.find(rf"'(\w+Config)' object has no attribute '(?:{sizes})'")
     if not name or owner_of(ctx) not in (None, "vllm", "transformers"):

@@ -132,7 +132,6 @@ def _gpu_is_too_old(ctx: MatchContext) -> Match:
 
 @cause.signature(
     "GGUF model with architecture",
-    "Unknown gguf model_type",
     "valid GGMLQuantizationType",
     "Failed to map GGUF parameters",
     example="ValueError: GGUF model with architecture zebra is not supported yet.",
@@ -152,7 +151,7 @@ def _gguf(_: MatchContext) -> Match:
     "Int8 not supported on SM",
     "kernel for CUDA device capability",
     "MoE backend supports the deployment",
-    "does not support NVFP4",
+    "Marlin does not support",
     "Unsupported quantization config",
     "No compiled nvfp4",
     "Unknown quantization type",

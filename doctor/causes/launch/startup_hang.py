@@ -24,7 +24,6 @@ _STILL_WAITING = (
     "vLLM is using nccl",
     "core engine proc(s) to",
     "No available shared memory broadcast block",
-    "Waiting for creating a placement group",
     "No available block found in",
 )
 _WAITING = Remedy(

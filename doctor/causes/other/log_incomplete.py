@@ -15,7 +15,9 @@ from doctor.remedies.actions import Remedy
 cause = Cause("log-incomplete", __doc__, order=500)
 
 CUT_OFF = Wrapper("the traceback up to its last line, which names the error", (), fatal=False)
-EXITED = Wrapper("the output of that process before it exited, with its standard error", ())
+EXITED = Wrapper(
+    "the output of that process before it exited, with its standard error", (), fatal=False
+)
 
 
 def only_wrappers(log: RunText, wrappers: dict[int, Wrapper]) -> Finding:

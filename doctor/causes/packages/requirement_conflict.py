@@ -152,21 +152,6 @@ def _not_installed(ctx: MatchContext, clue: Clue[str]) -> Match:
     return Match(title, Remedy(advice, [RunDoctor("check")]))
 
 
-cause.fixed_signature(
-    "Please install bitsandbytes",
-    "please install Ray with",
-    "requires installation of ray",
-    "but flashinfer module was not found",
-    "Please install vllm[",
-    "`pip install ray[cgraph]`",
-    example="ImportError: Please install bitsandbytes>=0.45.3",
-    title="A feature of this launch needs a package that is missing or too old",
-    remedy=Remedy("Install what the error names, together with vllm at its present version"),
-    role=Role.GENERIC,
-    priority=Priority.MISSING_MODULE,
-)
-
-
 @cause.symptom(
     FAILED_IMPORT,
     "torch-family",
@@ -278,12 +263,17 @@ def _is_undeclared(requirement: DeclaredRequirement) -> bool:
 )
 def _needs_a_package(ctx: MatchContext) -> Match | None:
     refusal = refusal_of(ctx)
-    is_import = refusal and refusal.site.exception in ("ImportError", "ModuleNotFoundError")
-    if not refusal or not (is_import or ctx.has("pip install", "not installed")):
+    is_import = ctx.entry.exception in ("ImportError", "ModuleNotFoundError")
+    asks = ctx.says(
+        "pip install", "please install", "module was not found", "requires installation"
+    )
+    # What asks for vLLM itself, and not for one of its extras, is another program.
+    of_another = is_import and not ctx.says("vllm")
+    if not (asks and (refusal or of_another or ctx.says("install vllm["))):
         return None
     advice = "Install what the error names, together with vllm at its present version"
     title = "A feature of this launch needs a package that is missing or too old"
-    return Match(title, Remedy(advice), refusal.evidence)
+    return Match(title, Remedy(advice), refusal.evidence if refusal else ())
 
 
 @cause.inference(

@@ -32,7 +32,8 @@ _KINDS = {"venv": "venv", "conda": "conda environment", "system": "system Python
 
 _ASKS_FOR_IT = re.compile(
     r"(?i)\bvllm.? (?:package )?(?:is )?not (?:installed|available|found)"
-    r"|(?:please install|(?:could not|failed to|cannot) import|requires)(?: the)?(?: module)? .?vllm.?(?:$| )"
+    r"|(?:please install|(?:could not|failed to|cannot) import|requires)"
+    r"(?: the)?(?: module)? .?vllm.?(?:$| )"
 )
 
 

@@ -17,7 +17,8 @@ cause = Cause("wheel-unavailable", __doc__, order=175, priority=Priority.INSTALL
 
 _REQUIREMENT = r"([A-Za-z][\w.-]*(?:\[[\w,-]+\])?(?:[=<>~!]=?[\w.*+,=<>!-]*[\w*])?)"
 _NAMED = (
-    rf"(?:Distribution `|requirement |(?:found|candidates) for |no versions? of |download `){_REQUIREMENT}",
+    r"(?:Distribution `|requirement |(?:found|candidates) for |no versions? of |download `)"
+    + _REQUIREMENT,
     rf"{_REQUIREMENT} (?:has no (?:usable )?wheels|was not found in)",
     r"([\w.+%-]+\.whl)",
     rf"only {_REQUIREMENT} (?:is|are) available",

@@ -109,7 +109,9 @@ class _Assembler:
     def _frame(self, stream: _Stream, line: Line, found: re.Match[str]) -> None:
         path = found["path"].replace("\\", "/")
         code = "" if found.re.pattern.startswith("File") else found.string[found.end() :].strip()
-        stream.frames.append(Frame(path, int(found["number"] or 0), found["name"] or "", code))
+        # IPython puts the class before a method.
+        function = (found["name"] or "").rpartition(".")[2]
+        stream.frames.append(Frame(path, int(found["number"] or 0), function, code))
         del stream.frames[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2]
         stream.traceback, stream.last, stream.strays = line, None, 0
 

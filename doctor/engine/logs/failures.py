@@ -8,25 +8,13 @@ from doctor.analysis.logs.exits import CRASH_SIGNALS, STOP_SIGNALS, ending_in
 from doctor.analysis.logs.installers import installer_of
 from doctor.causes.other import log_incomplete
 from doctor.data.crashes import ABORTS, GPU_FAULTS, OTHER_GPU_ERRORS
-from doctor.data.log_lines import REFUSED_REQUEST, STOP_REQUESTS, WRAPPERS, Wrapper
+from doctor.data.log_lines import STOP_REQUESTS, WRAPPERS, Wrapper
 
 _RAISED = re.compile(
     r"\b[A-Z]\w*(?:Error|Exception)(?:: |\()|^(?:\S+:? )?(?:fatal )?[Ee]rror: "
     r"|^[\w.]+(?:\.errors?\.|\.exc(?:eptions)?\.|Error_)[A-Z]\w+(?:: |$)"
     r"|\[Errno \d+\] |^(?:Value error|Assertion failed), |caught collective operation timeout"
 )
-_FAILURE_WORDS = re.compile(
-    r"\N{CROSS MARK}|\b(?:[Ff]ailed|FAILED|FATAL|ERROR|[Cc]rashed|panicked|timed out|Unable to)\b"
-    r"|^(?:Cannot|Could not| *assert) |\b[Ee]rror(?: \w+){0,4}: |\b[A-Z]\w+Error\b"
-    r"|unexpected keyword argument|has no attribute|is not defined|must be .*, (?:but )?got "
-    r"|Connection (?:aborted|refused|reset)|Server Error|is not supported|no matching manifest"
-    r"|: (?:Resource temporarily|Too many open|Permission denied|No such file|exec format error)"
-)
-_BAD_NEWS = re.compile(
-    r"(?i)error|fail|exception|fatal|not\b|n't|\bno |\bun(?:able|supported|known)|invalid|denied"
-    r"|timed? ?out|only|must"
-)
-_LAST_LINES = 3
 _TEARING_DOWN = ("shutdown", "cleanup", "__del__", "destroy")
 
 # A program that runs vLLM as a child, and says no more than that it failed.
@@ -89,31 +77,6 @@ def unknown_failures(log: RunText, explained: Collection[int]) -> list[MatchCont
     return sorted(failures, key=lambda ctx: (ctx.within(*_IN_A_REQUEST), _tells_little(ctx)))
 
 
-def last_errors(log: RunText, explained: Collection[int]) -> list[MatchContext]:
-    """The lines that were logged as errors, in a start that came no further."""
-    stuck = None if log.run.finished_starting else log.run.stage
-    logged = [ctx for ctx in log if _is_called_an_error(ctx) and ctx.entry.stage == stuck]
-    logged += [ctx for ctx in log.where(*REFUSED_REQUEST.cues) if ctx.entry.level == "error"]
-    return [ctx for ctx in logged if ctx.index not in explained and not ctx.entry.ignored]
-
-
-def last_unlabelled(log: RunText, explained: Collection[int]) -> list[MatchContext]:
-    """The lines with no level in such a start, newest first: a message may be pasted alone."""
-    stuck = None if log.run.finished_starting else log.run.stage
-    plain = (ctx for ctx in log if not ctx.entry.level and ctx.entry.stage == stuck)
-    return [ctx for ctx in plain if ctx.index not in explained and not ctx.entry.ignored][::-1]
-
-
-def _is_called_an_error(ctx: MatchContext) -> bool:
-    """Another program's output has no levels, so there its last words count."""
-    is_last = ctx.index >= len(ctx.run.entries) - _LAST_LINES
-    is_a_report = ctx.snapshot.log and set(ctx.snapshot.log.holds) - {"log"}
-    if ctx.entry.level or ctx.run.stage or is_a_report or not is_last:
-        # Some shippers call all of standard error ERROR, progress bars too.
-        return ctx.entry.level == "error" and bool(_BAD_NEWS.search(ctx.entry.text, 0, 300))
-    return bool(_FAILURE_WORDS.search(ctx.entry.text, 0, 300))
-
-
 def _tells_little(ctx: MatchContext) -> bool:
     """A launcher's report of a signal comes after the error, whether or not it is raised."""
     if _has_crash_signal(ctx):
@@ -130,9 +93,8 @@ def _is_failure(ctx: MatchContext) -> bool:
         return bool(entry.frames) or entry.text != entry.exception
     if entry.level == "info":
         return False
-    return bool(_is_a_crash(ctx) or installer_of(ctx) or _RAISED.search(entry.text)) or (
-        _heads_a_cut_traceback(ctx)
-    )
+    by_words = _is_a_crash(ctx) or installer_of(ctx) or _RAISED.search(entry.text)
+    return bool(by_words) or _heads_a_cut_traceback(ctx)
 
 
 def _heads_a_cut_traceback(ctx: MatchContext) -> bool:

@@ -10,13 +10,12 @@ from doctor.causes.other import log_incomplete, unrecognized_error
 from doctor.causes.packages import source_shadowing
 from doctor.data.log_lines import Wrapper
 from doctor.engine.logs.failures import (
-    last_errors,
-    last_unlabelled,
     teardown_in,
     unknown_failures,
     wrappers_in,
 )
 from doctor.engine.logs.inferring import inferred
+from doctor.engine.logs.last_lines import last_errors, last_unlabelled
 from doctor.engine.logs.matching import Hit, harmless_in, hits_in
 from doctor.findings import Finding, Role, Severity
 from doctor.findings.finding import is_among
@@ -40,7 +39,7 @@ def rank_run(log: RunText) -> list[Finding]:
     unknown = [ctx for ctx in failures if ctx.index not in survived]
     candidates = [hit for hit in hits if hit.ctx.index not in survived]
     causes = _causes(candidates, unknown, stopped=bool(stops))
-    logged = [ctx for ctx in last_errors(log, explained) if not ctx.entry.outlived]
+    logged = last_errors(log, explained)
     if not causes and (hit := inferred(unknown, logged + last_unlabelled(log, explained))):
         causes = [hit]
     if not (causes or unknown or logged):

@@ -1,14 +1,20 @@
 """The same log, as it is collected, saved and pasted."""
 
 import gzip
+import io
 import json
+import runpy
+import sys
 import textwrap
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rich.console import Console
+from rich.traceback import Traceback
 
 from doctor.collect.logs.skim import skim
+from doctor.collect.logs.source import NotText
 from doctor.engine.catalog import SIGNATURES
 from tests.support.logs import (
     ANSWERED,
@@ -75,6 +81,8 @@ PASTED = {
     "no indentation": each(lambda row: " ".join(row.split())),
     "wrapped anywhere": each(lambda row: cut(row, 80)),
     "wrapped between words": each(lambda row: textwrap.fill(row, 120, break_on_hyphens=False)),
+    "wrapped between words, narrowly": each(lambda row: textwrap.fill(row, 80)),
+    "wrapped, and newest first": "\n".join(cut(row, 80) for row in reversed(LOG.splitlines())),
     "cut at the start": LOG[50:],
     "cut at the end": LOG[: LOG.index("Tried to")],
 }
@@ -97,6 +105,73 @@ def test_however_it_was_saved(form):
 @pytest.mark.parametrize("form", PASTED)
 def test_however_it_was_pasted(form):
     assert graded(PASTED[form]) == ANSWER
+
+
+def failure_in_capture(folder):
+    """An exception that has gone through a file with a long path."""
+    path = folder / ("deep-" * 12) / "site-packages/vllm/worker.py"
+    path.parent.mkdir(parents=True)
+    path.write_text(
+        f"def capture_model():\n    raise RuntimeError({OOM[24:] * 3!r})\ncapture_model()"
+    )
+    try:
+        runpy.run_path(str(path))
+    except RuntimeError:
+        return sys.exc_info()
+
+
+@pytest.mark.parametrize("width", [60, 80, 100, 200])
+@pytest.mark.parametrize("prefix", ["", "[rank0]: "])
+def test_a_traceback_that_rich_drew(tmp_path, width, prefix):
+    console = Console(file=io.StringIO(), width=width)
+    console.print(Traceback.from_exception(*failure_in_capture(tmp_path), show_locals=True))
+    finding = first(textwrap.indent(console.file.getvalue(), prefix))
+    assert (finding.id, finding.owner) == ("cuda-graph-oom", "vllm")
+    assert any(
+        line.startswith("Raised at vllm/worker.py:2, in capture_model") for line in finding.evidence
+    )
+
+
+def notebook(*outputs, indent=1):
+    cell = {"cell_type": "code", "source": ["print('Segmentation fault')"], "outputs": outputs}
+    return json.dumps({"cells": [{"source": "# Title"}, cell], "nbformat": 4}, indent=indent)
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "File /v/site-packages/vllm/a.py:7, in Runner.{}(self)",
+        "/v/site-packages/vllm/a.py in {}(self)",
+    ],
+)
+def test_a_saved_notebook(frame, indent):
+    traceback = [
+        "\x1b[0;31m---------\x1b[0m",
+        "OutOfMemoryError       Traceback (most recent call last)",
+        frame.format("capture_model") + "\n      6 a = 1\n----> 7 self.run()\n      8 b = 2\n",
+        OOM,
+    ]
+    picture = {"output_type": "display_data", "data": {"image/png": "A" * 200_000}}
+    printed = {"output_type": "stream", "text": start().splitlines(keepends=True)}
+    finding = first(notebook(picture, printed, {"traceback": traceback}, indent=indent))
+    assert finding.id == "cuda-graph-oom"
+    assert "Raised at vllm/a.py:7, in capture_model" in finding.evidence
+    assert explain(notebook({"text": HEALTHY}, indent=indent)).verdict == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        (notebook(), "saved without its outputs"),
+        (notebook({"text": LOG})[:-9], "damaged notebook"),
+        (notebook({"text": "a" * (9 << 20)}), "over the 8 MiB limit"),
+    ],
+    ids=["empty", "cut", "large"],
+)
+def test_a_notebook_that_cannot_be_read(text, why):
+    with pytest.raises(NotText, match=why):
+        explain(text)
 
 
 def test_an_error_that_is_cut_within_its_last_words():
