@@ -21,9 +21,9 @@ def change_options(ctx: MatchContext, refusal: Refusal, options: dict[str, Test]
     if later := release_that_allows(ctx, refusal):
         summary += f". To keep the launch as it is, try vLLM {later} or newer"
     tested = set(options.values())
-    edits = [_edit(ctx, refusal.version, option, test) for option, test in options.items()]
     # Turning on what is required keeps what was asked for.
-    edits.sort(key=lambda edit: isinstance(edit, RemoveArgument))
+    wanted = "off" if "off" in tested else "on"
+    edits = (_edit(ctx, refusal.version, o, test) for o, test in options.items() if test == wanted)
     is_sure = "value" not in tested and len(options) <= 2
     return Remedy(summary, [edit for edit in edits if edit and is_sure][:1])
 

@@ -8,6 +8,7 @@ from doctor.data.release_index.launch import contents, having
 from doctor.data.release_index.refusals import Test
 
 FLAG_IN_TEXT = r"(?<![\w-])(--[A-Za-z][\w.-]{0,60})"
+PARSER_ERROR = re.compile(r"(\S+)(?: \w+)?: error: (?:argument|unrecognized|the following)")
 CHECK_ARGUMENTS = ("config", "engine/arg_utils.py", "cli_args.py", "cli/serve.py", "platforms/")
 _FEATURES = {
     "spec_decode/": "--speculative-config",

@@ -6,6 +6,7 @@ import sys
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.exits import ending_in
 from doctor.analysis.logs.installers import installer_of
+from doctor.analysis.logs.options import PARSER_ERROR
 from doctor.analysis.logs.paths import distribution_at
 from doctor.analysis.logs.refusals import refusal_of
 from doctor.snapshot.log import Frame
@@ -35,7 +36,10 @@ def owner_of(ctx: MatchContext) -> str | None:
         return owners[-1]
     if ctx.entry.exception == "OutOfMemoryError" or ctx.says("CUDA error: ", "CUDA out of memory"):
         return "torch"
-    return "vllm" if refusal_of(ctx) else None
+    parser = PARSER_ERROR.match(ctx.entry.text)
+    return (
+        "vllm" if (parser and parser[1] in ("vllm", "api_server.py")) or refusal_of(ctx) else None
+    )
 
 
 def _is_telling(frame: Frame) -> bool:

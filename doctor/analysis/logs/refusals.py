@@ -56,15 +56,17 @@ def _refusal(text: str, frame: Frame | None, version: str | None) -> Refusal | N
         frame = frame if "assertionerror" in text else None
         if frame is None:
             return None
+    logged = in_index(version)
     module = frame.path.rpartition("vllm/")[2] if frame else ""
-    found = (frame and sites_at(module, frame.function, frame.code)) or _by_message(text, frame)
+    found = (frame and sites_at(module, frame.function, frame.code)) or _by_message(
+        text, frame, logged
+    )
     if not found:
         return None
     sites = [(in_spans(spans), site) for spans, site in found.sites]
     sites = [pair for pair in sites if frame and pair[1].function == frame.function] or sites
     sites = [pair for pair in sites if pair[1].module == module] or sites
     releases = frozenset[str]().union(*(having for having, _ in sites))
-    logged = in_index(version)
     chosen = logged if logged and logged in releases else newest_of(releases)
     site = _shared([site for having, site in sites if chosen in having])
     later = after(newest_of(in_spans(found.checked_in)), frozenset(indexed()))
@@ -81,19 +83,17 @@ def _shared(sites: list[Site]) -> Site:
     return Site(first.module, first.function, first.exception, options, subject)
 
 
-def _by_message(text: str, frame: Frame | None) -> Sites | None:
-    def in_the_frame(found: Sites) -> bool:
-        return bool(frame) and any(frame and s.function == frame.function for _, s in found.sites)
-
+def _by_message(text: str, frame: Frame | None, release: str | None) -> Sites | None:
     fits = []
     for template, is_whole, length in _matching(text):
         found = sites_of(template)
-        placed = in_the_frame(found)
+        in_the_frame = any(frame and site.function == frame.function for _, site in found.sites)
+        in_the_release = any(release in in_spans(spans) for spans, _ in found.sites)
         # vLLM words these as Python does.
         is_pythons = all(site.exception == "AttributeError" for _, site in found.sites)
         is_enough = length >= (_ENOUGH_IF_WHOLE if is_whole else _ENOUGH_IF_PART)
-        if (placed and is_whole) or (is_enough and not is_pythons):
-            fits.append(((placed, is_whole, length), found))
+        if (in_the_frame and is_whole) or (is_enough and not is_pythons):
+            fits.append(((in_the_frame, is_whole, in_the_release, length), found))
     return max(fits, key=lambda fit: fit[0])[1] if fits else None
 
 

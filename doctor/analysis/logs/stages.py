@@ -7,11 +7,12 @@ from itertools import pairwise
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.exits import ending_in
 from doctor.analysis.logs.installers import installer_of
+from doctor.analysis.logs.options import PARSER_ERROR
 from doctor.analysis.logs.refusals import refusal_of
 from doctor.data.stages import FUNCTIONS, PATHS, FailureStage
 from doctor.snapshot.log import Frame, Stage
 
-BY_PROGRESS: dict[Stage, FailureStage] = {
+_BY_PROGRESS: dict[Stage, FailureStage] = {
     "starting": "configuration",
     "connecting": "configuration",
     "loading": "weights",
@@ -24,7 +25,6 @@ BY_PROGRESS: dict[Stage, FailureStage] = {
 _IMPORTS = re.compile(r"from \S+ import |import \w")
 _OF_A_CONFIGURATION = re.compile(r"validation errors? for \w+Config\b")
 _OF_A_REQUEST = re.compile(r"Error code: [45]\d\d|BadRequestError|in one (?:request|prompt)")
-_OF_THE_PARSER = re.compile(r"\S+(?: \w+)?: error: (?:argument|unrecognized|the following)")
 
 
 def stage_of(ctx: MatchContext, usual: FailureStage | None = None) -> FailureStage | None:
@@ -37,10 +37,10 @@ def stage_of(ctx: MatchContext, usual: FailureStage | None = None) -> FailureSta
         return "install"
     if ctx.entry.exception in ("ImportError", "ModuleNotFoundError") or _imports(ctx.entry.frames):
         return "import"
-    if _OF_THE_PARSER.match(ctx.entry.text):
+    if PARSER_ERROR.match(ctx.entry.text):
         return "arguments"
     if (ending := ending_in(ctx.entry.text)) and ending.signal:
-        return BY_PROGRESS.get(ctx.entry.stage)
+        return stage_reached(ctx)
     stage = _by_function(frames)
     # A trainer loads new weights into an engine that serves.
     if ctx.entry.stage == "serving" and stage not in ("adapter", "weights"):
@@ -54,7 +54,14 @@ def stage_of(ctx: MatchContext, usual: FailureStage | None = None) -> FailureSta
     site = refusal.site if not frames and (refusal := refusal_of(ctx)) else None
     raised_in = [Frame(f"vllm/{site.module}", 0, site.function)] if site else []
     stage = usual or _by_function(raised_in) or _by_path(raised_in)
-    return stage or BY_PROGRESS.get(ctx.entry.stage)
+    return stage or stage_reached(ctx)
+
+
+def stage_reached(ctx: MatchContext) -> FailureStage | None:
+    """By the log's lines alone. As it is imported, vLLM names its platform but not its version."""
+    if ctx.entry.stage == "starting" and not (ctx.run.vllm or ctx.run.settings):
+        return "import"
+    return _BY_PROGRESS.get(ctx.entry.stage)
 
 
 def calls(frame: Frame, functions: Sequence[str]) -> str | None:

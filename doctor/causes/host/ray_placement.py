@@ -25,7 +25,8 @@ def _still_waiting(ctx: MatchContext) -> Match | None:
         return None
     # vLLM says so after 10, 30 and 70 seconds, and the repeats are folded.
     is_long = ctx.entry.count >= 3 or (ctx.number(r"for (\d+) seconds") or 0) >= _LONG_WAIT
-    return _unplaced(ctx, Role.FATAL if is_long else Role.WARNING)
+    lacks_gpus = ctx.log.has("exceeds the total number of available")
+    return _unplaced(ctx, Role.FATAL if is_long or lacks_gpus else Role.WARNING)
 
 
 @cause.signature(
@@ -35,7 +36,6 @@ def _still_waiting(ctx: MatchContext) -> Match | None:
     "Not enough resources to allocate",
     "is not included in a placement group",
     "Placement group bundle cannot have more",
-    "available GPUs in the placement group",
     "cannot be scheduled right now",
     "cannot fit into any bundles",
     "Current node has no GPU available",

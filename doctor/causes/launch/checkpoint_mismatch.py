@@ -223,14 +223,13 @@ def _not_json(ctx: MatchContext) -> Match | None:
     file = ctx.log.find(r"file at '([^']+)'", "is not a valid JSON file")
     at_its_start = not found or (found[1] == "1" and int(found[2]) <= 1)
     state = "is empty, a Git LFS pointer, or no JSON" if at_its_start else "is cut off or damaged"
-    return Match(
-        f"{file or 'A JSON file of the model'} {state}",
-        Remedy(
-            "Download it again; in a clone, run git lfs pull. In the model's folder, this lists "
-            "the files that do not start as JSON does",
-            [Run(("grep", "-rL", "--include=*.json", "^[[{]", "."))] if at_its_start else [],
-        ),
-    )
+    remedy = Remedy("Download it again; in a clone, run git lfs pull")
+    if at_its_start and not file:
+        remedy = Remedy(
+            f"{remedy.summary}. In the model's folder, this lists the files that are no JSON",
+            [Run(("grep", "-rL", "--include=*.json", "^[[{]", "."))],
+        )
+    return Match(f"{file or 'A JSON file of the model'} {state}", remedy)
 
 
 @cause.inference(

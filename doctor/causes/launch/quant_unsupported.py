@@ -160,6 +160,9 @@ def _gguf(_: MatchContext) -> Match:
     example="ValueError: Unknown quantization method: exl3.",
 )
 def _no_such_method(ctx: MatchContext) -> Match | None:
+    # It is the flag's value then, and not the checkpoint's.
+    if ctx.says("Unknown quantization method") and {"--quantization", "-q"} & {*ctx.run.arguments}:
+        return None
     if ctx.says("is deprecated") and not (ctx.entry.exception and ctx.says("quantization")):
         return None
     return _no_kernels(ctx)

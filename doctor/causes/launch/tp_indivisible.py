@@ -113,7 +113,7 @@ def _shards_do_not_split(ctx: MatchContext) -> Match | None:
 )
 def _refused_for_the_split(ctx: MatchContext) -> Match | None:
     refusal = refusal_of(ctx)
-    if not refusal or refusal.site.options.get(TP) != "value":
+    if not refusal or refusal.site.options != {TP: "value"}:
         return None
     by_words = ctx.has("divisible", "greater than the number of", "divides")
     return _shards_do_not_split(ctx) if refusal.site.subject == "divisibility" or by_words else None

@@ -7,7 +7,7 @@ Source: `doctor/data/log_lines.py`.
 
 from doctor.analysis.logs.context import MatchContext, RunText
 from doctor.analysis.logs.exits import STOP_SIGNALS, ending_in
-from doctor.analysis.logs.stages import BY_PROGRESS, stage_of
+from doctor.analysis.logs.stages import stage_of, stage_reached
 from doctor.data.log_lines import Wrapper
 from doctor.findings import Cause, Finding, Severity
 from doctor.remedies.actions import Remedy
@@ -25,9 +25,11 @@ def only_wrappers(log: RunText, wrappers: dict[int, Wrapper]) -> Finding:
     quotes = tuple(MatchContext(log, index).quote for index in sorted(wrappers)[:4])
     telling = (wrappers[index] for index in sorted(wrappers) if wrappers[index] is not CUT_OFF)
     title = "The text shows that vLLM failed, and the error itself is not in it"
+    advice = f"Paste {next(telling, CUT_OFF).look_for}. "
+    if log.has("died unexpectedly", "exited unexpectedly"):
+        advice += "If there are none, a signal ended that process, and dmesg may tell which. "
     remedy = Remedy(
-        f"Paste {next(telling, CUT_OFF).look_for}. "
-        "To keep all of the log, end the launch command with 2>&1 | tee vllm.log"
+        f"{advice}To keep all of the log, end the launch command with 2>&1 | tee vllm.log"
     )
     first = MatchContext(log, min(wrappers))
     endings = (ending_in(log.run.entries[index].text) for index in sorted(wrappers))
@@ -38,5 +40,5 @@ def only_wrappers(log: RunText, wrappers: dict[int, Wrapper]) -> Finding:
             "closed. In Kubernetes, kubectl describe pod tells"
         )
     # The frames of a wrapper are those of the process that waited.
-    stage = stage_of(first) if first.entry.exception == "" else BY_PROGRESS.get(first.entry.stage)
+    stage = stage_of(first) if first.entry.exception == "" else stage_reached(first)
     return cause.label(Finding(Severity.ERROR, title, quotes, remedy, stage=stage))

@@ -11,9 +11,12 @@ Source: `Requires-Dist` in vLLM's metadata.
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from doctor.analysis.launch.model_config import describe_unknown_type, whole_config
 from doctor.analysis.launch.release import plugin_caveat
 from doctor.analysis.logs.context import MatchContext
+from doctor.analysis.logs.paths import importer_of
 from doctor.analysis.logs.transformers import range_at_release
 from doctor.analysis.packages import (
     installed,
@@ -24,7 +27,7 @@ from doctor.analysis.packages import (
 )
 from doctor.causes.launch import model_too_new
 from doctor.findings import Cause, Clue, Finding, Match, Priority, Severity, Tag
-from doctor.remedies.actions import InstallVllm, Remedy
+from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor
 from doctor.remedies.packages import require
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.log import NOT_IN_THE_TEXT
@@ -93,7 +96,13 @@ def _unknown_to_its_tables(ctx: MatchContext) -> Match | None:
     example="ImportError: cannot import name 'ZebraConfig' from 'transformers'",
 )
 def _added_name(ctx: MatchContext, clue: Clue[str]) -> Match:
-    return _too_old(ctx, f"the code that imports {clue.name}")
+    match = _too_old(ctx, f"the code that imports {clue.name}")
+    if importer_of(ctx) != "vllm":
+        return match
+    summary = "Install the transformers that this vLLM requires"
+    if then := range_at_release(ctx):
+        return replace(match, remedy=require(ctx.snapshot, summary, {"transformers": then}))
+    return replace(match, remedy=Remedy(summary, [RunDoctor("check")]))
 
 
 def outside_declared_range(snapshot: Snapshot, *, too_old: bool) -> Iterator[Finding]:

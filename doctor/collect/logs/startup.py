@@ -40,7 +40,7 @@ _NAMES = (
 )
 _SETTING = rf"(?<![\w-])(?:--)?({_NAMES.replace('_', '[_-]')})'?(?:=|: | )'?([\w./+-]+)"
 _COMMAND = re.compile(
-    r"(?:[^:]{0,99}:?\S{0,99}[$#] )?(?:\w+=\S* ){0,9}(?:vllm serve|python3? -m vllm\.)"
+    r"(?:[^:]{0,99}:?\S{0,99}[$#] )?(?:\w+=\S* ){0,9}(?:vllm serve(?!:)|python3? -m vllm\.)"
 )
 _LISTS = ("args: Namespace(", "non-default args", ") with config: ", "engine with config: ")
 

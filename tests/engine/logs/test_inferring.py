@@ -170,3 +170,18 @@ def test_vllms_word_on_an_error_that_it_caught_comes_first():
 def test_a_fault_of_the_gpu_in_a_loader_is_not_the_checkpoints():
     error = "RuntimeError: CUDA error: unspecified launch failure"
     assert graded(raised(error, f"{SITE}/vllm/a.py:weight_loader")) == ["error native-crash"]
+
+
+def test_what_is_required_is_turned_on_and_nothing_is_dropped_in_its_place():
+    lacking = "ValueError: enable_expert_parallel must be True to use EPLB."
+    assert first(lacking).instructions.flags == ("--enable-expert-parallel",)
+    remedy = first(
+        "TypeError: Error: --enable-auto-tool-choice requires --tool-call-parser"
+    ).instructions
+    assert (remedy.flags, remedy.remove) == ((), ())
+
+
+def test_an_unknown_quantization_is_the_flags_fault_only_if_it_was_given():
+    error = "ValueError: Unknown quantization method: int3. Must be one of ['awq']."
+    assert graded(start(quantization="int3") + error) == ["error flag-invalid"]
+    assert graded(start() + error) == ["error quant-unsupported"]

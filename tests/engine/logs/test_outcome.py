@@ -79,3 +79,8 @@ def test_a_refused_request_counts_only_when_it_is_all_that_was_pasted():
     refused = logged("ValueError: At most 1 image(s) may be provided in one request.", "ERROR")
     assert graded(refused) == ["error flag-invalid"]
     assert graded(HEALTHY + refused) == []
+
+
+def test_the_parsers_error_is_not_taken_for_the_command():
+    (finding,) = explain("vllm serve: error: argument --dtype: invalid choice: 'bf16'").findings
+    assert (finding.id, finding.stage, finding.owner) == ("flag-invalid", "arguments", "vllm")
