@@ -11,15 +11,16 @@ from random import Random
 
 from doctor.collect.logs.paste import read_paste
 from doctor.collect.logs.source import NotText, blocks
-from doctor.engine.catalog import SIGNATURES
+from doctor.engine.catalog import INFERENCES, SIGNATURES
 from doctor.engine.logs import combine  # noqa: F401  (now, so as to be instrumented)
 from doctor.repair.stacks.published import as_published
 from fuzz.reports import judge_and_report
 from tests.causes import test_signatures as test_causes
 from tests.cli import test_explain as test_command
 from tests.collect.logs import test_forms
+from tests.engine.logs import test_outcome
 from tests.engine.logs import test_paste as test_reports
-from tests.support.logs import HEALTHY, start
+from tests.support.logs import HEALTHY, raised, start
 
 MAX_SIZE, _USUAL_SIZE = 1 << 15, 3000
 
@@ -32,6 +33,11 @@ _TEXTS: list[str] = [
     test_reports.report("new", driver="470.82.01", works=False) + "CUDA_VISIBLE_DEVICES=0,3\n",
     test_reports.SMI + test_reports.TOPOLOGY,
     test_forms.LOG,
+    test_forms.notebook({"text": test_forms.LOG}),
+    "╭─ Traceback (most recent call last) ─╮\n│ /a/b.py:7 in f │\n│ │\n│ ❱ 7 f() │\nKeyError: 1",
+    *(raised(i.example, i.example_frame or "main") for i in INFERENCES),
+    *(signature.example for signature in (*SIGNATURES, *INFERENCES)),
+    *test_outcome.FAILURES,
     HEALTHY,
     start(max_model_len=8192, tensor_parallel_size=2),
 ]

@@ -41,6 +41,17 @@ def test_a_rejected_launch(tmp_path, flags, cause, instead):
     assert (report.roots[0], report.first["remedy"]["flags"]) == (cause, instead)
 
 
+def test_a_refusal_that_no_signature_knows_is_found_in_the_index(tmp_path):
+    report = serve("newest", tmp_path, "--enable-lora", "--max-loras=4", "--max-cpu-loras=2")
+    finding = report.first
+    assert (finding["id"], finding["stage"], finding["owner"]) == (
+        "flag-invalid",
+        "configuration",
+        "vllm",
+    )
+    assert "--max-cpu-loras, --max-loras" in finding["title"]
+
+
 def test_no_driver(tmp_path):
     assert serve("healthy", tmp_path, rig="driver-not-loaded").graded == ["error no-gpu-visible"]
 

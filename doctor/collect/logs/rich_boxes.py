@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from doctor.collect.logs.python_syntax import HEADER
 from doctor.collect.logs.rows import Row
 
-_EDGE = re.compile(r"(?P<lead>[^│╭╰]{0,200})(?P<edge>[│╭╰])(?P<body>.*?)[│╮╯]?\s*$")
+_EDGE = re.compile(r"(?P<lead>[^│╭╰]{0,200})(?P<edge>[│╭╰])(?P<body>.*)")
 _PLACE = re.compile(r"(?P<path>\S.{0,400}):(?P<number>\d{1,7}) ?in ?(?P<name>\S+)")
 _CURRENT = re.compile(r" ?❱ +\d+ (?P<code>.*)")
 
@@ -29,11 +29,11 @@ def _unboxed(rows: list[Row]) -> Iterator[Row]:
         if not (found := _EDGE.match(row.text)):
             yield row
             continue
-        lead, body = found["lead"], found["body"].rstrip()
+        lead, body = found["lead"], found["body"].rstrip().rstrip("│╮╯").rstrip()
         source = re.sub(r"\d\d:\d\d:[\d.,]+", "", lead)
         if found["edge"] == "│" and re.match(r" [^\s❱│╭╰]", body):
             # A long path goes on in the next row.
-            places[source] = places.get(source, "")[:500] + body.strip()
+            places[source] = (places.get(source, "") + body.strip())[:500]
             continue
         if place := _PLACE.fullmatch(places.pop(source, "")):
             yield Row(row.number, lead + place.expand(r'  File "\1", line \2, in \3'))

@@ -73,9 +73,13 @@ def _from_json(line: str) -> Iterator[str]:
     except (ValueError, RecursionError):
         record = {}
     texts = [record[k] for k in (*_MESSAGE_KEYS, *_TRACEBACK_KEYS) if type(record.get(k)) is str]
-    levels = (record[key] for key in _LEVEL_KEYS if type(record.get(key)) in (str, int))
-    # A shipper calls all of standard output INFO, whatever it holds.
-    level = next((f"[{level!s:.9}] " for level in levels if f"{level}".upper() != "INFO"), "")
+    levels = [(k, f"{record[k]!s:.9}") for k in _LEVEL_KEYS if type(record.get(k)) in (str, int)]
+    level = next((f"[{value}] " for key, value in levels if not _names_a_stream(key, value)), "")
     for text in texts or [line]:
         for part in re.split(r"\r\n?|\n", _plain(text).rstrip("\r\n")):
             yield level + part
+
+
+def _names_a_stream(key: str, level: str) -> bool:
+    """Shippers call all of standard output INFO, and Google's calls all of standard error ERROR."""
+    return level.upper() == "INFO" or (key, level) == ("severity", "ERROR")

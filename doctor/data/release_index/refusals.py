@@ -41,7 +41,7 @@ class RefusalIndex(Struct):
     """The contents of `refusals.json.gz`. An entry is decoded only when it is asked for."""
 
     by_template: dict[str, Raw]
-    by_code: dict[str, Raw]
+    by_code: Raw
     """Those that have no message, by `code_key`."""
 
 
@@ -66,5 +66,5 @@ def sites_of(template: str) -> Sites:
 
 def sites_at(module: str, function: str, code: str) -> Sites | None:
     """Return the statements without a message that a traceback shows as this frame."""
-    raw = _index().by_code.get(code_key(module, function, code))
+    raw = json.decode(_index().by_code, type=dict[str, Raw]).get(code_key(module, function, code))
     return json.decode(raw, type=Sites) if raw else None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from doctor.analysis.logs.context import MatchContext, RunText
-from doctor.analysis.logs.exits import CRASH_SIGNALS, STOP_SIGNALS, ending_in
+from doctor.analysis.logs.exits import CRASH_SIGNALS, STOP_SIGNALS, Ending, ending_in
 from doctor.analysis.logs.installers import installer_of
 from doctor.causes.other import log_incomplete
 from doctor.data.crashes import ABORTS, GPU_FAULTS, OTHER_GPU_ERRORS
@@ -35,19 +35,23 @@ def wrappers_in(log: RunText) -> dict[int, Wrapper]:
         if ctx.entry.level != "info" or ctx.entry.exception
     }
     cut_off = {ctx.index: log_incomplete.CUT_OFF for ctx in log if ctx.entry.exception == ""}
-    exited = {ctx.index: log_incomplete.EXITED for ctx in log if _only_exited(ctx)}
-    crashed = {ctx.index for ctx in log if _has_crash_signal(ctx)}
-    return {index: w for index, w in (cut_off | exited | found).items() if index not in crashed}
+    wrappers = cut_off | found
+    for ctx in log:
+        ending = ending_in(ctx.entry.text)
+        if ending and ending.signal in CRASH_SIGNALS:
+            wrappers.pop(ctx.index, None)
+        elif ctx.index not in found and _only_exited(ctx, ending):
+            wrappers[ctx.index] = log_incomplete.EXITED
+    return wrappers
 
 
-def _only_exited(ctx: MatchContext) -> bool:
-    entry = ctx.entry
-    if entry.level in ("info", "warning"):
+def _only_exited(ctx: MatchContext, ending: Ending | None) -> bool:
+    if ctx.entry.level in ("info", "warning"):
         return False
-    if entry.exception is None and (ending := ending_in(entry.text)):
+    if ending and ctx.entry.exception is None:
         # That is how a server is stopped.
         return not (ending.signal in STOP_SIGNALS and ctx.run.finished_starting)
-    return bool(_CHILD_FAILED.search(entry.text, 0, 300))
+    return bool(_CHILD_FAILED.search(ctx.entry.text, 0, 300))
 
 
 def _has_crash_signal(ctx: MatchContext) -> bool:
