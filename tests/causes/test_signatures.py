@@ -161,6 +161,7 @@ LOOK_ALIKES = [
     raised(f"ImportError: {SITE}/other/x.so: undefined symbol: png_read"),
     raised("pydantic_core.ValidationError: 1 validation error for ChatRequest") + "n\n  Input should be 1",
     "RuntimeError: the call failed with code: -9",
+    "RuntimeError: this release may crash with std::bad_alloc, so it is refused",
     "acme.errors.OutOfPatience: gave up",
     "RuntimeError: Worker failed with error 'shapes differ', please check the stack trace above",
     "ImportError: cannot import name 'ZebraProcessor' from 'transformers.models.zebra' (/a/b.py)",

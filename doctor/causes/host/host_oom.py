@@ -102,7 +102,10 @@ cause.fixed_signature(
 @cause.signature(
     "std::bad_alloc", example="terminate called after throwing an instance of 'std::bad_alloc'"
 )
-def _failed_allocation(_: MatchContext) -> Match:
+def _failed_allocation(ctx: MatchContext) -> Match | None:
+    # A program may only warn of it.
+    if not ctx.find(r"((?:^|: |')std::bad_alloc)"):
+        return None
     return Match(
         "C++ code could not get memory, most often for lack of the host's RAM",
         _MORE_MEMORY,

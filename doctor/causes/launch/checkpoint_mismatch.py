@@ -113,7 +113,7 @@ def _unexpected(ctx: MatchContext) -> Match:
     role=Role.GENERIC,
 )
 def _not_a_parameter(ctx: MatchContext) -> Match | None:
-    name = ctx.find(r"KeyError: '(\w+\.[\w.]+)'")
+    name = ctx.find(r"KeyError: '(\w+\.[\w.]+)(?:'|$)")
     # With no frames, the key itself has to look like a tensor's name.
     by_name = name and not ctx.entry.frames and _TENSOR.search(name)
     is_quantized = name and _QUANTIZED.search(name)

@@ -7,7 +7,7 @@ from doctor.analysis.logs.context import MatchContext, RunText
 from doctor.data.log_lines import REFUSED_REQUEST
 
 _FAILURE_WORDS = re.compile(
-    r"\N{CROSS MARK}|\b(?:[Ff]ailed|FAILED|FATAL|ERROR|[Cc]rashed|panicked|timed out|Unable to)\b"
+    r"\N{CROSS MARK}|\b(?:[Ff]ailed|FAILED|FATAL|ERROR|[Cc]rashed|panicked|timed out|[Uu]nable to)\b"
     r"|^(?:Cannot|Could not| *assert) |\b[Ee]rror(?: \w+){0,4}: |\b[A-Z]\w+Error\b"
     r"|unexpected keyword argument|has no attribute|is not defined|must be .*, (?:but )?got "
     r"|Connection (?:aborted|refused|reset)|Server Error|is not supported|no matching manifest"
