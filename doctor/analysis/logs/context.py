@@ -161,6 +161,9 @@ class MatchContext:
         if not (self.entry.frames and self.entry.frames[-1].number):
             return ()
         frame, source = self.entry.frames[-1], self.entry.source
+        if self.entry.exception == "ValidationError":
+            # pydantic leaves out the frames of the validator that raised.
+            return ()
         path = short_path(frame.path)
         function = f", in {frame.function}" if frame.function else ""
         return (f"Raised at {path}:{frame.number}{function}{f' ({source})' if source else ''}",)

@@ -47,8 +47,8 @@ def _unplaced(ctx: MatchContext, role: Role | None = None) -> Match:
     specs = next((o.entry.text for o in ctx.log.where("specs=")), "")
     count = len(re.findall(r"'GPU': ", specs)) if "]" in specs else 0
     cluster = f"the Ray cluster at {head}" if head else "Ray"
-    wanted = f"{count} GPUs" if count > 1 else "its GPUs"
-    title = f"vLLM waits for {cluster} to give it {wanted}"
+    wanted = f"{count} GPUs" if count > 1 else "GPUs"
+    title = f"vLLM waits for {wanted} from {cluster}"
     title += f", the first on a node with the address {node}" if node else ""
     advice = (
         "See that Ray lists each node, with enough GPUs that no other job holds, and that vLLM "

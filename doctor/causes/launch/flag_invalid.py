@@ -46,14 +46,8 @@ from doctor.analysis.launch.settings import (
 from doctor.analysis.launch.shape import shape_of
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.options import (
-    CHECK_ARGUMENTS,
     FLAG_IN_TEXT,
-    options_named,
-    options_refused,
-    states_a_limit,
 )
-from doctor.analysis.logs.refusals import refusal_of
-from doctor.analysis.logs.stages import stage_of
 from doctor.causes.host import port_in_use
 from doctor.data import launch_traits as traits
 from doctor.data.flags import EQUIVALENT_VALUES, USUAL_PORT
@@ -66,11 +60,15 @@ from doctor.remedies.flags import (
     state_yarn_length,
     without_a_value,
 )
-from doctor.remedies.refusals import change_options, or_a_later_release
 from doctor.snapshot.capabilities import Flag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
-from doctor.symptoms.flags import MOST_FLAGS_NAMED, SEE_HELP
+from doctor.symptoms.flags import (
+    AS_IT_SAYS,
+    SEE_HELP,
+    named_options,
+    refused_options,
+)
 
 cause = Cause(
     "flag-invalid",
@@ -80,7 +78,6 @@ cause = Cause(
     priority=Priority.FLAG,
 )
 
-_AS_IT_SAYS = Remedy(f"Do as the error says. {SEE_HELP}")
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """What `--max-lora-rank` takes. From `LoRAConfig`."""
 _PARSER = "--reasoning-parser"
@@ -258,50 +255,18 @@ def _rejected_by_a_parser(ctx: MatchContext) -> Match | None:
     field = ctx.find(r"for \w+Config ([a-z][a-z_]+) Input")
     what = f"--{field.replace('_', '-')}" if field else "the launch's arguments"
     rest = ctx.text.removeprefix(ctx.entry.text).strip()[:300] if field else ""
-    return Match(f"{ctx.this_vllm} rejects {what}", _AS_IT_SAYS, (rest,) if rest else ())
+    return Match(f"{ctx.this_vllm} rejects {what}", AS_IT_SAYS, (rest,) if rest else ())
 
 
-@cause.inference(
+cause.inference(
     example="TypeError: Error: --enable-auto-tool-choice requires --tool-call-parser",
     role=Role.GENERIC,
-)
-def _refused(ctx: MatchContext) -> Match | None:
-    if not (refusal := refusal_of(ctx)):
-        return None
-    if not (options := options_refused(ctx, refusal)):
-        of_the_launch = refusal.site.module.startswith(CHECK_ARGUMENTS) and states_a_limit(ctx.text)
-        remedy = or_a_later_release(ctx, refusal, "Do as the error says")
-        title = f"{ctx.this_vllm} refuses a setting of the launch, or the model's use with it"
-        return Match(title, remedy, refusal.evidence) if of_the_launch else None
-    # Around a model's code, an assertion is more often about vLLM's own state than the launch.
-    is_internal = refusal.site.exception == "AssertionError" and "value" not in options.values()
-    if (
-        is_internal
-        and not refusal.site.module.startswith(CHECK_ARGUMENTS)
-        and not states_a_limit(ctx.entry.text)
-    ):
-        return None
-    named = ", ".join(list(options)[:MOST_FLAGS_NAMED])
-    what = "a request" if stage_of(ctx) == "serving" else "the launch"
-    title = f"{ctx.this_vllm} refuses {what}, because of {named}"
-    return Match(title, change_options(ctx, refusal, options), refusal.evidence)
-
-
-@cause.inference(
+)(refused_options)
+cause.inference(
     example="ValueError: --enable-zebra is not supported with --enforce-eager.",
     example_frame="vllm/config/vllm.py:verify",
     priority=Priority.VALIDATION,
-)
-def _names_flags(ctx: MatchContext) -> Match | None:
-    """For a build whose source is not in the index, and for a value that vLLM cannot convert."""
-    alone = not ctx.entry.frames and (ctx.says("Value error,") or states_a_limit(ctx.entry.text))
-    checks = ctx.within(*(f"vllm/{path}" for path in CHECK_ARGUMENTS), innermost=3)
-    is_a_refusal = ctx.says("ValueError", "TypeError: Error", "NotImplementedError", "Value error,")
-    flags = options_named(ctx.entry.text.partition("[type=")[0])
-    if not (flags and is_a_refusal and (alone or checks)):
-        return None
-    named = ", ".join(flags[:MOST_FLAGS_NAMED])
-    return Match(f"{ctx.this_vllm} rejects the launch's arguments, and names {named}", _AS_IT_SAYS)
+)(named_options)
 
 
 def _logged_choice(ctx: MatchContext, flag: str) -> Match:

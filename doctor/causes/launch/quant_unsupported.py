@@ -205,10 +205,9 @@ def _refused_by_a_kernel(ctx: MatchContext) -> Match | None:
     kernels = ("vllm/_custom_ops.py", "torch/_ops.py")
     paths = [frame.path for frame in ctx.entry.frames if not frame.path.endswith(kernels)]
     # A kernel checks its sizes with TORCH_CHECK, which Python raises as one of these.
-    is_checked = ctx.entry.exception in ("RuntimeError", "ValueError") and ctx.within(
-        "ops.", innermost=3
-    )
-    by_place = is_checked and "/layers/quantization/" in paths[-1] if paths else False
+    is_checked = ctx.entry.exception in ("RuntimeError", "ValueError")
+    in_a_kernel = paths and "/layers/quantization/" in paths[-1] and ctx.within("ops.", innermost=3)
+    by_place = is_checked and in_a_kernel
     return _no_kernels(ctx) if by_place or (is_limit and not options_named(text)) else None
 
 

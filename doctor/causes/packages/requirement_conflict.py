@@ -111,12 +111,11 @@ def _unmet(ctx: MatchContext) -> Match | None:
     present = ctx.find(r"but (?:you have \S+ |`)(\d[\d.]*\d)") or ""
     if _is_later_nccl(found[2], found[3].partition(";")[0], present):
         return None
+    stops_vllm = found[1] == "vllm" or (found[1] in TORCH_FAMILY and found[2] == "torch")
     return Match(
         f"{found[1]} requires {found[2]}{found[3]}, and another version is installed",
         Remedy("Install versions that meet every requirement", [RunDoctor("fix")]),
-        role=None
-        if found[1] == "vllm" or (found[1] in TORCH_FAMILY and found[2] == "torch")
-        else Role.WARNING,
+        role=None if stops_vllm else Role.WARNING,
     )
 
 

@@ -7,8 +7,8 @@ from doctor.analysis.logs.context import MatchContext, RunText
 from doctor.data.log_lines import REFUSED_REQUEST
 
 _FAILURE_WORDS = re.compile(
-    r"\N{CROSS MARK}|\b(?:[Ff]ailed|FAILED|FATAL|ERROR|[Cc]rashed|panicked|timed out|[Uu]nable to)\b"
-    r"|^(?:Cannot|Could not| *assert) |\b[Ee]rror(?: \w+){0,4}: |\b[A-Z]\w+Error\b"
+    r"\N{CROSS MARK}|\b(?:[Ff]ailed|FAILED|FATAL|ERROR|[Cc]rashed|panicked|timed out)\b"
+    r"|[Uu]nable to |^(?:Cannot|Could not| *assert) |\b[Ee]rror(?: \w+){0,4}: |\b[A-Z]\w+Error\b"
     r"|unexpected keyword argument|has no attribute|is not defined|must be .*, (?:but )?got "
     r"|Connection (?:aborted|refused|reset)|Server Error|is not supported|no matching manifest"
     r"|: (?:Resource temporarily|Too many open|Permission denied|No such file|exec format error)"

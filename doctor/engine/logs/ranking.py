@@ -9,11 +9,7 @@ from doctor.causes.launch import startup_hang
 from doctor.causes.other import log_incomplete, unrecognized_error
 from doctor.causes.packages import source_shadowing
 from doctor.data.log_lines import Wrapper
-from doctor.engine.logs.failures import (
-    teardown_in,
-    unknown_failures,
-    wrappers_in,
-)
+from doctor.engine.logs.failures import teardown_in, unknown_failures, wrappers_in
 from doctor.engine.logs.inferring import inferred
 from doctor.engine.logs.last_lines import last_errors, last_unlabelled
 from doctor.engine.logs.matching import Hit, harmless_in, hits_in

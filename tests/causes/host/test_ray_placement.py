@@ -12,7 +12,7 @@ def test_it_says_who_waits_for_whom_and_at_which_address():
     connecting = logged("Connecting to existing Ray cluster at address: 10.1.0.2:6379...")
     finding = first(start() + connecting + waiting(10, 30, 70))
     assert (finding.id, finding.severity.value) == ("ray-placement", "error")
-    assert "cluster at 10.1.0.2 to give it 2 GPUs" in finding.title
+    assert "2 GPUs from the Ray cluster at 10.1.0.2" in finding.title
     assert "192.0.2.7" in finding.title
     assert "VLLM_HOST_IP" in words(finding)
 
