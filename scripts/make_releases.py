@@ -44,8 +44,8 @@ def platform(python: str) -> list[str]:
 
 
 def newest(requirement: str, *flags: str) -> LockedPackage:
-    resolver = Resolver(UV, Platform("3.12", "x86_64", (2, 40)))
-    (package,) = resolver.packages([requirement], flags=["--no-deps", *flags]).values()
+    resolver = Resolver(UV, Platform("3.12", "x86_64", (2, 39)))
+    (package,) = resolver.find_wheels([requirement], flags).values()
     return package
 
 

@@ -65,13 +65,13 @@ class Resolver(NamedTuple):
         text = self._compile(requirements, constraints, [f"--find-links={folder}"], output)
         return parse_requirements(text, folder).versions
 
-    def find_wheels(self, requirements: Sequence[str]) -> Packages:
+    def find_wheels(self, requirements: Sequence[str], flags: Sequence[str] = ()) -> Packages:
         """Find the wheels of exactly these requirements, without their dependencies.
 
         Those for newer glibcs are included, because uv picks a wheel first and then wants its hash.
         """
         newest = self._replace(platform=self.platform._replace(glibc=(2, _GLIBCS_OF_UV[-1])))
-        found = newest.packages(requirements, flags=["--no-deps"]) if requirements else {}
+        found = newest.packages(requirements, flags=["--no-deps", *flags]) if requirements else {}
         for name, package in found.items():
             if (least := _least_glibc(package.files)) > self.platform.glibc:
                 raise Unsolvable(f"{name} {package.version} needs glibc {dotted(least)} or newer")
