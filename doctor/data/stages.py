@@ -6,6 +6,7 @@ FailureStage = Literal[
     "install", "import", "arguments", "configuration", "tokenizer", "weights", "adapter",
     "profiling", "graph capture", "serving",
 ]  # fmt: skip
+READ_MODEL_FILES = ("configuration", "tokenizer", "weights", "adapter")
 
 READS_TENSORS = (
     "load_weights",

@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from doctor.analysis.logs.context import MatchContext
-from doctor.analysis.logs.paths import checkout_of, importer_of, is_on_windows
+from doctor.analysis.logs.paths import checkout_of, importer_of, is_on_windows, package_of_module
 from doctor.analysis.packages import satisfies
 from doctor.data.drift import GONE_FROM_TRANSFORMERS
 from doctor.data.usage import NEEDED_AT_START, TORCH_FAMILY, USED_WHEN_PRESENT
@@ -13,7 +13,6 @@ from doctor.symptoms.installers import is_a_build
 
 _ONLY_ON_UNIX = ("resource", "fcntl", "uvloop", "pwd", "grp")
 _STANDARD = ("typing", "enum", "collections", "functools", "itertools", "asyncio", "datetime")
-_BY_MODULE = {"zmq": "pyzmq", "yaml": "pyyaml", "pil": "pillow", "cpuinfo": "py-cpuinfo"}
 _OFTEN_DRIFTING = (
     "outlines",
     "xgrammar",
@@ -53,7 +52,7 @@ def _failed_import(ctx: MatchContext) -> Clue[ImportKind] | None:
 
 def _no_module(ctx: MatchContext) -> Clue[ImportKind] | None:
     module = ctx.find(r"No module named '([\w.]+)") or ""
-    package, user = _package(module), importer_of(ctx)
+    package, user = package_of_module(module), importer_of(ctx)
     is_aside = ctx.entry.exception is None and not ctx.entry.text.startswith("No module named")
     if not module or is_aside or is_a_build(ctx) or package == "vllm":
         return None
@@ -75,7 +74,7 @@ def _no_name(ctx: MatchContext) -> Clue[ImportKind] | None:
         return None
     if module in _STANDARD:
         return Clue("python")
-    package = _package(module)
+    package = package_of_module(module)
     return (
         _missing_from(package, f"{module}.{name}", importer_of(ctx)) if _is_known(package) else None
     )
@@ -89,11 +88,6 @@ def _missing_from(package: str, name: str, user: str) -> Clue[ImportKind]:
             "companion-abi", name, user, evidence=(f"It uses {name}, which this torch lacks",)
         )
     return Clue("torch-family" if package in TORCH_FAMILY else "dependency", name, user, package)
-
-
-def _package(module: str) -> str:
-    top = module.partition(".")[0].lower().replace("_", "-")
-    return _BY_MODULE.get(top, top)
 
 
 def _is_known(package: str) -> bool:

@@ -7,11 +7,13 @@ for x86 and Arm.
 import re
 from typing import NamedTuple
 
+from doctor.data.crashes import SIGNAL_MEANINGS
+
 _SIGNALS = {
     1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE",
     9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM",
 }  # fmt: skip
-CRASH_SIGNALS = ("SIGILL", "SIGTRAP", "SIGABRT", "SIGBUS", "SIGFPE", "SIGSEGV")
+CRASH_SIGNALS = tuple(SIGNAL_MEANINGS)
 STOP_SIGNALS = ("SIGHUP", "SIGINT", "SIGTERM")
 # What strsignal(3) calls them, and Python's fault handler.
 _DESCRIBED = {

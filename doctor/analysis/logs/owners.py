@@ -7,7 +7,7 @@ from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.exits import ending_in
 from doctor.analysis.logs.installers import installer_of
 from doctor.analysis.logs.options import PARSER_ERROR
-from doctor.analysis.logs.paths import distribution_at
+from doctor.analysis.logs.paths import distribution_at, package_of_module
 from doctor.analysis.logs.refusals import refusal_of
 from doctor.snapshot.log import Frame
 
@@ -17,7 +17,6 @@ MODEL_CODE, SCRIPT = "model code", "script"
 _STANDARD = re.compile(r"<|(?!.*-packages/).*/(?:lib(?:64)?/python3[.\d]*t?|Lib)/")
 # These only call what raises: a validator, or another package's kernel.
 _CALLS_ON = re.compile(r"/pydantic/|/torch/_ops\.py|/torch/utils/_device\.py|uvloop/")
-_BY_MODULE = {"safetensors_rust": "safetensors", "zmq": "pyzmq", "yaml": "pyyaml", "PIL": "pillow"}
 
 
 def owner_of(ctx: MatchContext) -> str | None:
@@ -57,4 +56,4 @@ def _class_owner(ctx: MatchContext) -> str | None:
     top = named[1] if named and ctx.entry.exception else ""
     if not top or top in sys.stdlib_module_names or top.startswith(("pydantic", "_")):
         return None
-    return _BY_MODULE.get(top, top.lower().replace("_", "-"))
+    return "safetensors" if top == "safetensors_rust" else package_of_module(top)

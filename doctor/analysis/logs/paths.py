@@ -16,6 +16,7 @@ _IN_VLLM = (
     r"|(?:attention|compilation|core|distributed|engine|entrypoints|executor|inputs|lora"
     r"|model_executor|multimodal|platforms|transformers_utils|v1|vllm_flash_attn|worker)/)"
 )
+_BY_MODULE = {"zmq": "pyzmq", "yaml": "pyyaml", "pil": "pillow", "cpuinfo": "py-cpuinfo"}
 _NO_IMPORTER = ("importlib", "ctypes", "<frozen", "torch/_ops.py", "import_utils.py")
 
 
@@ -30,6 +31,12 @@ def package_of(path: str) -> str:
     folders = path.lower().replace("_", "-").split("/")
     known = (*sorted(USED_WHEN_PRESENT), "torch")
     return next((name for part in reversed(folders) for name in known if part.startswith(name)), "")
+
+
+def package_of_module(module: str) -> str:
+    """The package that a dotted name belongs to."""
+    top = module.partition(".")[0].lower().replace("_", "-")
+    return _BY_MODULE.get(top, top)
 
 
 def importer_of(ctx: MatchContext) -> str:

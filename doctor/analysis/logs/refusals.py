@@ -30,6 +30,11 @@ class Refusal(NamedTuple):
     """From this release on, none has the message or its condition."""
 
     @property
+    def frame(self) -> Frame:
+        """For an error that was pasted without its traceback."""
+        return Frame(f"vllm/{self.site.module}", 0, self.site.function)
+
+    @property
     def evidence(self) -> tuple[str, ...]:
         spans = (
             run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs(self.releases)
@@ -51,11 +56,10 @@ def refusal_of(ctx: MatchContext) -> Refusal | None:
 
 @lru_cache(maxsize=32)
 def _refusal(text: str, frame: Frame | None, version: str | None) -> Refusal | None:
-    if frame and frame.code and not re.match(r"raise\b|assert\b|\)", frame.code):
-        # From Python 3.13 on, the line shown may be within the statement.
-        frame = frame if "assertionerror" in text else None
-        if frame is None:
-            return None
+    is_another_statement = frame and frame.code and not re.match(r"raise\b|assert\b|\)", frame.code)
+    # From Python 3.13 on, the line shown may be within an assertion.
+    if is_another_statement and "assertionerror" not in text:
+        return None
     logged = in_index(version)
     module = frame.path.rpartition("vllm/")[2] if frame else ""
     found = (frame and sites_at(module, frame.function, frame.code)) or _by_message(

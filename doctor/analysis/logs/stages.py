@@ -51,8 +51,7 @@ def stage_of(ctx: MatchContext, usual: FailureStage | None = None) -> FailureSta
         return "configuration"
     if _OF_A_REQUEST.search(ctx.entry.text):
         return "serving"
-    site = refusal.site if not frames and (refusal := refusal_of(ctx)) else None
-    raised_in = [Frame(f"vllm/{site.module}", 0, site.function)] if site else []
+    raised_in = [refusal.frame] if not frames and (refusal := refusal_of(ctx)) else []
     stage = usual or _by_function(raised_in) or _by_path(raised_in)
     return stage or stage_reached(ctx)
 

@@ -9,7 +9,7 @@ import re
 
 from doctor.analysis.logs.context import MatchContext
 from doctor.findings import Cause, Match, Priority, Role
-from doctor.remedies.actions import Remedy, Run, SetEnv
+from doctor.remedies.actions import Remedy, Run
 
 cause = Cause("ray-placement", __doc__, order=487, priority=Priority.GPU, stage="configuration")
 
@@ -55,7 +55,7 @@ def _unplaced(ctx: MatchContext, role: Role | None = None) -> Match:
         "starts on one that has a GPU. On each node, VLLM_HOST_IP must be the address that Ray "
         "lists for it"
     )
-    actions: list[Run | SetEnv] = [Run(("ray", "status")), Run(("ray", "list", "nodes"))]
+    actions = [Run(("ray", "status")), Run(("ray", "list", "nodes"))]
     evidence: tuple[str, ...] = ()
     if node and head and node != head:
         evidence = (f"vLLM takes its own address to be {node}, and Ray's head is at {head}",)

@@ -23,13 +23,12 @@ from doctor.analysis.logs.refusals import refusal_of
 from doctor.analysis.logs.stages import calls, stage_of
 from doctor.analysis.packages import installed_if_known, parse_version
 from doctor.analysis.rehearsal import failed_stage, require_whole
-from doctor.data.stages import READS_TENSORS
+from doctor.data.stages import READ_MODEL_FILES, READS_TENSORS
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import Remedy, Run
 from doctor.remedies.next_step import next_step
 from doctor.remedies.refusals import or_a_later_release
 from doctor.snapshot.fact import NotKnown
-from doctor.snapshot.log import Frame
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.rehearsal import Mismatch, Names
 from doctor.snapshot.trials import Trial
@@ -53,7 +52,6 @@ _LOST_MTP = (
     "The checkpoint has no MTP head, which fine-tuning and merging drop. Leave "
     "--speculative-config out, or copy those tensors from the base model"
 )
-_READING = ("configuration", "tokenizer", "weights", "adapter")
 _OF_WRONG_DATA = (
     "AssertionError", "AttributeError", "IndexError", "KeyError", "RuntimeError", "TypeError",
     "ValueError",
@@ -216,7 +214,7 @@ def _unreadable_configuration(ctx: MatchContext) -> Match | None:
 def _not_json(ctx: MatchContext) -> Match | None:
     """Python's `json`, and serde in `tokenizers`."""
     found = re.search(r"line (\d+) column (\d+)", ctx.text)
-    if not (ctx.says("is not a valid JSON file") or (found and stage_of(ctx) in _READING)):
+    if not (ctx.says("is not a valid JSON file") or (found and stage_of(ctx) in READ_MODEL_FILES)):
         return None
     if ctx.within("httpx/", "requests/", innermost=4):
         return None
@@ -240,7 +238,7 @@ def _raised_in_a_loader(ctx: MatchContext) -> Match | None:
     """A loader's own code is the same for every checkpoint of a model, so the files differ."""
     frames, refusal = ctx.entry.frames, refusal_of(ctx)
     if not frames and refusal:
-        frames = (Frame(f"vllm/{refusal.site.module}", 0, refusal.site.function),)
+        frames = (refusal.frame,)
     if frames and ctx.entry.exception not in (None, *_OF_WRONG_DATA):
         return None
     said = refusal.evidence if refusal else ()

@@ -45,9 +45,7 @@ from doctor.analysis.launch.settings import (
 )
 from doctor.analysis.launch.shape import shape_of
 from doctor.analysis.logs.context import MatchContext
-from doctor.analysis.logs.options import (
-    FLAG_IN_TEXT,
-)
+from doctor.analysis.logs.options import FLAG_IN_TEXT
 from doctor.causes.host import port_in_use
 from doctor.data import launch_traits as traits
 from doctor.data.flags import EQUIVALENT_VALUES, USUAL_PORT
@@ -63,12 +61,7 @@ from doctor.remedies.flags import (
 from doctor.snapshot.capabilities import Flag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
-from doctor.symptoms.flags import (
-    AS_IT_SAYS,
-    SEE_HELP,
-    named_options,
-    refused_options,
-)
+from doctor.symptoms.flags import AS_IT_SAYS, SEE_HELP, named_options, refused_options
 
 cause = Cause(
     "flag-invalid",
@@ -337,7 +330,7 @@ def _adapter_rank(snapshot: Snapshot) -> Iterator[Finding]:
     adapter = max(adapters, key=lambda adapter: adapter.rank or 0, default=None)
     most = flags.count("--max-lora-rank") or 16
     if adapter and adapter.rank and adapter.rank > most and flags.switch("--enable-lora"):
-        enough = [str(rank) for rank in (16, 32, 64, 128, 256, 320, 512) if rank >= adapter.rank]
+        enough = [str(rank) for rank in _LORA_RANKS if rank >= max(adapter.rank, 16)]
         yield _error(
             f"The adapter {adapter.name} has rank {adapter.rank}, and --max-lora-rank is {most}",
             "vLLM raises that in vllm/lora/peft_helper.py",

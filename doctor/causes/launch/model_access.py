@@ -21,6 +21,7 @@ from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.owners import owner_of
 from doctor.analysis.logs.stages import stage_of
 from doctor.data.models import FAMILIAR
+from doctor.data.stages import READ_MODEL_FILES
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import Remedy, Run, SetFlag
 from doctor.snapshot.fact import NotKnown
@@ -290,7 +291,7 @@ def _unreadable_file(ctx: MatchContext) -> Match | None:
     is_unread = in_a_header or (file and ctx.entry.exception in _OF_A_FILE)
     if not (is_unread or owner in ("safetensors", "sentencepiece", "gguf")):
         return None
-    if stage_of(ctx) not in ("configuration", "tokenizer", "weights", "adapter"):
+    if stage_of(ctx) not in READ_MODEL_FILES:
         return None
     advice = "See that it is there, whole and readable by this user. If not, download it again; "
     advice += "in a clone, run git lfs pull"

@@ -78,11 +78,11 @@ class _Run:
             if self._stage == "serving" and AT_WORK.search(text):
                 self._last_work = message.first.number
             self._engine_is_ready |= stage == "warmed" and ENGINE_IS_READY in text
-            if is_launch(text) and not self._arguments:
-                self._arguments = tuple(map(self._clean, arguments_in(text)))
-            if settings := settings_in(text):
-                self._settings |= {name: self._clean(value) for name, value in settings.items()}
-                return
+            if is_launch(text):
+                self._arguments = self._arguments or tuple(map(self._clean, arguments_in(text)))
+                if settings := settings_in(text):
+                    self._settings |= {name: self._clean(v) for name, v in settings.items()}
+                    return
         elif message.exception and not message.ignored:
             self._raised = True
             top = message.frames[0].function if message.frames else ""
