@@ -63,8 +63,10 @@ def _unreachable(ctx: MatchContext) -> Match:
     example_frame="trl/extras/vllm_client.py:init_communicator",
 )
 def _in_the_client(ctx: MatchContext) -> Match | None:
-    chain = ctx.chain if ctx.entry.exception else []
-    if not (links := [link for link in chain if link.within(*_CLIENT, *_SYNC)]):
+    if not ctx.entry.exception:
+        return None
+    links = [link for link in ctx.chain if link.within(*_CLIENT, *_SYNC)]
+    if not links:
         return None
     trainer, address = _trainer(links[-1]), _address(ctx)
     at = f" at {address}" if address else ""

@@ -81,7 +81,10 @@ def is_launch(text: str) -> bool:
 
 
 def settings_in(text: str) -> dict[str, str]:
-    """Return the engine arguments that remedies use, from a line that `is_launch`."""
+    """Return the engine arguments that remedies use, from a line that `is_launch`.
+
+    The rest may be secret, and is not returned.
+    """
     pairs = [(name.replace("-", "_"), value) for name, value in re.findall(_SETTING, text)]
     settings = {name: value for name, value in reversed(pairs) if value != "None"}
     if length := settings.pop("max_seq_len", None):
