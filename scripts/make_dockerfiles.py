@@ -5,11 +5,12 @@ usage: .venv/bin/python scripts/make_dockerfiles.py
 
 from pathlib import Path
 
+from doctor.analysis.stacks.table import TABLE_ARCH
 from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.image.dockerfile import Recipe, dockerfile
 from doctor.image.stack import BASE_IMAGE, BASE_PYTHON, ImageStack
 from doctor.repair.locks.lock import Lock, Pin
-from doctor.repair.stacks.table import TABLE_ARCH, shipped_lock
+from doctor.repair.stacks.shipped import shipped_lock
 
 FOLDER = Path(__file__).parents[1] / "docker"
 ANY_NIGHTLY = Lock((Pin("vllm", "0"),))

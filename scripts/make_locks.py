@@ -1,6 +1,6 @@
-"""Writes lockfiles/TARGET.txt for each target, from the release table and uv's index.
+"""Writes the locks in lockfiles/, from the release table and uv's index.
 
-usage: .venv/bin/python scripts/make_locks.py [TARGET...]
+usage: .venv/bin/python scripts/make_locks.py [NAME...]
 """
 
 import sys
@@ -8,26 +8,31 @@ from pathlib import Path
 
 from make_releases import UV
 
+from doctor.analysis.stacks.choice import newer_releases, release_of
+from doctor.analysis.stacks.release import Release
+from doctor.analysis.stacks.table import TABLE_ARCH, table
 from doctor.data.targets import TARGETS
 from doctor.repair.locks.lock import as_requirements, merge_locks
 from doctor.repair.locks.release import lock_release
 from doctor.repair.locks.resolver import Platform, Resolver
 from doctor.repair.locks.uv import Unsolvable
-from doctor.repair.stacks.compatibility import newest_for
-from doctor.repair.stacks.machine import machine_for_target
-from doctor.repair.stacks.table import TABLE_ARCH
 
 FOLDER = Path(__file__).parents[1] / "lockfiles"
 GLIBCS = [(2, minor) for minor in (28, 31, 34, 35)]
 """The first that resolves is taken, so that the lock installs on as many hosts as it can."""
 
 
-def make(name: str) -> str:
-    target = TARGETS[name]
-    release = newest_for(machine_for_target(target), target.model)
-    if release is None:
-        sys.exit(f"no release in the table suits {name}")
-    wanted, about = f"vllm=={release.version}", f"target {name}: vLLM {release.version}"
+def wanted_locks() -> dict[str, Release]:
+    """By name, the release of each target, and each that is newer on some of a target's GPUs."""
+    locks = {n: release_of(t) or sys.exit(f"no release suits {n}") for n, t in TARGETS.items()}
+    newer = {version for target in TARGETS.values() for version in newer_releases(target)}
+    newer -= {release.version for release in locks.values()}
+    return locks | {f"vllm-{r.version}": r for r in table().releases if r.version in newer}
+
+
+def make(name: str, release: Release) -> str:
+    wanted, about = f"vllm=={release.version}", f"vLLM {release.version}"
+    about = f"target {name}: {about}" if name in TARGETS else about
     for glibc in GLIBCS:
         resolvers = {p: Resolver(UV, Platform(p, TABLE_ARCH, glibc)) for p in release.pythons}
         try:
@@ -43,6 +48,7 @@ def make(name: str) -> str:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or TARGETS:
-        (FOLDER / f"{name}.txt").write_text(make(name))
+    releases = wanted_locks()
+    for name in sys.argv[1:] or releases:
+        (FOLDER / f"{name}.txt").write_text(make(name, releases[name]))
         print(f"wrote {name}", file=sys.stderr)

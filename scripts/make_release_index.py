@@ -26,10 +26,10 @@ from release_index.read_api import Scopes, read_api
 from release_index.read_launch import Tables, read_launch
 from release_index.read_refusals import Statement, read_refusals
 
+from doctor.analysis.stacks.table import table
 from doctor.data.release_index.api import Scope
 from doctor.pysource.exports import Exports
 from doctor.pysource.source import Package
-from doctor.repair.stacks.table import table
 
 INDEX = Path(__file__).parents[1] / "doctor/data/release_index"
 VERSIONS = [release.version for release in table().releases]

@@ -20,15 +20,12 @@ from msgspec import json
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from doctor.collect.capabilities.support import read_architectures
-from doctor.data.targets import TARGETS
-from doctor.pysource.source import Package
+from doctor.analysis.stacks.release import Release, ReleaseTable, WheelBinaries
 from doctor.repair.locks.lock import file_name
 from doctor.repair.locks.pylock import LockedPackage
 from doctor.repair.locks.resolver import Platform, Resolver, address_of
 from doctor.repair.locks.sources import sources_to_publish_from
 from doctor.repair.locks.uv import Unsolvable, Uv
-from doctor.repair.stacks.release import Release, ReleaseTable, WheelBinaries
 from doctor.repair.stacks.wheels import companion_pins, exact_pins, read_binaries
 from doctor.snapshot.cuda import major_minor
 
@@ -93,7 +90,6 @@ def read_release(version: str, date: str) -> Release:
     with unpacked("vllm", version) as root:
         wheel = PathDistribution(next(root.glob("*.dist-info")))
         binaries = read_binaries("vllm", root, root.glob("vllm/**/*.so"), tags("vllm", version))
-        models = read_architectures(Package(str(root / "vllm")))
         requirements = list(map(Requirement, wheel.requires or ()))
         pins = {python: exact_pins(requirements, python, "x86_64") for python in PYTHONS}
         allowed = Requirement(f"python{wheel.metadata['Requires-Python']}").specifier
@@ -113,7 +109,6 @@ def read_release(version: str, date: str) -> Release:
         date,
         tuple(pythons),
         companion_pins(pins["3.12"]),
-        tuple(t.model for t in TARGETS.values() if t.model and t.model in models),
     )
 
 

@@ -16,8 +16,8 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 from make_releases import unpacked
 
+from doctor.analysis.stacks.table import table
 from doctor.collect.logs.symbols import TABLE, digest
-from doctor.repair.stacks.table import table
 
 LIBRARIES = ("libc10.so", "libc10_cuda.so", "libtorch_cpu.so", "libtorch_cuda.so")
 # What extensions call. The rest, autograd and the JIT above all, would multiply the table's size.

@@ -20,12 +20,13 @@ ROOT = Path(__file__).absolute().parents[1]
 STEPS = {
     "releases": "doctor/data/releases.json",
     "release_index": "doctor/data/release_index/*.json*",
+    "model_types": "doctor/data/model_types.json",
     "torch_symbols": "doctor/data/torch_symbols.json",
     "locks": "lockfiles/*.txt",
-    "image_pins": "doctor/image/inside/*.txt",
+    "image_pins": "doctor/*/*/*.txt doctor/data/cuda_compat.json",
     "dockerfiles": "docker/*/Dockerfile",
 }
-"""The steps in order, each with the files that its `scripts/make_STEP.py` writes."""
+"""The steps in order, each with patterns for the files that its `scripts/make_STEP.py` writes."""
 _COPIED = ("doctor", "docker", "lockfiles", "scripts")
 _ADDRESS = re.compile(rb"\w://")
 
@@ -50,7 +51,8 @@ def generate(steps: Sequence[str], arguments: dict[str, list[str]]) -> dict[Path
         made = {
             path.relative_to(copy): path.read_bytes()
             for step in steps
-            for path in sorted(copy.glob(STEPS[step]))
+            for pattern in STEPS[step].split()
+            for path in sorted(copy.glob(pattern))
         }
     return {path: data for path, data in made.items() if data != _present(path)}
 

@@ -24,8 +24,8 @@ from typing import NamedTuple
 from make_releases import UV, newest, upload_dates
 from packaging.version import Version
 
+from doctor.analysis.stacks.table import table
 from doctor.repair.errors import RepairError
-from doctor.repair.stacks.table import table
 from doctor.snapshot import store
 from doctor.snapshot.linkage import Binary, Linkage
 

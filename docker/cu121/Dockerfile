@@ -115,7 +115,7 @@ ENV VIRTUAL_ENV=/opt/venv \
     UV_NO_CACHE=1
 # The check resolves every symbol of the binaries, and needs no GPU for that.
 RUN python -I /opt/vllm-doctor/inside/constraints.py >/opt/locks/constraints.txt \
-    && python -I /opt/vllm-doctor/inside/toolkit.py /opt/cuda \
+    && python -I /opt/vllm-doctor/cuda/toolkit.py /opt/cuda \
     && vllm-doctor check --python /opt/venv --expect-gpus 0 --timeout 120
 
 ARG BASE_IMAGE

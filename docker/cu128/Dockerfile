@@ -6,7 +6,7 @@
 #   APT_MIRROR                  replaces the scheme and host in apt's sources
 #   UV_DEFAULT_INDEX, UV_INDEX  the package index, and further ones
 #   UV_PYTHON_INSTALL_MIRROR    for a Python that the base image lacks
-#   CONDA_CHANNEL               a mirror of conda-forge, for nvcc
+#   CONDA_CHANNEL               a mirror of conda-forge
 
 ARG BASE_IMAGE=docker.io/library/debian:bookworm-20261104-slim
 
@@ -93,14 +93,14 @@ FROM venv AS nvcc
 ARG UV_DEFAULT_INDEX
 ARG UV_INDEX
 ARG CONDA_CHANNEL
-COPY --chown=2000 doctor/image/inside/fetch_nvcc.py doctor/image/inside/rattler.txt \
-    doctor/image/inside/nvcc-12.8.txt /opt/locks/
+COPY --chown=2000 doctor/repair/cuda/conda_packages.py doctor/image/inside/rattler.txt \
+    doctor/repair/cuda/nvcc-12.8.txt /opt/locks/
 RUN --mount=type=cache,id=vllm-uv,target=/var/cache/uv,uid=2000,gid=0 \
     --mount=type=secret,id=netrc,mode=0444 \
     NETRC=/run/secrets/netrc uv pip install --require-hashes --no-deps --only-binary :all: \
         --index-strategy unsafe-best-match --cache-dir /var/cache/uv --link-mode copy \
         --compile-bytecode --python /opt/venv -r /opt/locks/rattler.txt \
-    && NETRC=/run/secrets/netrc /opt/venv/bin/python -I /opt/locks/fetch_nvcc.py \
+    && NETRC=/run/secrets/netrc /opt/venv/bin/python -I /opt/locks/conda_packages.py \
         /opt/locks/nvcc-12.8.txt /opt/cuda
 
 FROM venv AS vllm
@@ -132,7 +132,7 @@ ENV VIRTUAL_ENV=/opt/venv \
     UV_NO_CACHE=1
 # The check resolves every symbol of the binaries, and needs no GPU for that.
 RUN python -I /opt/vllm-doctor/inside/constraints.py >/opt/locks/constraints.txt \
-    && python -I /opt/vllm-doctor/inside/toolkit.py /opt/cuda \
+    && python -I /opt/vllm-doctor/cuda/toolkit.py /opt/cuda \
     && vllm-doctor check --python /opt/venv --expect-gpus 0 --timeout 120
 
 ARG BASE_IMAGE

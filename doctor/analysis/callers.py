@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from doctor.analysis.packages import extras_of, parse_version, satisfies
+from doctor.analysis.packages import extras_of, installed_if_known, parse_version, satisfies
 from doctor.data.release_index.launch import Releases, indexed
+from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution
 
 _ON_VLLM = re.compile(r"(?i)vllm(?![\w.-])")
@@ -47,6 +48,14 @@ def is_allowed(ranges: list[DeclaredRange], version: str) -> bool:
 
 def allowed_releases(ranges: list[DeclaredRange]) -> Releases:
     return frozenset(release for release in indexed() if is_allowed(ranges, release))
+
+
+def allowed_by_callers(snapshot: Snapshot) -> dict[str, Releases]:
+    """The releases that each installed caller's metadata allows, if that is not all."""
+    packages = installed_if_known(snapshot)
+    callers = (packages[c.name] for c in snapshot.callers.value or () if c.name in packages)
+    allowed = {caller.name: allowed_releases(declared_ranges(caller)) for caller in callers}
+    return {name: releases for name, releases in allowed.items() if len(releases) < len(indexed())}
 
 
 def _ranges(distribution: Distribution) -> Iterator[DeclaredRange]:

@@ -233,6 +233,11 @@ def is_in_user_site(snapshot: Snapshot, name: str) -> bool:
     return distribution is not None and distribution.location == user_site
 
 
+def minor_of(python: str) -> str:
+    """Return `3.12` for `3.12.3`."""
+    return ".".join(python.split(".")[:2])
+
+
 def why_not_in_place(snapshot: Snapshot, names: Iterable[str]) -> str | None:
     """Why pip must not change these packages in this environment, or None if it may."""
     if interpreter_of(snapshot).externally_managed:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from doctor.analysis.packages import satisfies
+from doctor.analysis.stacks.machine import with_the_drivers_own_libcuda
 from doctor.app.inspection import inspect
 from doctor.app.options import Progress
-from doctor.app.stacks import StackOptions, lock_builder
+from doctor.app.stacks import StackOptions, lock_builder, model_needs, say_what_was_chosen
 from doctor.data.targets import AUTO
 from doctor.findings import Diagnosis, Finding
 from doctor.image.certificates import read_certificates
@@ -18,7 +19,7 @@ from doctor.image.container_run import (
     run_command,
 )
 from doctor.image.context import files_of, write
-from doctor.image.dockerfile import EXTRAS, Recipe
+from doctor.image.dockerfile import COMPAT_FOLDER, EXTRAS, Recipe
 from doctor.image.engines import build, build_command, working_engine
 from doctor.image.gpu_access import gpus_to_pass
 from doctor.image.local_wheels import portable
@@ -29,9 +30,10 @@ from doctor.remedies.actions import Argv
 from doctor.repair.errors import RepairError
 from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.select_stack import StackSelector
-from doctor.repair.stacks.lock_faults import cuda_faults
 from doctor.repair.stacks.pythons import Python
+from doctor.report.chosen import compat_rows
 from doctor.snapshot.cuda import dotted
+from doctor.snapshot.model import Snapshot
 from doctor.snapshot.secrets import without_credentials
 
 
@@ -42,13 +44,10 @@ class DockerOptions(StackOptions, frozen=True):
     overwrite: bool = False
     """Replace files that differ (`--force`)."""
     base_image: str | None = None
-    packages: tuple[str, ...] = ()
-    """Further requirements to lock and install (`--with`)."""
     ca_cert: str | None = None
     tag: str | None = None
     build: bool = False
     engine: str | None = None
-    model: str | None = None
     publish: Published = Published()
 
 
@@ -73,7 +72,7 @@ def write_image(options: DockerOptions, progress: Progress) -> DockerResult:
     engine = working_engine(options.engine) if options.build else options.engine or "docker"
     snapshot = inspect(options, progress)
     builder = _for_the_image(lock_builder("docker", options, snapshot, progress), options)
-    stack = _stack(options, builder)
+    stack = _stack(options, builder, snapshot, progress)
     recipe = _recipe(stack, options, certificates)
     launch = ContainerRun(
         options.tag or f"vllm-base:{stack.tag}",
@@ -88,7 +87,7 @@ def write_image(options: DockerOptions, progress: Progress) -> DockerResult:
     folder = Path(options.output)
     is_new = write(folder, files_of(recipe, launch), progress.say, overwrite=options.overwrite)
     progress.say(f"Wrote {folder}" if is_new else f"{folder} is up to date")
-    mirrors = mirrors_of(builder.uv.sources, _addresses(stack), nvcc=bool(stack.nvcc_pins))
+    mirrors = mirrors_of(builder.uv.sources, _addresses(stack), conda=stack.uses_conda_forge)
     building = build_command(engine, str(folder), launch.image, recipe, mirrors)
     if options.build:
         build(building, mirrors.netrc())
@@ -104,14 +103,22 @@ def write_image(options: DockerOptions, progress: Progress) -> DockerResult:
 
 def _for_the_image(builder: LockBuilder, options: DockerOptions) -> LockBuilder:
     """The GPUs are this machine's, but glibc and Python are the base image's."""
+    machine = with_the_drivers_own_libcuda(builder.machine)
     return builder._replace(
-        machine=builder.machine._replace(glibc=None if options.base_image else BASE_GLIBC),
+        machine=machine._replace(glibc=None if options.base_image else BASE_GLIBC),
         pythons=builder.pythons._replace(examined=Python(BASE_PYTHON)),
     )
 
 
-def _stack(options: DockerOptions, builder: LockBuilder) -> ImageStack:
+def _stack(
+    options: DockerOptions, builder: LockBuilder, snapshot: Snapshot, progress: Progress
+) -> ImageStack:
     request = options.request(force=options.overwrite)
+    try:
+        request = request._replace(model=model_needs(options, progress))
+    except RepairError as unread:
+        # It may be there only once the container runs.
+        progress.say(f"The stack is chosen without the model: {unread}")
     if request.target == AUTO or not request.names_a_stack:
         request = request._replace(target=AUTO, force=False)
     chosen = StackSelector(builder, request, lambda _: False).choose(None, Diagnosis((), ()))
@@ -120,14 +127,14 @@ def _stack(options: DockerOptions, builder: LockBuilder) -> ImageStack:
         raise RepairError(f"the doctor in the image needs Python 3.10 or newer, not {python}")
     if lock.glibc and builder.machine.glibc and lock.glibc > builder.machine.glibc:
         raise RepairError(f"its wheels need glibc {dotted(lock.glibc)}; name a newer --base-image")
-    for line in (*chosen.warnings, *lock.notes):
-        builder.say(line)
-    stack = assemble(lock, builder.resolver(python), request.target, options.packages, builder.say)
-    added = stack.extras.versions.keys()
-    for fault in cuda_faults((*stack.lock.pins, *stack.extras.pins), stack.machine):
-        if not added.isdisjoint(fault.packages):
-            raise RepairError(f"{fault.text}; name another version with --with")
-    return stack
+    say_what_was_chosen(chosen, builder, options, snapshot)
+    if chosen.compat:
+        for label, value in compat_rows(chosen.compat, COMPAT_FOLDER):
+            builder.say(f"{label}: {value}")
+        builder.say("cuInit has not been tried with it; check --deep in the container does that")
+    resolver = builder.resolver(python)
+    stack = assemble(lock, chosen.without_additions, resolver, request.target, builder.say)
+    return stack._replace(compat=chosen.compat)
 
 
 def _recipe(stack: ImageStack, options: DockerOptions, certificates: str) -> Recipe:
@@ -149,8 +156,6 @@ def _addresses(stack: ImageStack) -> list[str]:
 
 def _warnings(recipe: Recipe, options: DockerOptions) -> Iterator[str]:
     stack = recipe.stack
-    if options.packages and not stack.extras.pins:
-        yield "The lock has those packages already"
     if stack.lacks_nvcc:
         yield "No nvcc is known for this stack; FlashInfer needs a --base-image that has one"
     if not is_pinned(recipe.base_image):

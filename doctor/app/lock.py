@@ -7,7 +7,7 @@ from pathlib import Path
 from doctor.app.inspection import inspect
 from doctor.app.options import Progress
 from doctor.app.outputs import has_content, save, text_if_readable
-from doctor.app.stacks import StackOptions, lock_builder
+from doctor.app.stacks import StackOptions, lock_builder, model_needs, say_what_was_chosen
 from doctor.engine.diagnose import diagnose
 from doctor.repair.errors import RepairError
 from doctor.repair.inspection import InspectedEnv
@@ -43,14 +43,17 @@ def write_lock(options: LockOptions, progress: Progress) -> str:
         raise RepairError(snapshot.target.reason)
     builder = lock_builder("lock", options, snapshot, progress)
     inspected = InspectedEnv(snapshot, diagnose(snapshot))
-    selector = StackSelector(builder, options.request(force=options.overwrite), lambda _: False)
+    request = options.request(force=options.overwrite)._replace(
+        model=model_needs(options, progress)
+    )
+    selector = StackSelector(builder, request, lambda _: False)
     old = InstalledPackages(inspected, in_place=False)
     chosen = selector.choose(old, inspected.report)
     lock = _complete_lock(chosen, options, builder)
     if chosen.is_smallest:
         lock = _noting_the_rest(lock, old)
-    for line in (f"Locked {lock.about}", *chosen.warnings, *lock.notes):
-        progress.say(line)
+    progress.say(f"Locked {lock.about}")
+    say_what_was_chosen(chosen._replace(lock=lock), builder, options, snapshot)
     if options.wheelhouse is not None:
         _fill_wheelhouse(Path(options.wheelhouse), lock, builder)
         if options.output is None and options.lock_format == "requirements":

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from doctor.analysis.packages import installed_if_known, parse_version, public_version
 from doctor.analysis.releases import after, before, in_index, why_not_indexed
+from doctor.analysis.stacks.table import TABLE_ARCH, build_of, find_release
 from doctor.data.cuda import LEAST_TOOLKIT
 from doctor.data.release_index.launch import contents, indexed
 from doctor.engine.alternatives import newest_that_works
 from doctor.errors import DoctorError
 from doctor.findings.cause import Rule
-from doctor.repair.stacks.table import TABLE_ARCH, build_of, find_release
 from doctor.snapshot.cuda import RuntimeCuda, dotted
 from doctor.snapshot.fact import Fact, failed, known, unknown
 from doctor.snapshot.launch_spec import Container
@@ -65,7 +65,7 @@ def with_release(snapshot: Snapshot, wanted: Wanted | None) -> Snapshot:
         return snapshot
     if not snapshot.container and is_installed(wanted, snapshot):
         return replace(snapshot, release=ChosenRelease(wanted.version, wanted.because, True))
-    return _with_published(snapshot, wanted)
+    return with_published(snapshot, wanted)
 
 
 def with_alternative(
@@ -83,7 +83,7 @@ def with_alternative(
     versions = (
         v for v in reversed(indexed()) if not needs_image or "image" in contents("about", v)
     )
-    others = (_with_published(snapshot, Wanted(version, wanted.because)) for version in versions)
+    others = (with_published(snapshot, Wanted(version, wanted.because)) for version in versions)
     found = newest_that_works(snapshot, map(as_judged, others), rules, ignore)
     return replace(snapshot, release=replace(snapshot.release, alternative=found))
 
@@ -99,7 +99,8 @@ def _version(given: str) -> str:
     return in_index(given) or version.public
 
 
-def _with_published(snapshot: Snapshot, wanted: Wanted) -> Snapshot:
+def with_published(snapshot: Snapshot, wanted: Wanted) -> Snapshot:
+    """Like `with_release`, even if that release is installed."""
     serving, container, version = snapshot.serving, snapshot.container, in_index(wanted.version)
     image = None
     if serving and container and container.is_official and version:

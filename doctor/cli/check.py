@@ -11,6 +11,14 @@ from doctor.cli.terminal import PROGRESS
 
 def run(args: Namespace) -> int:
     options = InspectOptions.of(args)
+    if args.lock is not None:
+        from doctor.app.check_lock import check_lock
+        from doctor.cli.repair_errors import showing_repair_errors
+
+        with showing_repair_errors():
+            return write_report(
+                args, *check_lock(args.lock, options, IgnoreOptions.of(args), PROGRESS)
+            )
     report, snapshot = check(options, IgnoreOptions.of(args), PROGRESS)
     status = write_report(args, report, snapshot)
     require_environment(options, snapshot)

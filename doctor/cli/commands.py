@@ -49,14 +49,23 @@ COMMANDS = {
         ["working.json today.json", "fleet/", "--reference golden.json fleet/"],
     ),
     "fix": Subcommand(
-        "rebuild or create the venv from a pinned lock, reversibly",
+        "mend or create the environment from a pinned lock, reversibly",
         "repair_flags.add_fix",
-        ["--dry-run", "--target auto --yes", "--rollback"],
+        [
+            "--dry-run",
+            "--target auto --model Qwen/Qwen3-8B",
+            "--requirements requirements.txt",
+            "--rollback",
+        ],
     ),
     "lock": Subcommand(
         "write the pinned lock of a target, a release or this venv",
         "repair_flags.add_lock",
-        ["--target cu128 -o requirements.txt", "--vllm 0.9.2 --wheelhouse wheels"],
+        [
+            "--target cu128 -o requirements.txt",
+            "--target auto --with trl",
+            "--vllm 0.9.2 --wheelhouse wheels",
+        ],
     ),
     "targets": Subcommand(
         "list the targets, and which suit this machine",

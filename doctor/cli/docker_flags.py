@@ -2,15 +2,18 @@
 
 import argparse
 
-from doctor.cli import docker_values as values
+from doctor.cli import values
 from doctor.cli.flags import add_inspection
-from doctor.cli.repair_flags import add_sources, add_stack
+from doctor.cli.repair_flags import add_cuda_compat, add_sources, add_stack
 from doctor.image.engines import ENGINES
 from doctor.image.values import Published
 
 
 def add_docker(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "With no stack named, the target is auto."
+    parser.epilog = (
+        "With no stack named, the target is auto. The run command serves --model, or else a "
+        "small one."
+    )
     add_stack(parser, rollback=False, python="3.11, which the base image has")
     add_inspection(parser, live=False)
     parser.add_argument(
@@ -23,21 +26,12 @@ def add_docker(parser: argparse.ArgumentParser) -> None:
     image.add_argument(
         "--base-image", type=values.image, metavar="IMAGE", help="of the Debian or Ubuntu family"
     )
-    image.add_argument(
-        "--with",
-        dest="packages",
-        action="append",
-        default=[],
-        type=values.requirement,
-        metavar="PACKAGE",
-        help="lock and install this too; repeatable",
-    )
+    add_cuda_compat(parser)
     image.add_argument("--ca-cert", metavar="FILE", help="a company's certificate authority")
     image.add_argument("--tag", type=values.tag, help="default: vllm-base:VERSION-TARGET")
     image.add_argument("--build", action="store_true", help="go on to build and tag it")
     image.add_argument("--engine", choices=ENGINES, help="default: the first that works")
     launch = parser.add_argument_group("compose.yaml and the run command")
-    launch.add_argument("--model", type=values.model, help="default: a small one, to try it with")
     launch.add_argument(
         "--publish",
         type=values.published,

@@ -11,6 +11,9 @@ FORMATS = ("text", "json", "markdown")
 def add_check(parser: argparse.ArgumentParser) -> None:
     parser.epilog = EXIT_STATUS
     add_inspection(parser)
+    parser.add_argument(
+        "--lock", metavar="FILE", help="judge this lock, before it is installed, and no environment"
+    )
     _add_report(parser)
 
 

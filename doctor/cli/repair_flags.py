@@ -5,6 +5,7 @@ import re
 
 from packaging.version import Version
 
+from doctor.cli import values
 from doctor.cli.flags import FORMATS, add_inspection
 from doctor.data.targets import NAMES
 
@@ -12,19 +13,45 @@ from doctor.data.targets import NAMES
 def add_fix(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "With no stack named, it makes the smallest change that clears the findings. Exit status: "
-        "0 done, 1 an error remains that fix cannot mend, 2 refused or failed, with the venv as it "
-        "was."
+        "0 done, 1 an error remains that fix cannot mend, 2 refused or failed, with all as it was."
     )
     add_stack(parser, rollback=True)
     add_inspection(parser, saved=False, live=False)
     parser.add_argument("--dest", metavar="DIR", help="build a new venv there instead")
+    parser.add_argument(
+        "--in-place",
+        "--system",
+        action="store_true",
+        help="change the packages where they are: of a system Python, of conda's base, or of a "
+        "venv that cannot be swapped",
+    )
+    files = parser.add_mutually_exclusive_group()
+    files.add_argument(
+        "--requirements",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="mend this requirements or constraints file too; repeatable",
+    )
+    files.add_argument(
+        "--venv-only", action="store_true", help="leave pyproject.toml and uv.lock as they are"
+    )
+    add_cuda_compat(parser)
+    parser.add_argument(
+        "--nvcc", action="store_true", help="add the CUDA compiler that suits torch"
+    )
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="list every package and changed line"
+    )
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
     parser.add_argument("-y", "--yes", action="store_true", help="carry out the plan unasked")
     parser.add_argument(
         "--yes-if-new", action="store_true", help="ask only before changing a venv that exists"
     )
     parser.add_argument(
-        "--force", action="store_true", help="build a stack that this machine cannot run"
+        "--force",
+        action="store_true",
+        help="build a stack that this machine cannot run; roll back files that were edited since",
     )
     parser.add_argument(
         "--quick", action="store_true", help="do not rehearse a start, and launch no kernel"
@@ -78,6 +105,34 @@ def add_stack(
         type=_python,
         metavar="3.N",
         help=f"default: {python}, if the release supports it",
+    )
+    parser.add_argument(
+        "--model", type=values.model, metavar="M", help="an id or a folder that the stack must load"
+    )
+    parser.add_argument(
+        "--with",
+        dest="packages",
+        action="append",
+        default=[],
+        type=values.requirement,
+        metavar="REQ",
+        help="resolve and lock this together with vLLM; repeatable",
+    )
+    parser.add_argument(
+        "--allow-source",
+        action="append",
+        default=[],
+        type=values.package,
+        metavar="NAME",
+        help="build this package from source, which runs its code; repeatable",
+    )
+
+
+def add_cuda_compat(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cuda-compat",
+        action="store_true",
+        help="run a newer CUDA on an old data-centre driver, and accept NVIDIA's licence for that",
     )
 
 

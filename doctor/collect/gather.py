@@ -57,7 +57,7 @@ def start_gathering(
     facts: dict[str, Any] = {}
     try:
         chosen = choose_target(python, context)
-        if chosen.kind == "venv" and chosen.environment:
+        if chosen.environment:
             context = with_overrides(context, read_overrides(chosen.environment))
         session = children.enter_context(start_interpreter(chosen.python, context, timeout))
         facts["target"] = known(chosen)

@@ -1,7 +1,5 @@
 """What each CUDA release needs of drivers and supports of GPUs. Last reviewed 2026-12-25."""
 
-from typing import NamedTuple
-
 from doctor.data.usage import TORCH_FAMILY
 
 LEAST_DRIVER_BRANCH = {11: 450, 12: 525, 13: 580}
@@ -37,25 +35,12 @@ libcuda. After 12.4, GeForce and TITAN are not among the brands. From `NVIDIA_RE
 public `docker inspect` output of those images."""
 
 
-class Recommendation(NamedTuple):
-    """A release of vLLM that a remedy may offer, and the machines that it suits."""
-
-    least_driver_cuda: tuple[int, int]
-    requirements: tuple[str, ...]
-    python: str
-    oldest_capability: tuple[int, int]
-    newest_capability: tuple[int, int]
-
+NVCC_ON_CONDA_FORGE = ((12, 4), (12, 6), (12, 8), (12, 9))
+"""The CUDA versions that a torch on the default index, or a build of vLLM, brings."""
+FIRST_NVCC_WHEEL = (13, 0)
+"""Before it, nvidia-cuda-nvcc holds only ptxas."""
 
 RECOMMENDED_PYTHON = "3.12"
-RECOMMENDATIONS = (
-    Recommendation((13, 2), ("vllm==0.35.0",), ">=3.11,<3.15", (7, 5), (12, 1)),
-    Recommendation((13, 0), ("vllm==0.34.0",), ">=3.11,<3.15", (7, 5), (12, 1)),
-    Recommendation((12, 8), ("vllm==0.11.2",), ">=3.10,<3.14", (7, 0), (12, 0)),
-    Recommendation((12, 0), ("vllm==0.8.5.post1", "transformers<5"), ">=3.9,<3.13", (7, 0), (9, 0)),
-)
-"""Newest first. The driver is the one that can compile the PTX that the wheel's kernels rely on;
-the rest is read from the published x86-64 wheels."""
 
 DEFAULT_BUILDS = {
     "torch": {">=2.5,<2.11": 12, ">=2.11,<2.15": 13},

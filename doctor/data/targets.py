@@ -23,10 +23,13 @@ class Target(NamedTuple):
     """An architecture that its vLLM must know."""
 
     @property
-    def capabilities(self) -> list[tuple[int, int]]:
+    def generations(self) -> list[str]:
         names = list(GENERATIONS)
-        span = names[names.index(self.oldest) : names.index(self.newest) + 1]
-        return [capability for name in span for capability in GENERATIONS[name]]
+        return names[names.index(self.oldest) : names.index(self.newest) + 1]
+
+    @property
+    def capabilities(self) -> list[tuple[int, int]]:
+        return [capability for name in self.generations for capability in GENERATIONS[name]]
 
 
 TARGETS = {

@@ -17,7 +17,9 @@ _FROM_THE_SHELL = (
 
 def compose(launch: ContainerRun, recipe: Recipe) -> str:
     """Return the text of a Compose file that builds the image and starts it as `launch` says."""
-    passed = [*_FROM_THE_SHELL, "CONDA_CHANNEL"] if recipe.stack.nvcc_pins else _FROM_THE_SHELL
+    passed = (
+        [*_FROM_THE_SHELL, "CONDA_CHANNEL"] if recipe.stack.uses_conda_forge else _FROM_THE_SHELL
+    )
     ids, groups = launch.gpus
     gids = [str(group.gid) for group in groups]
     lines = [

@@ -5,14 +5,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from doctor.analysis.container_gpus import as_in_a_container
+from doctor.analysis.stacks.compatibility import without_display_cards
+from doctor.analysis.stacks.machine import machine_of
 from doctor.engine.catalog import CHECK_RULES
 from doctor.engine.diagnose import diagnose
 from doctor.findings import Finding, Tag
 from doctor.image.gpu_access import GpuAccess, gpus_to_pass
 from doctor.image.values import Published
 from doctor.remedies.actions import Argv
-from doctor.repair.stacks.compatibility import without_display_cards
-from doctor.repair.stacks.machine import machine_of
 from doctor.snapshot.fact import known
 from doctor.snapshot.model import Snapshot
 

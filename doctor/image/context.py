@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import doctor
-from doctor.data.targets import TARGETS
+from doctor.data.cuda_compat import COMPAT
 from doctor.image.compose import compose
 from doctor.image.container_run import ContainerRun
 from doctor.image.dockerfile import CERTIFICATES, EXTRAS, Recipe, dockerfile
 from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import as_requirements
 from doctor.repair.output_files import backup_path, write_files
-from doctor.repair.stacks.table import shipped_lock
+from doctor.repair.stacks.shipped import shipped_lock, shipped_names
 from doctor.snapshot.secrets import without_credentials
 
 Files = dict[str, bytes | Path]
@@ -32,6 +32,8 @@ def files_of(recipe: Recipe, launch: ContainerRun) -> Files:
         f"lockfiles/{name}.txt": without_credentials(as_requirements(lock))
         for name, lock in locks.items()
     }
+    if compat := stack.compat:
+        texts[f"lockfiles/{COMPAT}.txt"] = f"{compat.path} {compat.sha256}\n"
     texts |= {CERTIFICATES: recipe.certificates} if recipe.certificates else {}
     wheels = {f"wheels/{lock}/{w.name}": w for lock, ws in recipe.wheels.items() for w in ws}
     # Only what is named, so that a .env with a token beside them never reaches the builder.
@@ -52,8 +54,8 @@ def _doctor_source() -> Iterator[tuple[str, bytes]]:
         name = path.relative_to(_PACKAGE)
         if path.suffix in _SOURCE_SUFFIXES and name.parts[0] != "lockfiles" and path.is_file():
             yield f"doctor/{name.as_posix()}", path.read_bytes()
-    for target in TARGETS:
-        yield f"doctor/lockfiles/{target}.txt", as_requirements(shipped_lock(target)).encode()
+    for shipped in shipped_names():
+        yield f"doctor/lockfiles/{shipped}.txt", as_requirements(shipped_lock(shipped)).encode()
 
 
 def write(folder: Path, files: Files, say: Callable[[str], object], *, overwrite: bool) -> bool:

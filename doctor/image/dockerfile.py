@@ -1,18 +1,22 @@
 """Fill in `Dockerfile.in`."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from doctor.data.cuda_compat import COMPAT, LICENCE
 from doctor.data.targets import NIGHTLY
 from doctor.image.stack import ImageStack
 from doctor.repair.locks.lock import one_line
 
 CERTIFICATES = "company-ca.crt"
 EXTRAS = "extras"
+COMPAT_FOLDER = "/opt/cuda/compat"
 
 _TEMPLATE = Path(__file__).with_name("Dockerfile.in")
 _INDEX_ARGUMENTS = "ARG UV_DEFAULT_INDEX\nARG UV_INDEX"
+_DRIVER_FOLDER = "/usr/local/nvidia/lib64"
 _NETRC = "--mount=type=secret,id=netrc,mode=0444"
 _MOUNTS = f"--mount=type=cache,id=vllm-uv,target=/var/cache/uv,uid=2000,gid=0 \\\n    {_NETRC}"
 # The hashes decide what is installed, so any index may supply it.
@@ -21,19 +25,23 @@ NETRC=/run/secrets/netrc uv pip install --require-hashes --no-deps --only-binary
         --index-strategy unsafe-best-match --cache-dir /var/cache/uv --link-mode copy \\
         --compile-bytecode"""
 _COPY_CERTIFICATES = f"COPY {CERTIFICATES} /usr/local/share/ca-certificates/"
-_NVCC_ARGUMENT = "#   CONDA_CHANNEL               a mirror of conda-forge, for nvcc"
-_NVCC_STAGE = f"""\
-# No wheel has CUDA 12's compiler. Only the compiler is taken: the libraries are the wheels'.
-FROM venv AS nvcc
+_CONDA_ARGUMENT = "#   CONDA_CHANNEL               a mirror of conda-forge"
+_CONDA_STAGE = f"""\
+# {{why}}
+FROM venv AS {{name}}
 {_INDEX_ARGUMENTS}
 ARG CONDA_CHANNEL
-COPY --chown=2000 doctor/image/inside/fetch_nvcc.py doctor/image/inside/rattler.txt \\
-    doctor/image/inside/{{pins}} /opt/locks/
+COPY --chown=2000 doctor/repair/cuda/conda_packages.py doctor/image/inside/rattler.txt \\
+    {{folder}}/{{pins}} /opt/locks/
 RUN {_MOUNTS} \\
     {_INSTALL} --python /opt/venv -r /opt/locks/rattler.txt \\
-    && NETRC=/run/secrets/netrc /opt/venv/bin/python -I /opt/locks/fetch_nvcc.py \\
-        /opt/locks/{{pins}} /opt/cuda
+    && NETRC=/run/secrets/netrc /opt/venv/bin/python -I /opt/locks/conda_packages.py \\
+        /opt/locks/{{pins}} {{into}}
 """
+_WHY_NVCC = (
+    "No wheel has CUDA 12's compiler. Only the compiler is taken: the libraries are the wheels'."
+)
+_WHY_COMPAT = f"A newer libcuda for data-centre GPUs on an old driver, under {LICENCE}."
 _LABELS = {
     "STACK_VLLM": "org.opencontainers.image.version",
     "STACK_ABOUT": "org.opencontainers.image.description",
@@ -58,7 +66,7 @@ class Recipe(NamedTuple):
 
 
 def dockerfile(recipe: Recipe) -> str:
-    stack, pins = recipe.stack, recipe.stack.nvcc_pins
+    stack, stages = recipe.stack, list(_conda_stages(recipe.stack))
     values = {
         "BASE_IMAGE": recipe.base_image,
         "PYTHON": stack.python,
@@ -66,9 +74,12 @@ def dockerfile(recipe: Recipe) -> str:
         "MOUNTS": _MOUNTS,
         "INSTALL": _INSTALL,
         "COPY_CERTIFICATES": _COPY_CERTIFICATES if recipe.certificates else "",
-        "NVCC_ARGUMENT": _NVCC_ARGUMENT if pins else "",
-        "NVCC_STAGE": _NVCC_STAGE.format(pins=pins.name) if pins else "",
-        "COPY_NVCC": "COPY --from=nvcc --chown=2000:0 /opt/cuda /opt/cuda" if pins else "",
+        "CONDA_ARGUMENT": _CONDA_ARGUMENT if stack.uses_conda_forge else "",
+        "CONDA_STAGES": "\n".join(_CONDA_STAGE.format(**stage) for stage in stages),
+        "COPY_FROM_CONDA": "\n".join(
+            "COPY --from={name} --chown=2000:0 {into} {into}".format(**stage) for stage in stages
+        ),
+        "LIBRARY_FOLDERS": f"{COMPAT_FOLDER}:{_DRIVER_FOLDER}" if stack.compat else _DRIVER_FOLDER,
         "INSTALL_LOCK": _install(stack.name, "requirements.txt", recipe),
         "INSTALL_EXTRAS": _install(EXTRAS, "extras.txt", recipe) if stack.extras.pins else "",
         "LABELS": _labels(recipe),
@@ -79,6 +90,15 @@ def dockerfile(recipe: Recipe) -> str:
         lambda found: values[found[1]] and values[found[1]] + found[2],
         _TEMPLATE.read_text(encoding="utf-8"),
     )
+
+
+def _conda_stages(stack: ImageStack) -> Iterator[dict[str, str]]:
+    if pins := stack.nvcc_pins:
+        where = {"folder": "doctor/repair/cuda", "pins": pins.name, "into": "/opt/cuda"}
+        yield {"name": "nvcc", "why": _WHY_NVCC, **where}
+    if stack.compat:
+        where = {"folder": "lockfiles", "pins": f"{COMPAT}.txt", "into": COMPAT_FOLDER}
+        yield {"name": "compat", "why": _WHY_COMPAT, **where}
 
 
 def _install(lock: str, inside: str, recipe: Recipe) -> str:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from doctor.analysis.container_gpus import instances_named
 from doctor.analysis.gpus import selection
-from doctor.repair.stacks.machine import Machine
+from doctor.analysis.stacks.machine import Machine
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import DeviceGroup, Gpu
 from doctor.snapshot.model import Snapshot

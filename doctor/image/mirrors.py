@@ -27,12 +27,12 @@ class Mirrors(NamedTuple):
         return "".join(_netrc_entry(host, *login) for host, login in self.logins.items())
 
 
-def mirrors_of(sources: Sources, in_locks: Iterable[str], *, nvcc: bool) -> Mirrors:
+def mirrors_of(sources: Sources, in_locks: Iterable[str], *, conda: bool) -> Mirrors:
     """Collect the mirrors for a build. `in_locks` are the addresses that its locks name."""
     default, further = _indexes(sources)
     given = {"UV_DEFAULT_INDEX": _remote(default)[:1], "UV_INDEX": _remote(further)}
     given |= {name: _remote([sources.env.get(name, "")]) for name in _FROM_THE_SHELL}
-    if not nvcc:
+    if not conda:
         del given["CONDA_CHANNEL"]
     addresses = [*(url for urls in given.values() for url in urls), *_remote(in_locks)]
     web = Web(sources)

@@ -1,20 +1,22 @@
 """What goes into an image: the lock, the packages added to it, and a compiler where one is used."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from doctor.analysis.jit import NVCC_USERS
+from doctor.data.cuda_compat import CudaCompat
 from doctor.data.targets import NIGHTLY, TARGETS
-from doctor.repair.locks.bounds import Bound, additions, packages_within_bounds
+from doctor.repair.cuda.compiler import NVCC_WHEEL, compiler_pins, compiler_wheels, cuda_of
+from doctor.repair.locks.extending import extended
 from doctor.repair.locks.lock import Lock
-from doctor.repair.locks.resolver import Packages, Resolver
-from doctor.repair.stacks.table import TABLE_ARCH, shipped_lock
-from doctor.snapshot.cuda import dotted, major_minor
-from doctor.snapshot.secrets import without_credentials
+from doctor.repair.locks.resolver import Resolver
+from doctor.repair.locks.wishes import Wishes
+from doctor.repair.stacks.shipped import shipped_lock
+from doctor.snapshot.cuda import dotted
 
 BASE_IMAGE = "docker.io/library/debian:bookworm-20261104-slim"
 """Its gcc 12 and glibc 2.36 suit every nvcc from 12.4 to 13."""
@@ -22,8 +24,6 @@ BASE_PYTHON, BASE_GLIBC = "3.11", (2, 36)
 INSIDE = Path(__file__).parent / "inside"
 
 _GOARCH = {"x86_64": "amd64", "aarch64": "arm64"}
-_RUNTIMES = ("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12")
-_NVCC_WHEEL, _NVCC_HEADERS = "nvidia-cuda-nvcc", "nvidia-cuda-cccl"
 
 
 class ImageStack(NamedTuple):
@@ -35,6 +35,11 @@ class ImageStack(NamedTuple):
     target: str | None
     extras: Lock = Lock(())
     """Only what `--with` adds to the lock."""
+    compat: CudaCompat | None = None
+
+    @property
+    def uses_conda_forge(self) -> bool:
+        return bool(self.nvcc_pins or self.compat)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -42,7 +47,7 @@ class ImageStack(NamedTuple):
 
     @property
     def cuda(self) -> str | None:
-        return _cuda_of(self.versions)
+        return dotted(cuda) if (cuda := cuda_of(self.versions)) else None
 
     @property
     def platform(self) -> str:
@@ -55,14 +60,18 @@ class ImageStack(NamedTuple):
 
     @property
     def tag(self) -> str:
-        return "-".join(filter(None, [_as_tag(self.versions["vllm"]), self.target]))
+        return "-".join(
+            filter(
+                None,
+                [_as_tag(self.versions["vllm"]), self.target, "compat" if self.compat else None],
+            )
+        )
 
     @property
     def nvcc_pins(self) -> Path | None:
         """The file that pins an nvcc from conda-forge, if one is needed and no wheel has it."""
-        pins = INSIDE / f"nvcc-{self.cuda}.txt"
-        wanted = _lacks_nvcc(self.versions) and self.machine == TABLE_ARCH
-        return pins if wanted and pins.is_file() else None
+        versions = self.versions
+        return compiler_pins(cuda_of(versions), self.machine) if _lacks_nvcc(versions) else None
 
     @property
     def lacks_nvcc(self) -> bool:
@@ -76,64 +85,42 @@ def platform_of(machine: str) -> str:
 
 def assemble(
     lock: Lock,
+    base: Lock | None,
     resolver: Resolver,
     target: str | None,
-    wanted: Sequence[str],
     say: Callable[[str], object],
 ) -> ImageStack:
-    """Add to a lock the packages that are `wanted`, and the nvcc wheels that FlashInfer needs."""
+    """Add the nvcc wheels that FlashInfer needs. What `lock` only adds to `base` gets a layer."""
     python, machine, _ = resolver.platform
+
+    def with_nvcc(pins: Lock, beside: Lock) -> Lock:
+        narrowed = beside.for_python(python, machine)
+        if not (_lacks_nvcc(narrowed.versions) and (wheels := compiler_wheels(narrowed.versions))):
+            return pins
+        say(f"Resolving {', '.join(wheels)} beside the lock")
+        whole = extended(narrowed, resolver, wheels, Wishes(), may_move=False)
+        added = (pin for pin in whole.pins if pin.name not in narrowed.versions)
+        every = tuple(sorted([*pins.pins, *added], key=lambda pin: pin.name))
+        return replace(pins, pins=every, download=0).noting("nvcc is added, for FlashInfer")
+
+    extras = Lock(())
+    if base and set(unmoved := base.for_python(python, machine).pins) <= set(lock.pins):
+        further = tuple(pin for pin in lock.pins if pin not in unmoved)
+        extras = replace(lock, pins=further, download=0) if further else extras
+        lock = base
     if target != NIGHTLY:
         # A lock with the pins of a shipped one counts as that target, however it was asked for.
         pins = lock.for_python(python, machine).pins
         shipped = (n for n in TARGETS if shipped_lock(n).for_python(python, machine).pins == pins)
         target = next(shipped, None)
-
-    def added(requirements: Sequence[str]) -> Lock:
-        say(f"Resolving {', '.join(requirements)} beside the lock")
-        return _lock_additions(lock.for_python(python, machine), requirements, resolver)
-
-    if compiler := _compiler_wheels(lock.versions):
-        pins = tuple(sorted([*lock.pins, *added(compiler).pins], key=lambda pin: pin.name))
-        lock = replace(lock, pins=pins, download=0).noting("nvcc is added, for FlashInfer")
-    extras = added(wanted) if wanted else Lock(())
-    if compiler := _compiler_wheels(lock.versions | extras.versions):
-        extras = added([*wanted, *compiler])
+    lock = with_nvcc(lock, lock)
+    if extras.pins:
+        extras = with_nvcc(extras, replace(extras, pins=(*lock.pins, *extras.pins)))
     return ImageStack(lock, python, machine, target, extras)
 
 
-def _lock_additions(lock: Lock, requirements: Sequence[str], resolver: Resolver) -> Lock:
-    """Lock the further packages that `requirements` need, without changing any of the lock's."""
-    pinned, locked = [pin.strict for pin in lock.pins], lock.versions
-
-    def resolve(bounds: list[Bound]) -> Packages:
-        constraints = [*pinned, *(str(bound) for bound in bounds if bound.name not in locked)]
-        return resolver.packages([*lock.options, *requirements, *additions(bounds)], constraints)
-
-    packages, _ = packages_within_bounds(resolve, locked["vllm"], locked)
-    if not packages:
-        return Lock(())
-    if not lock.options:
-        packages = resolver.with_every_wheel(packages)
-    about = f"added to the lock: {', '.join(map(without_credentials, requirements))}"
-    return replace(resolver.lock(packages, about), options=lock.options)
-
-
-def _cuda_of(versions: Mapping[str, str]) -> str | None:
-    found = (major_minor(versions[name]) for name in _RUNTIMES if name in versions)
-    return next(map(dotted, filter(None, found)), None)
-
-
 def _lacks_nvcc(versions: Mapping[str, str]) -> bool:
-    return bool(NVCC_USERS.keys() & versions.keys()) and _NVCC_WHEEL not in versions
-
-
-def _compiler_wheels(versions: Mapping[str, str]) -> list[str]:
-    """Return the nvcc wheels to add. They exist from CUDA 13 on, whose runtime has no suffix."""
-    if not (NVCC_USERS.keys() & versions.keys() and _RUNTIMES[0] in versions):
-        return []
-    missing = (name for name in (_NVCC_WHEEL, _NVCC_HEADERS) if name not in versions)
-    return [f"{name}=={_cuda_of(versions)}.*" for name in missing]
+    return bool(NVCC_USERS.keys() & versions.keys()) and NVCC_WHEEL not in versions
 
 
 def _as_tag(version: str) -> str:

@@ -5,7 +5,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from doctor.data.cuda import RECOMMENDED_PYTHON
 from doctor.snapshot.packages import Distribution
 
 Argv = tuple[str, ...]
@@ -49,11 +48,17 @@ class Remove(Struct, frozen=True):
 
 
 class InstallVllm(Struct, frozen=True):
-    """Install vLLM in a new environment with this Python, or in the examined one."""
+    """Have `fix` install the best release of vLLM for the machine, the model and the callers."""
 
-    requirements: Sequence[str]
-    python: str = RECOMMENDED_PYTHON
-    into: Literal["new venv", "new conda environment", "this environment"] = "new venv"
+    specifier: str = ""
+    newer: bool = False
+    """It has to be newer than the one in use."""
+
+
+class Fix(Struct, frozen=True):
+    """Run `fix` on the examined environment, with these flags."""
+
+    flags: Argv = ()
 
 
 class InstallSystemPackages(Struct, frozen=True):
@@ -121,6 +126,8 @@ class UpdateDriver(Struct, frozen=True):
     """It is a second way out, beside the one that the summary gives."""
     note: str = ""
     """A sentence to follow."""
+    lead: str = ""
+    """The start of a sentence of its own, in place of joining the summary's."""
 
 
 class RunDoctor(Struct, frozen=True):
@@ -138,7 +145,7 @@ class Run(Struct, frozen=True):
     undo: Argv = ()
 
 
-Install = Require | MoveCaller | Reinstall | Rebuild | InstallVllm | InstallSystemPackages
+Install = Require | MoveCaller | Reinstall | Rebuild | InstallVllm | Fix | InstallSystemPackages
 LaunchEdit = SetFlag | SetModel | RemoveArgument | SetShm | PassGpus
 Action = Install | Remove | SetEnv | UnsetInShell | LaunchEdit | UpdateDriver | RunDoctor | Run
 

@@ -43,7 +43,7 @@ def or_a_later_release(ctx: MatchContext, refusal: Refusal | None, advice: str) 
     if not (later := refusal and release_that_allows(ctx, refusal)):
         return Remedy(advice)
     summary = f"{advice}, or try vLLM {later} or newer, which no longer has this check"
-    return Remedy(summary, [InstallVllm([f"vllm>={later}"])])
+    return Remedy(summary, [InstallVllm(f">={later}")])
 
 
 def _as_spelt(option: str, version: str) -> str:

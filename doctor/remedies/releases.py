@@ -1,35 +1,81 @@
 """Choose a release of vLLM to offer in a remedy."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from doctor.analysis.gpus import capabilities_in_use
+from doctor.analysis.callers import allowed_by_callers
+from doctor.analysis.drift import joined
+from doctor.analysis.launch.model_config import whole_config
 from doctor.analysis.official_image import DISABLE_REQUIRE
-from doctor.analysis.packages import installed, public_version
-from doctor.data.cuda import RECOMMENDATIONS, Recommendation
-from doctor.remedies.actions import Remedy, Run, UpdateDriver
+from doctor.analysis.packages import (
+    installed,
+    installed_if_known,
+    minor_of,
+    parse_version,
+    public_version,
+)
+from doctor.analysis.stack import cuda_major_needed
+from doctor.analysis.stacks.choice import Needs, Upgrade, choose, compat_for, heeding, upgrade_from
+from doctor.analysis.stacks.compatibility import needed_driver, without_display_cards
+from doctor.analysis.stacks.machine import Machine, machine_of
+from doctor.analysis.stacks.model_needs import ModelNeeds, needs_of
+from doctor.analysis.stacks.release import Build, Release, WheelBinaries
+from doctor.analysis.stacks.table import build_of, find_release
+from doctor.data.cuda_compat import CudaCompat
+from doctor.remedies.actions import InstallVllm, Remedy, Run, UpdateDriver
+from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 
 
-def recommended(snapshot: Snapshot) -> Recommendation | None:
-    """The newest release known to suit this driver and these GPUs, if there is one."""
-    driver = snapshot.driver.value
-    capabilities = capabilities_in_use(snapshot)
-    for release in RECOMMENDATIONS:
-        if driver and driver.cuda and driver.cuda < release.least_driver_cuda:
-            continue
-        if all(release.oldest_capability <= c <= release.newest_capability for c in capabilities):
-            return release
-    return None
+class Offer(NamedTuple):
+    """The release that a remedy names, and a newer one that the driver is too old for."""
+
+    release: Release | None
+    upgrade: Upgrade | None
+    machine: Machine
+    model: ModelNeeds | None
 
 
-def another_release(snapshot: Snapshot) -> tuple[str, ...]:
-    """The requirements of a release that suits this machine, unless it is the installed one."""
-    release, vllm = recommended(snapshot), installed(snapshot).get("vllm")
+def offer(snapshot: Snapshot, action: InstallVllm) -> Offer:
+    """Choose as `fix` does. Installed callers, and conda's Python, are heeded if they can be."""
+    machine, packages = without_display_cards(machine_of(snapshot)), installed_if_known(snapshot)
+    vllm, interpreter, model = packages.get("vllm"), snapshot.interpreter.value, _model(snapshot)
+    version = parse_version(public_version(vllm.version)) if vllm and action.newer else None
+    later = f">{version}" if version and not version.is_devrelease else ""
+    needs = Needs(joined(action.specifier, later), model.releases if model else None)
+    if interpreter and interpreter.kind == "conda":
+        on_its_python = needs._replace(python=minor_of(interpreter.version))
+        needs = on_its_python if choose(machine, on_its_python) else needs
+    needs = heeding(allowed_by_callers(snapshot).values(), machine, needs)
+    return Offer(choose(machine, needs), upgrade_from(machine, needs), machine, model)
+
+
+def has_another_release(snapshot: Snapshot) -> bool:
+    """Whether the best release for this machine is not the one that is installed."""
+    release, vllm = offer(snapshot, InstallVllm()).release, installed(snapshot).get("vllm")
     # A build for other GPUs is mended by the index's wheel of the same number.
-    same = vllm and vllm.origin == "index" and vllm.version == public_version(vllm.version)
-    if release is None or (vllm and same and f"vllm=={vllm.version}" in release.requirements):
-        return ()
-    return release.requirements
+    same = release and vllm and vllm.origin == "index" and vllm.version == release.version
+    return bool(release) and not same
+
+
+def keeping_this_release(snapshot: Snapshot) -> tuple[int | None, CudaCompat | None]:
+    """Return the driver branch, and the `cuda-compat`, with which all of this build runs."""
+    machine, vllm = without_display_cards(machine_of(snapshot)), installed(snapshot).get("vllm")
+    release = find_release(vllm.version) if vllm else None
+    kernels = snapshot.kernel_files.value or (build_of(release).kernels if release else ())
+    binaries = WheelBinaries(cuda_major_needed(snapshot), (2, 5), kernels)
+    build = Build(vllm.version if vllm else "0", {"vllm": binaries})
+    driver = needed_driver(build, machine) or needed_driver(build.without_kernels(), machine)
+    is_ours = machine.gpus and not snapshot.published
+    return (driver.branch if driver else None), compat_for(build, machine) if is_ours else None
+
+
+def _model(snapshot: Snapshot) -> ModelNeeds | None:
+    with suppress(NotKnown):
+        needs = needs_of(whole_config(snapshot))
+        return needs if needs and needs.releases else None
+    return None
 
 
 def describe_alternative(snapshot: Snapshot) -> str | None:

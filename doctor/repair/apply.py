@@ -1,28 +1,40 @@
-"""Carry out a plan, by building a venv beside the old one and swapping them, and roll it back."""
+"""Carry out a plan. A venv is built beside the old one and swapped; others are changed in place."""
 
+import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any, NamedTuple
 
-from doctor.collect.runtime.venv_variables import read_hook, read_overrides, site_folders
+from msgspec.structs import replace
+
+from doctor.collect.runtime.context import Context
+from doctor.collect.runtime.venv_variables import MODULE, read_hook, read_overrides
 from doctor.findings import Diagnosis, Finding, Severity
 from doctor.process.interrupts import raise_if_interrupted
-from doctor.repair.errors import RepairError
+from doctor.repair.cuda.supply import folders_of, overrides_for, supply, try_cu_init
 from doctor.repair.findings import roots
 from doctor.repair.inspection import InspectedEnv, Inspector
 from doctor.repair.installed_packages import InstalledPackages
 from doctor.repair.locks.uv import Uv
 from doctor.repair.plan import LeftOut, NewVenv, Plan, RepairResult, VariableChange
+from doctor.repair.planning_in_place import site_to_install_into
+from doctor.repair.rollback import undo_unverified
 from doctor.repair.variables import moved, moved_override
 from doctor.repair.venvs.access import keep_access
 from doctor.repair.venvs.accounts import acting_as, owner_to_act_for
 from doctor.repair.venvs.building import Built, build
+from doctor.repair.venvs.edited_files import kept_contents, require_as_planned
+from doctor.repair.venvs.files import remove_tree
 from doctor.repair.venvs.hook import hook_text, write_hook
+from doctor.repair.venvs.journal import EditedFile, JournalEntry
 from doctor.repair.venvs.loose_files import SAVED_LOCK
+from doctor.repair.venvs.moves import Paths
 from doctor.repair.venvs.permissions import copy_permissions
-from doctor.repair.venvs.store import JournalEntry, Store, venv_id
+from doctor.repair.venvs.staging import stage
+from doctor.repair.venvs.store import Store, venv_id
 from doctor.repair.venvs.users import refuse_if_in_use
 from doctor.repair.verify import Verifier, require_passing_check, unloadable_packages
 from doctor.snapshot.fact import NotKnown
@@ -38,22 +50,55 @@ class Repair(NamedTuple):
     uv: Uv
     say: Callable[[str], object]
 
-    def override_variables(self, site: Path | None) -> RepairResult:
-        """Make the venv override the plan's variables, and leave its packages alone."""
-        store, variables = self.store, self.plan.variables
-        if site is None:
-            raise RepairError(f"{store.venv} has no site-packages")
-        summary = f"overrode {', '.join(name for change in variables for name in change.values)}"
-        entry = _entry(summary, store.venv, rebuilt=False, hook_before=read_hook(site))
-        raise_if_interrupted()
-        store.record((*store.journal().changes, entry))
-        self._write_hook(site, variables, store.venv)
-        return RepairResult(variables=variables, remaining=self._remaining())
-
-    def rebuild(
+    def carry_out(
         self, old: InstalledPackages | None, before: Diagnosis | None, *, force: bool, quick: bool
     ) -> RepairResult:
-        """Build the new venv, verify it and swap it in. `before` is the old venv's diagnosis."""
+        """Apply the plan and verify it, or leave all as it was. `before` is the old diagnosis."""
+        require_as_planned(self.plan.edits)
+        if self.plan.new:
+            return self._rebuild(old, before, force=force, quick=quick)
+        if self.plan.in_place:
+            return self._change_in_place(before, force=force, quick=quick)
+        assert old
+        return self._leave_the_packages(site_to_install_into(old))
+
+    def try_out(self, old: InstalledPackages) -> Rehearsal | None:
+        """Install the plan's packages and rehearse with them. The environment ends as it was."""
+        if self.plan.in_place:
+            with self._moved_in(keeping=False):
+                return self._rehearse(self.inspector.inspect(self._python))
+        assert self.plan.new
+        inspected, _ = self._build(self.plan.new, old)
+        self._keep_permissions(self.plan.new)
+        return self._rehearse(inspected)
+
+    @property
+    def _python(self) -> str:
+        """The interpreter or the folder by which the environment is examined."""
+        return self.plan.subject[1]
+
+    def _leave_the_packages(self, site: Path) -> RepairResult:
+        """Only override the plan's variables, and edit its files."""
+        store, variables = self.store, self.plan.variables
+        names = ", ".join(name for change in variables for name in change.values)
+        paths = ", ".join(Path(edit.path).name for edit in self.plan.edits)
+        summary = "; ".join(
+            filter(None, [names and f"overrode {names}", paths and f"edited {paths}"])
+        )
+        earlier, files = store.journal().changes, self._kept_files()
+        entry = _entry(summary, store.venv, rebuilt=False, hook_before=read_hook(site), files=files)
+        raise_if_interrupted()
+        if files:
+            store.edit_files((*earlier, entry), files)
+        else:
+            store.record((*earlier, entry))
+        if variables:
+            self._write_hook(site, variables, store.venv)
+        return RepairResult(variables=variables, remaining=self._remaining())
+
+    def _rebuild(
+        self, old: InstalledPackages | None, before: Diagnosis | None, *, force: bool, quick: bool
+    ) -> RepairResult:
         store, new = self.store, self.plan.new
         assert new
         self.say(f"Building the new venv in {store.building}")
@@ -65,17 +110,14 @@ class Repair(NamedTuple):
         require_passing_check(inspected, before, force=force)
         self._write_hook(site, variables, store.building)
         self._keep_permissions(new)
-        owner = owner_to_act_for(store.venv)
-        with acting_as(owner, self.inspector.context, store.building) as context:
-            verified = Verifier(inspected.snapshot, context, self.say).verify(
-                quick=quick, force=force
-            )
-        if failures := inspected.report.failures:
-            verified += f"; the check was incomplete: {failures[0]}"
+        verified = self._verify(inspected, force=force, quick=quick)
         self._write_hook(site, variables, store.venv)
         refuse_if_in_use(store.venv)
-        kept = store.free_name("previous") if store.venv.exists() else None
-        store.swap_in(_entry(new.lock.about, store.building, rebuilt=True, kept=kept))
+        kept, files = (
+            store.free_name("previous") if store.venv.exists() else None,
+            self._kept_files(),
+        )
+        store.swap_in(_entry(new.lock.about, store.building, rebuilt=True, kept=kept, files=files))
         return RepairResult(
             str(store.venv / SAVED_LOCK),
             str(store.folder / kept) if kept and self.plan.exists else None,
@@ -86,19 +128,77 @@ class Repair(NamedTuple):
             (*new.not_carried, *not_carried),
         )
 
-    def try_out(self, old: InstalledPackages) -> Rehearsal | None:
-        """Build the plan's venv beside the old one, and rehearse in it. Nothing is swapped."""
-        store, new = self.store, self.plan.new
-        assert new
-        inspected, _ = self._build(new, old)
-        self._keep_permissions(new)
-        owner = owner_to_act_for(store.venv)
-        with (
-            acting_as(owner, self.inspector.context, store.building) as context,
-            suppress(NotKnown),
-        ):
+    def _change_in_place(
+        self, before: Diagnosis | None, *, force: bool, quick: bool
+    ) -> RepairResult:
+        store = self.store
+        with self._moved_in(keeping=True):
+            self.say("Verifying it")
+            inspected = self.inspector.inspect(self._python)
+            require_passing_check(inspected, before, force=force)
+            verified = self._verify(inspected, force=force, quick=quick)
+            *earlier, entry = store.journal().changes
+            entry = replace(entry, verified=True, files=self._kept_files())
+            store.edit_files((*earlier, entry), entry.files)
+        return RepairResult(
+            kept=str(store.folder / str(entry.kept)),
+            variables=self.plan.variables,
+            verified=verified,
+            remaining=tuple(roots(inspected.report)),
+        )
+
+    @contextmanager
+    def _moved_in(self, *, keeping: bool) -> Iterator[None]:
+        """The plan's files are in the environment, and leave again unless they get verified."""
+        store, plan, change = self.store, self.plan, self.plan.in_place
+        assert change
+        site, has_hook = Path(change.site), bool(plan.variables or any(plan.cuda))
+        hook = [site / f"{MODULE}.{suffix}" for suffix in ("py", "pth")] if has_hook else []
+        trees = folders_of(plan.cuda, site.parents[2])
+        later = Paths(list(map(os.fsencode, hook)), trees=list(map(os.fsencode, trees)))
+        text = self._hook_text(plan.variables, store.venv) if has_hook else None
+        stage(change, store, self.uv, self.say, later)
+        if keeping:
+            self.say(f"Moving the files into {site}")
+        details = {"kept": store.free_name("previous"), "in_place": True, "verified": False}
+        try:
+            store.swap_in(_entry(change.incoming.about, store.venv, rebuilt=False, **details))
+            supply(plan.cuda, site, self.uv.sources, self.say)
+            if has_hook:
+                write_hook(site, text)
+            yield
+        finally:
+            if undone := undo_unverified(store):
+                remove_tree(undone)
+
+    def _verify(self, inspected: InspectedEnv, *, force: bool, quick: bool) -> str:
+        with self._as_its_owner() as context:
+            verifier = Verifier(inspected.snapshot, context, self.say)
+            parts = [verifier.verify(quick=quick, force=force)]
+            if self.plan.cuda.compat and not force:
+                parts.append(
+                    try_cu_init(inspected.snapshot.interpreter.require().executable, context)
+                )
+        parts += ["nvcc compiled a small kernel"] if self.plan.cuda.nvcc else []
+        parts += [f"the check was incomplete: {why}" for why in inspected.report.failures[:1]]
+        return "; ".join(parts)
+
+    def _rehearse(self, inspected: InspectedEnv) -> Rehearsal | None:
+        with self._as_its_owner() as context, suppress(NotKnown):
             return Verifier(inspected.snapshot, context, lambda _: None).rehearse()
         return None
+
+    def _as_its_owner(self) -> AbstractContextManager[Context]:
+        store, context = self.store, self.inspector.context
+        if self.plan.in_place:
+            # Bytecode for the packages that stay would be a change that no rollback undoes.
+            context = context._replace(env={**context.env, "PYTHONDONTWRITEBYTECODE": "1"})
+        folder = Path(gettempdir()) if self.plan.in_place else store.building
+        return acting_as(owner_to_act_for(store.venv), context, folder)
+
+    def _kept_files(self) -> tuple[EditedFile, ...]:
+        require_as_planned(self.plan.edits)
+        return kept_contents(self.plan.edits, self.store.contents)
 
     def _keep_permissions(self, new: NewVenv) -> None:
         venv, built = self.store.venv, self.store.building
@@ -116,6 +216,7 @@ class Repair(NamedTuple):
         def attempt(new: NewVenv) -> tuple[InspectedEnv, Built]:
             copied = {d.name for d in new.carried if old and old.is_copied(d, new.python)}
             built = build(new, self.store, self.uv, copied, self.say, in_place=self.plan.exists)
+            supply(self.plan.cuda, built.site, self.uv.sources, self.say)
             self._write_hook(built.site, self.plan.variables, self.store.building)
             found = self.inspector.inspect_with_overrides(str(self.store.building), lambda _: False)
             return found, built
@@ -136,46 +237,22 @@ class Repair(NamedTuple):
         return inspected, built._replace(left_out=[*incompatible, *built.left_out])
 
     def _write_hook(self, site: Path, changes: Sequence[VariableChange], at: Path) -> None:
-        """Write the venv's earlier overrides and these, with their paths into it moved to `at`."""
+        write_hook(site, self._hook_text(changes, at))
+
+    def _hook_text(self, changes: Sequence[VariableChange], at: Path) -> str | None:
+        """The venv's earlier overrides and these, with their paths into it moved to `at`."""
         venv = self.store.venv
+        added = list(overrides_for(self.plan.cuda, venv))
+        replaced = {override["for"] for override in added}
         overrides = [
-            *read_overrides(str(venv)),
+            *(o for o in read_overrides(str(venv)) if o.get("for") not in replaced),
             *(o for change in changes for o in change.overrides),
+            *added,
         ]
-        write_hook(site, hook_text([moved_override(override, venv, at) for override in overrides]))
+        return hook_text([moved_override(override, venv, at) for override in overrides])
 
     def _remaining(self) -> tuple[Finding, ...]:
-        return tuple(roots(self.inspector.inspect(str(self.store.venv)).report))
-
-
-def last_change(store: Store) -> JournalEntry:
-    """Return the change that a rollback would undo, or raise if it cannot be undone."""
-    changes = store.journal().changes
-    if not changes:
-        raise RepairError(f"there is nothing to roll back: fix has not changed {store.venv}")
-    last, present = changes[-1], venv_id(store.venv)
-    kept = store.folder / last.kept if last.kept else None
-    if kept and not kept.is_dir():
-        raise RepairError(f"the earlier venv is no longer at {kept}")
-    if present != last.venv and not (present is None and kept):
-        details = [f"The one that it replaced is at {kept}"] if kept else []
-        raise RepairError(f"{store.venv} is no longer the venv that fix changed", details=details)
-    return last
-
-
-def roll_back(store: Store) -> Path | None:
-    """Undo the last change. The caller has to hold the store's lock.
-
-    Returns where the venv that `fix` had built is now, if one was moved aside.
-    """
-    last = last_change(store)
-    if last.rebuilt:
-        return store.swap_back()
-    for site in map(Path, site_folders(str(store.venv))):
-        if read_hook(site) is not None:
-            write_hook(site, last.hook_before)
-    store.record(store.journal().changes[:-1])
-    return None
+        return tuple(roots(self.inspector.inspect(self._python).report))
 
 
 def _entry(summary: str, venv: Path, **details: Any) -> JournalEntry:

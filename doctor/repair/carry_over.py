@@ -10,7 +10,7 @@ from doctor.repair.locks.resolver import Packages, Resolver
 from doctor.repair.plan import LeftOut
 from doctor.snapshot.packages import Distribution
 
-_PART_OF_CUDA = re.compile(r"(?:nvidia|cuda)-.*|triton")
+PART_OF_CUDA = re.compile(r"(?:nvidia|cuda)-.*|triton")
 
 
 class CarryOver(NamedTuple):
@@ -31,13 +31,10 @@ def carry_over(
     """
     python = resolver.platform.python
     others = {n: d for n, d in old.packages.items() if n not in stack and old.is_own(d)}
-    libraries = set(map(_without_cuda_suffix, stack))
 
     def is_wanted(name: str) -> bool:
-        # Left by an earlier torch. Its files would overwrite those of the right CUDA.
-        superseded = name.startswith("nvidia-") and _without_cuda_suffix(name) in libraries
-        obsolete = name in old.of_vllm and (not keep_all or _PART_OF_CUDA.fullmatch(name))
-        return not (superseded or obsolete)
+        obsolete = name in old.of_vllm and (not keep_all or PART_OF_CUDA.fullmatch(name))
+        return not (is_superseded(name, stack) or obsolete)
 
     chosen = _with_dependencies(old, others, filter(is_wanted, others))
     unwanted = {name for rebuild in old.aims for name in rebuild.unwanted}
@@ -51,7 +48,7 @@ def carry_over(
         why = "is damaged" if name in old.damaged else f"cannot be copied to Python {python}"
         reasons[name] = f"it {why}, and the index has no such wheel"
     for name, package in chosen.items():
-        if reason := next(_conflicts(old, package, stack, python), None):
+        if reason := next(conflicts(old, package, stack, python), None):
             reasons.setdefault(name, reason)
     while orphans := {
         name: f"it requires {needed.name}, which is left out"
@@ -66,6 +63,12 @@ def carry_over(
         # One that only the old stack required is simply removed.
         tuple(LeftOut(chosen[n], reasons[n]) for n in sorted(reasons.keys() - old.of_vllm)),
     )
+
+
+def is_superseded(name: str, stack: Mapping[str, str]) -> bool:
+    """Whether an earlier torch left it. Its files would overwrite those of the right CUDA."""
+    libraries = map(_without_cuda_suffix, stack)
+    return name.startswith("nvidia-") and _without_cuda_suffix(name) in libraries
 
 
 def _without_cuda_suffix(name: str) -> str:
@@ -88,7 +91,7 @@ def _with_dependencies(
     return {name: others[name] for name, _ in queue if name in others}
 
 
-def _conflicts(
+def conflicts(
     old: InstalledPackages, package: Distribution, stack: Mapping[str, str], python: str
 ) -> Iterator[str]:
     """Yield the requirements that the new venv breaks. One that was unmet before does not count."""
@@ -98,4 +101,4 @@ def _conflicts(
         before, after = old.packages.get(needed.name), stack.get(needed.name)
         was_met = before and satisfies(before.version, needed.specifier)
         if was_met and after and not satisfies(after, needed.specifier):
-            yield f"it requires {needed}, and the new venv has {after}"
+            yield f"it requires {needed}, and the new stack has {after}"

@@ -4,11 +4,19 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from doctor.analysis.packages import installed_if_known, vllm_dependency_names
+from packaging.version import Version
+
+from doctor.analysis.packages import (
+    installed_if_known,
+    minor_of,
+    parse_version,
+    vllm_dependency_names,
+)
 from doctor.remedies.render.rebuild import package_goals
 from doctor.repair.findings import roots
 from doctor.repair.inspection import InspectedEnv, own_site, with_stranded_packages
-from doctor.repair.stacks.pythons import minor_of
+from doctor.repair.locks.lock import Pin, file_name
+from doctor.repair.venvs.conda import files_of_conda
 from doctor.repair.venvs.copy_package import can_copy
 from doctor.snapshot.packages import Distribution
 
@@ -26,6 +34,8 @@ class InstalledPackages:
         self.vllm = self.packages.get("vllm")
         interpreter = self.snapshot.interpreter.value
         self.python = minor_of(interpreter.version) if interpreter else None
+        is_conda = interpreter and interpreter.kind == "conda"
+        self._conda = Path(interpreter.prefix).resolve() if interpreter and is_conda else None
         self.aims = [goals for f in roots(inspected.report) for goals in package_goals(f.remedy)]
 
     @cached_property
@@ -44,8 +54,21 @@ class InstalledPackages:
         """Whether the environment itself holds a package, and not PYTHONPATH or the system."""
         if self.site:
             return Path(package.location).resolve() == self.site.resolve()
-        by_system = package.installer not in ("pip", "uv")
-        return package.location.endswith(("site-packages", "dist-packages")) and not by_system
+        if package.installer not in ("pip", "uv"):
+            return False
+        if self._conda:
+            metadata = Path(package.metadata_path, "METADATA").resolve()
+            if str(metadata) in files_of_conda(self._conda):
+                return False
+            if self.in_place and not metadata.is_relative_to(self._conda):
+                return False
+        return package.location.endswith(("site-packages", "dist-packages"))
+
+    def is_the_wheel_of(self, package: Distribution, pin: Pin) -> bool:
+        same_file = file_name(pin.url) == file_name(package.source or "")
+        return parse_version(package.version) == Version(pin.version) and (
+            package.origin == "index" or same_file
+        )
 
     def survives(self, package: Distribution, python: str) -> bool:
         """Whether a new venv can have this very build, with no index."""

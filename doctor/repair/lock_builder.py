@@ -10,6 +10,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from doctor.analysis.packages import public_version
+from doctor.analysis.stacks.compatibility import least_driver, machine_with_its_gpus
+from doctor.analysis.stacks.machine import Machine
+from doctor.analysis.stacks.release import Build
+from doctor.analysis.stacks.table import TABLE_ARCH, build_of, find_release, pythons_of
 from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.remedies.instructions import Instructions
 from doctor.repair.errors import RepairError
@@ -18,11 +22,8 @@ from doctor.repair.locks.reading import read_lock
 from doctor.repair.locks.release import lock_release
 from doctor.repair.locks.resolver import Platform, Resolver
 from doctor.repair.locks.uv import Unsolvable, Uv
-from doctor.repair.stacks.compatibility import least_driver, machine_with_its_gpus
-from doctor.repair.stacks.machine import Machine
 from doctor.repair.stacks.pythons import Python, Pythons
-from doctor.repair.stacks.release import Build
-from doctor.repair.stacks.table import TABLE_ARCH, build_of, find_release, pythons_of, shipped_lock
+from doctor.repair.stacks.shipped import shipped_lock, shipped_names
 from doctor.repair.stacks.torch_index import builds_for_vllm
 from doctor.repair.stacks.vllm_index import FetchedWheel, IndexedWheel, VllmIndex
 
@@ -49,6 +50,7 @@ class LockBuilder(NamedTuple):
     command: tuple[str, ...]
     """The command that was run, without the flags that name a stack."""
     installing: bool
+    from_source: tuple[str, ...] = ()
 
     def rerun(self, summary: str, *flags: str) -> Instructions:
         """Suggest running the same command on the same environment, with these flags."""
@@ -56,7 +58,8 @@ class LockBuilder(NamedTuple):
 
     def resolver(self, python: str) -> Resolver:
         glibc = self.machine.glibc or _USUAL_GLIBC
-        return Resolver(self.uv, Platform(python, self.machine.architecture, glibc))
+        platform = Platform(python, self.machine.architecture, glibc)
+        return Resolver(self.uv, platform, from_source=self.from_source)
 
     def known_build(self, version: str) -> Build | None:
         """Return a release's build from the table, if the table is for this processor."""
@@ -67,14 +70,18 @@ class LockBuilder(NamedTuple):
         if name == NIGHTLY:
             return self._nightly()
         self.require_x86_64(f"the lock of {name} is")
+        return self._shipped(name, f"target {name}")
+
+    def _shipped(self, name: str, what: str) -> LockedStack:
         lock = shipped_lock(name)
-        python = next(self.pythons.among(lock.pythons, f"target {name}"))
+        python = next(self.pythons.among(lock.pythons, what))
         return LockedStack(lock, python, self.known_build(lock.versions["vllm"]))
 
     def shipped_or_release(self, version: str) -> LockedStack:
         """Lock a release, with a target's shipped lock if one has this version."""
         shipped = [name for name in TARGETS if shipped_lock(name).versions["vllm"] == version]
-        return self.target(shipped[0]) if shipped else self.release(version)
+        is_ours = shipped and self._can_install(shipped[0])
+        return self.target(shipped[0]) if is_ours else self.release(version)
 
     def release(self, version: str) -> LockedStack:
         """Resolve a release. One such as `0.25.0+cu129` comes from vLLM's own index."""
@@ -84,7 +91,9 @@ class LockBuilder(NamedTuple):
                 if wheel.variant == variant:
                     return self.variant(wheel)
             raise RepairError(f"vLLM's index has no {variant} build of {public}")
-        about = f"vLLM {version}"
+        about, name = f"vLLM {version}", f"vllm-{version}"
+        if name in shipped_names() and self._can_install(name):
+            return self._shipped(name, about)
         lock, python = self._first_that_resolves(
             pythons_of(version), about, lambda r: lock_release(r, f"vllm=={version}", about)
         )
@@ -98,7 +107,10 @@ class LockBuilder(NamedTuple):
 
     def file(self, path: str) -> LockedStack:
         """Read a lock, narrow it to one Python, and add the hashes that it lacks."""
-        lock, machine = self._from_local_wheels(read_lock(path, self.uv)), self.machine.architecture
+        lock, machine = (
+            self._from_local_wheels(read_lock(path, self.uv, self.from_source)),
+            self.machine.architecture,
+        )
         if lock.machine not in ("", machine):
             raise RepairError(f"{path} is for {lock.machine}, and this is {machine}")
         python = next(self.pythons.among(lock.pythons or pythons_of(lock.versions["vllm"]), path))
@@ -119,6 +131,11 @@ class LockBuilder(NamedTuple):
             raise RepairError(
                 f"{what_is} for {TABLE_ARCH}, and this is {machine}", next_steps=[step]
             )
+
+    def _can_install(self, shipped: str) -> bool:
+        machine, needed = self.machine, shipped_lock(shipped).glibc
+        too_old = machine.glibc and needed and machine.glibc < needed
+        return machine.architecture == TABLE_ARCH and not too_old
 
     def _nightly(self) -> LockedStack:
         fetched = self.vllm_index.nightly(13)
@@ -188,7 +205,7 @@ class LockBuilder(NamedTuple):
         bare = [pin.strict for pin in lock.pins if not pin.hashes]
         if not bare:
             return lock
-        resolver = self.resolver(python.version)
+        resolver = self.resolver(python.version)._replace(from_source=lock.from_source)
         found = resolver.lock(resolver.find_wheels([*lock.options, *bare]), "")
         pins = sorted([*(p for p in lock.pins if p.hashes), *found.pins], key=lambda p: p.name)
         download = found.download if found.pins == tuple(pins) else 0

@@ -1,9 +1,7 @@
 """Lock the smallest change: the installed vLLM, and every version that can stay."""
 
-import re
 import tempfile
-import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,10 +16,12 @@ from doctor.data.usage import TORCH_FAMILY
 from doctor.remedies.instructions import Instructions
 from doctor.repair.errors import RepairError
 from doctor.repair.installed_packages import InstalledPackages, is_special_build
-from doctor.repair.locks.bounds import Bound, Versions, additions, within_bounds
+from doctor.repair.locks.bounds import Versions, additions, within_bounds
 from doctor.repair.locks.lock import Lock, Pin
+from doctor.repair.locks.metadata_wheel import write_metadata_wheel
 from doctor.repair.locks.resolver import Resolver
 from doctor.repair.locks.torch_builds import TorchBuilds
+from doctor.repair.locks.wishes import Bound
 from doctor.repair.stacks.torch_index import builds_beside_torch, builds_for_vllm
 from doctor.snapshot.packages import Distribution
 
@@ -35,10 +35,18 @@ class MinimalChange(NamedTuple):
 
 
 def minimal_change(
-    old: InstalledPackages, resolver: Resolver, again: tuple[str, ...], *, new_torch: bool = False
+    old: InstalledPackages,
+    resolver: Resolver,
+    again: tuple[str, ...],
+    added: Sequence[str] = (),
+    declared: Sequence[Bound] = (),
+    *,
+    new_torch: bool = False,
 ) -> MinimalChange:
-    """Lock the installed vLLM with every version that can stay. `new_torch` says that this
-    machine cannot run the installed build of torch.
+    """Lock the installed vLLM with every version that can stay.
+
+    `added` are further requirements, and `declared` the ranges in the user's own files, which are
+    met if possible. `new_torch` says that this machine cannot run the installed build of torch.
     """
     assert old.vllm
     staying = _able_to_stay(old, resolver.platform.python, new_torch)
@@ -55,6 +63,7 @@ def minimal_change(
     moving = [n for n in wanted if n in old.packages and not n.startswith("nvidia-")]
     preferences = [Bound(name, range_) for name, range_ in wanted.items() if range_]
     preferences += [Bound(n, range_) for n, range_ in builds.ceilings().items() if n not in staying]
+    preferences += declared
     preferred = {
         name: package.version if name in staying else public_version(package.version)
         for name, package in old.packages.items()
@@ -62,10 +71,10 @@ def minimal_change(
     }
     with tempfile.TemporaryDirectory() as scratch:
         for package in staying.values():
-            _write_metadata_wheel(package, Path(scratch))
+            write_metadata_wheel(package, Path(scratch))
 
         def solve(bounds: list[Bound]) -> Versions:
-            asked = [vllm, *moving, *additions(bounds)]
+            asked = [vllm, *added, *moving, *additions(bounds)]
             return resolver.versions(asked, map(str, bounds), preferred, Path(scratch))
 
         outcome = within_bounds(
@@ -160,19 +169,3 @@ def _what_the_users_packages_need(old: InstalledPackages) -> Iterator[Bound]:
             is_met = present and satisfies(present.version, requirement.specifier)
             if is_met and requirement.specifier and requirement.name in old.of_vllm:
                 yield Bound(requirement.name, str(requirement.specifier))
-
-
-def _write_metadata_wheel(package: Distribution, folder: Path) -> None:
-    """A wheel of metadata alone, through which uv learns of a build that its index lacks."""
-    stem = f"{package.name.replace('-', '_')}-{Version(package.version)}"
-    extras = set(re.findall(r"""extra *== *["']([^"']+)""", " ".join(package.requires)))
-    lines = [
-        "Metadata-Version: 2.1",
-        f"Name: {package.name}",
-        f"Version: {package.version}",
-        *(f"Requires-Dist: {line}" for line in package.requires),
-        *(f"Provides-Extra: {extra}" for extra in sorted(extras)),
-    ]
-    if re.fullmatch(r"[\w.+!-]+", stem):
-        with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
-            wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")

@@ -1,10 +1,16 @@
 """What `fix` means to do, and what came of it."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from doctor.analysis.stacks.model_needs import ModelNeeds
+from doctor.data.cuda_compat import CudaCompat
 from doctor.findings import Finding
+from doctor.remedies.instructions import Instructions
 from doctor.repair.locks.lock import Lock
+from doctor.repair.locks.wishes import Wishes
 from doctor.snapshot.packages import Distribution
+from doctor.snapshot.secrets import without_credentials
 
 
 class StackRequest(NamedTuple):
@@ -20,14 +26,27 @@ class StackRequest(NamedTuple):
     force: bool = False
     despite_faults: bool = False
     """Take a given lock although it is known not to work."""
+    packages: tuple[str, ...] = ()
+    """Further requirements (`--with`)."""
+    model: ModelNeeds | None = None
+    cuda_compat: bool = False
+    nvcc: bool = False
+    wishes: Wishes = Wishes()
 
     @property
     def names_a_stack(self) -> bool:
         return any(value is not None for value in self[:3])
 
     @property
+    def asks_for_more(self) -> bool:
+        return bool(self.packages or self.model or self.cuda_compat or self.nvcc)
+
+    @property
     def flags(self) -> tuple[str, ...]:
-        pairs = zip(("--target", "--vllm", "--lock", "--python-version"), self, strict=False)
+        pairs = [
+            *zip(("--target", "--vllm", "--lock", "--python-version"), self, strict=False),
+            *(("--with", without_credentials(package)) for package in self.packages),
+        ]
         return tuple(word for flag, value in pairs if value for word in (flag, str(value)))
 
 
@@ -85,6 +104,35 @@ class NewVenv(NamedTuple):
     """False if its files need other permissions than those in uv's cache have."""
 
 
+class InPlace(NamedTuple):
+    """The packages that are replaced in an environment, while the others are not touched."""
+
+    python: str
+    site: str
+    """The folder that the new ones go to."""
+    incoming: Lock
+    outgoing: tuple[Distribution, ...] = ()
+    changes: tuple[PackageChange, ...] = ()
+
+
+class CudaParts(NamedTuple):
+    """What is added to the environment from outside the package index."""
+
+    compat: CudaCompat | None = None
+    nvcc: tuple[int, int] | None = None
+    """The CUDA version of a compiler."""
+
+
+class FileEdit(NamedTuple):
+    """A change to one of the user's files, from which the environment is installed."""
+
+    path: str
+    before: bytes
+    after: bytes
+    summary: str = ""
+    """Stands for the diff of a file that a tool writes."""
+
+
 class VariableChange(NamedTuple):
     """The variables that the venv will override to clear one finding."""
 
@@ -95,7 +143,7 @@ class VariableChange(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """What `fix` will do to a venv: rebuild it, override variables, both or neither."""
+    """What `fix` will do to an environment, and to the files that it is installed from."""
 
     venv: str
     exists: bool
@@ -112,10 +160,32 @@ class Plan(NamedTuple):
     """The installed packages that trials have shown to stop vLLM."""
     rehearsed: str = ""
     """What a rehearsal showed of a venv that stays as it is."""
+    in_place: InPlace | None = None
+    """In place of `new`."""
+    cuda: CudaParts = CudaParts()
+    edits: tuple[FileEdit, ...] = ()
+    by_hand: tuple[Instructions, ...] = ()
+    """What keeps another tool from undoing the change."""
+    stack: Mapping[str, str] = {}
+    """The versions that the environment will have, by name."""
+    subject: tuple[str, ...] = ()
+    """The flags that name this environment to `fix`."""
+    added: tuple[str, ...] = ()
+    """The requirements of `--with`."""
+    today: str = ""
+
+    @property
+    def changes(self) -> tuple[PackageChange, ...]:
+        packages = self.new or self.in_place
+        return packages.changes if packages else ()
+
+    @property
+    def changes_packages(self) -> bool:
+        return bool(self.new or self.in_place)
 
     @property
     def does_something(self) -> bool:
-        return bool(self.new or self.variables)
+        return bool(self.changes_packages or self.variables or self.edits)
 
 
 class RepairResult(NamedTuple):
@@ -123,7 +193,7 @@ class RepairResult(NamedTuple):
 
     saved_lock: str | None = None
     kept: str | None = None
-    """The folder to which the old venv was moved."""
+    """The folder to which the old venv, or the replaced files, were moved."""
     left_out: tuple[LeftOut, ...] = ()
     variables: tuple[VariableChange, ...] = ()
     verified: str = ""

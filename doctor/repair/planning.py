@@ -5,24 +5,32 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
-from packaging.version import Version
 
-from doctor.analysis.packages import parse_version
 from doctor.findings import Finding, Tag
+from doctor.remedies.actions import Fix
 from doctor.remedies.render.rebuild import package_goals
 from doctor.repair.carry_over import carry_over
+from doctor.repair.cuda.compiler import with_compiler
 from doctor.repair.findings import calls_for_packages, roots
 from doctor.repair.inspection import InspectedEnv
 from doctor.repair.installed_packages import InstalledPackages, described
 from doctor.repair.lock_builder import LockBuilder
-from doctor.repair.locks.lock import Lock, file_name
+from doctor.repair.locks.lock import Lock
 from doctor.repair.own_files import own_files
-from doctor.repair.plan import NewVenv, PackageChange, Plan, StackRequest, VariableChange
+from doctor.repair.plan import (
+    CudaParts,
+    InPlace,
+    NewVenv,
+    PackageChange,
+    Plan,
+    StackRequest,
+    VariableChange,
+)
+from doctor.repair.planning_in_place import plan_in_place
 from doctor.repair.select_stack import SelectedStack, StackSelector
 from doctor.repair.venvs.access import lost_access, read_access, refuse_to_lock_out
 from doctor.repair.venvs.accounts import owner_to_act_for, require_usable_by
 from doctor.repair.venvs.destination import Destination
-from doctor.snapshot.packages import Distribution
 
 _UNPACKED_PER_DOWNLOADED = 2.2
 """The venvs of cu121 and cu130 are 2.06 and 2.17 times the size of their wheels."""
@@ -32,7 +40,12 @@ def needs_packages(
     inspected: InspectedEnv, request: StackRequest, old: InstalledPackages | None
 ) -> bool:
     """Whether the request or the findings call for a new venv, and not only for variables."""
-    if request.names_a_stack or not old or request.python not in (None, old.python):
+    if (
+        request.names_a_stack
+        or request.asks_for_more
+        or not old
+        or request.python not in (None, old.python)
+    ):
         return True
     if not old.vllm:
         # One that is imported with no metadata, as a checkout on PYTHONPATH, is a local build.
@@ -53,37 +66,71 @@ def make_plan(
     found = roots(inspected.report)
     ours = [finding for finding in found if calls_for_packages(finding)]
     plan = Plan(
-        str(place.venv), place.in_place, None, _variables(place, inspected), unfixable=tuple(found)
+        str(place.venv),
+        place.is_examined,
+        None,
+        _variables(place, inspected),
+        unfixable=tuple(found),
     )
-    if place.in_place and not rebuilding:
+    if place.is_examined and not rebuilding:
         return plan
     chosen = selector.choose(old, inspected.report)
-    new = _new_venv(place, old, chosen, builder)
-    if place.in_place and not _is_worth_building(new, ours):
-        return plan._replace(notes=chosen.warnings)
-    if place.in_place:
-        new = _with_access(new, place.venv)
-    if old:
-        builder.say("Looking for files that were added or changed")
-        files = own_files(old, new)
-        new = new._replace(own_files=files.copied, not_carried=files.not_carried)
+    lock = chosen.lock.for_python(chosen.python.version, builder.machine.architecture)
+    kept = {package.name: package.version for package in chosen.kept}
+    cuda = CudaParts(chosen.compat)
+    if selector.request.nvcc:
+        lock, nvcc = with_compiler(lock, kept, builder.resolver(chosen.python.version))
+        cuda = cuda._replace(nvcc=nvcc)
+    chosen = chosen._replace(lock=lock)
+    notes = [*chosen.warnings, *lock.notes]
+    plan = plan._replace(cuda=cuda, stack=kept | lock.versions)
+    if place.file_by_file:
+        assert old
+        in_place, unmet = plan_in_place(old, lock, kept, ours)
+        if not (in_place.incoming.pins or in_place.outgoing or any(cuda)):
+            return plan._replace(notes=chosen.warnings)
+        plan, notes = plan._replace(in_place=in_place), notes + unmet
+    else:
+        new = _new_venv(place, old, chosen, builder)
+        if not place.is_examined or _is_worth_building(new, ours):
+            plan = plan._replace(new=_with_what_is_carried(new, place, old, builder))
+        elif any(cuda) and old and old.site:
+            plan = plan._replace(
+                in_place=InPlace(f"{place.venv}/bin/python", str(old.site), replace(lock, pins=()))
+            )
+        else:
+            return plan._replace(notes=chosen.warnings)
     # With another stack, what was found of the old one's kernels says nothing of the new one.
+    lifted = chosen.compat or not chosen.is_smallest
     gone = [
         f
         for f in found
-        if f in ours or (Tag.INCOMPATIBLE_MACHINE in f.tags and not chosen.is_smallest)
+        if f in ours
+        or (Tag.INCOMPATIBLE_MACHINE in f.tags and lifted)
+        or (cuda.nvcc and Fix(("--nvcc",)) in f.remedy.actions)
     ]
     return plan._replace(
-        new=new,
-        clears=tuple(f for f in gone if place.in_place),
-        unfixable=tuple(f for f in found if f not in gone and place.in_place),
-        notes=(*chosen.warnings, *chosen.lock.notes),
+        clears=tuple(f for f in gone if place.is_examined),
+        unfixable=tuple(f for f in found if f not in gone and place.is_examined),
+        notes=tuple(notes),
     )
+
+
+def _with_what_is_carried(
+    new: NewVenv, place: Destination, old: InstalledPackages | None, builder: LockBuilder
+) -> NewVenv:
+    if place.is_examined:
+        new = _with_access(new, place.venv)
+    if old is None:
+        return new
+    builder.say("Looking for files that were added or changed")
+    files = own_files(old, new)
+    return new._replace(own_files=files.copied, not_carried=files.not_carried)
 
 
 def _variables(place: Destination, inspected: InspectedEnv) -> tuple[VariableChange, ...]:
     """A venv elsewhere must not be pointed at the libraries of the one that it came from."""
-    source = place.source.environment if place.source and not place.in_place else None
+    source = place.source.environment if place.source and not place.is_examined else None
     return tuple(
         change
         for change in inspected.variables
@@ -94,14 +141,13 @@ def _variables(place: Destination, inspected: InspectedEnv) -> tuple[VariableCha
 def _new_venv(
     place: Destination, old: InstalledPackages | None, chosen: SelectedStack, builder: LockBuilder
 ) -> NewVenv:
-    python = chosen.python.version
-    lock = chosen.lock.for_python(python, builder.machine.architecture)
+    python, lock = chosen.python.version, chosen.lock
     nearest = next(folder for folder in place.venv.parents if folder.exists())
     new = NewVenv(
         lock,
         python,
         chosen.python.path,
-        python_before=old.python if old and place.in_place else None,
+        python_before=old.python if old and place.is_examined else None,
         changes=tuple(PackageChange(pin.name, None, pin.version) for pin in lock.pins),
         carried=(),
         left_out=(),
@@ -141,18 +187,11 @@ def _changes(old: InstalledPackages, lock: Lock, accounted: set[str]) -> Iterato
         before = old.packages.get(pin.name)
         if before is None:
             yield PackageChange(pin.name, None, pin.version)
-        elif not _is_the_same(before, pin.version, pin.url):
+        elif not old.is_the_wheel_of(before, pin):
             yield PackageChange(pin.name, described(before), pin.version)
     for name in old.packages.keys() - lock.versions.keys() - accounted:
         if old.is_own(old.packages[name]):
             yield PackageChange(name, described(old.packages[name]), None)
-
-
-def _is_the_same(package: Distribution, version: str, url: str) -> bool:
-    same_file = file_name(url) == file_name(package.source or "")
-    return parse_version(package.version) == Version(version) and (
-        package.origin == "index" or same_file
-    )
 
 
 def _is_worth_building(new: NewVenv, findings: Sequence[Finding]) -> bool:

@@ -1,6 +1,6 @@
 """Choose the stack: the one asked for, or the least that clears the findings on this machine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,10 +9,21 @@ from msgspec.structs import replace
 from doctor.analysis.gpus import launch_size
 from doctor.analysis.packages import parse_version, public_version, satisfies
 from doctor.analysis.stack import require_nvidia, vllm_cuda_major
+from doctor.analysis.stacks.choice import why_no_compat
+from doctor.analysis.stacks.compatibility import (
+    blockers,
+    incompatibilities,
+    might_run_as,
+)
+from doctor.analysis.stacks.release import Build, WheelBinaries
+from doctor.analysis.stacks.table import pythons_of, table
 from doctor.causes.packages import python_unsupported
-from doctor.data.targets import AUTO, NIGHTLY, TARGETS
+from doctor.data.cuda import ON_PYTORCHS_INDEX
+from doctor.data.cuda_compat import CudaCompat
+from doctor.data.targets import AUTO
 from doctor.findings import Diagnosis, Tag
 from doctor.remedies.instructions import Instructions
+from doctor.repair.added_packages import AddedPackages, NeedsSource, Scope, explained
 from doctor.repair.errors import FetchError, NotFound, RepairError
 from doctor.repair.findings import errors
 from doctor.repair.installed_packages import (
@@ -22,40 +33,37 @@ from doctor.repair.installed_packages import (
     is_special_build,
 )
 from doctor.repair.lock_builder import LockBuilder, LockedStack
+from doctor.repair.locks.extending import anchors, extended
 from doctor.repair.locks.lock import Lock, Pin
+from doctor.repair.locks.uv import Unsolvable
+from doctor.repair.locks.wishes import Wishes
 from doctor.repair.minimal_change import minimal_change
 from doctor.repair.plan import StackRequest
-from doctor.repair.stacks.compatibility import (
-    blockers,
-    incompatibilities,
-    least_driver,
-    might_run_as,
-    nearest_for,
-    newest_for,
-)
+from doctor.repair.release_choice import ReleaseChoice
 from doctor.repair.stacks.lock_faults import cuda_faults, default_torch_lacks_cuda, version_faults
-from doctor.repair.stacks.machine import Machine
 from doctor.repair.stacks.pythons import Python
-from doctor.repair.stacks.release import Build, WheelBinaries
-from doctor.repair.stacks.table import build_of, pythons_of, table
 from doctor.repair.stacks.vllm_index import IndexedWheel
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.packages import Distribution
+from doctor.snapshot.secrets import without_credentials
 
 _FAULT_NOTE = "Known fault: "
 
 
 class SelectedStack(NamedTuple):
-    """The lock and the Python that a new venv or an image will have."""
+    """The lock and the Python that an environment or an image will have."""
 
     lock: Lock
     python: Python
     kept: tuple[Distribution, ...] = ()
-    """Parts of the stack that are copied, since no index has them."""
+    """Parts of the stack that stay as they are, since no index has them."""
     is_smallest: bool = False
     """It is the installed vLLM, with every version that can stay."""
     warnings: tuple[str, ...] = ()
+    compat: CudaCompat | None = None
+    without_additions: Lock | None = None
+    """The lock that `--with` and `--model` have added to."""
 
 
 class StackSelector(NamedTuple):
@@ -68,19 +76,86 @@ class StackSelector(NamedTuple):
 
     def choose(self, old: InstalledPackages | None, report: Diagnosis) -> SelectedStack:
         """Lock the stack that was named, or else keep the installed vLLM, or take the newest."""
-        return self._faultless(self._choose(old, report), old)
+        if self.request.cuda_compat and (reason := why_no_compat(self.builder.machine)):
+            raise RepairError(f"--cuda-compat cannot serve here: {reason}")
+        try:
+            chosen = self._faultless(self._choose(old, report), old)
+        except NeedsSource as error:
+            raise RepairError(str(error), next_steps=[self._allowing(error.names)]) from None
+        except Unsolvable as failure:
+            if names := sorted(set(failure.lacking_wheels) - {"vllm", *ON_PYTORCHS_INDEX}):
+                failure.next_steps += (self._allowing(names),)
+            raise
+        model, notes = self.request.model, list(chosen.warnings)
+        kept = {package.name: package.version for package in chosen.kept}
+        notes += filter(None, [model and model.objection_to((kept | chosen.lock.versions)["vllm"])])
+        if self.request.cuda_compat and not chosen.compat:
+            notes.append("No forward-compatibility libcuda is added: none would run more of it")
+        return chosen._replace(warnings=tuple(notes))
+
+    def _allowing(self, names: Sequence[str]) -> Instructions:
+        every = (*self.builder.from_source, *names)
+        flags = (word for name in every for word in ("--allow-source", name))
+        return self.builder.rerun("To build from source", *self.request.flags, *flags)
+
+    @property
+    def _choice(self) -> ReleaseChoice:
+        return ReleaseChoice(self.builder, self.request)
 
     def _choose(self, old: InstalledPackages | None, report: Diagnosis) -> SelectedStack:
-        request = self.request
+        request, choice, pinned = self.request, self._choice, self.request.wishes.pinned.get("vllm")
         if request.lock is not None:
-            return self._checked(self.builder.file(request.lock))
+            return self._added_to(self._checked(self.builder.file(request.lock)))
         if request.vllm is not None:
-            return self._release(request.vllm)
+            return self._added_to(self._release(request.vllm))
         if request.target not in (None, AUTO):
-            return self._checked(self.builder.target(str(request.target)))
-        if request.target is None and old and old.vllm:
-            return self._keeping(old, old.vllm, report)
-        return self._newest()
+            locked = self.builder.target(str(request.target))
+            if not choice.may_move or choice.suits(locked.lock.versions["vllm"]):
+                return self._added_to(self._checked(locked))
+        elif request.target is None and old and old.vllm:
+            if is_special_build(old.vllm) or choice.suits(old.vllm.version):
+                return self._keeping(old, old.vllm, report)
+        elif request.target is None and pinned and choice.suits(pinned):
+            return self._added_to(self._release(pinned))
+        release, notes = choice.best(old)
+        return self._added_to(self._checked(self.builder.shipped_or_release(release), *notes))
+
+    def _added_to(self, base: SelectedStack) -> SelectedStack:
+        """Add the requirements and heed the wishes. vLLM moves if it may, and if that helps."""
+        if not (self.request.packages or self.request.model or any(self.request.wishes)):
+            return base
+        lock = base.lock.for_python(base.python.version, self.builder.machine.architecture)
+        scopes = [Scope(lock.options, [pin.strict for pin in lock.pins])]
+        scopes += [Scope(anchors(lock))] if self.request.lock is None else []
+        added = self._choice.with_packages(base.python.version, scopes, lock.versions)
+        if added.vllm and public_version(added.vllm) != public_version(lock.versions["vllm"]):
+            base = self._on(base.python, added.vllm)
+        return self._extended(base, added)
+
+    def _on(self, python: Python, version: str) -> SelectedStack:
+        pythons = self.builder.pythons._replace(asked_for=python.version)
+        return self._checked(self.builder._replace(pythons=pythons).shipped_or_release(version))
+
+    def _extended(self, base: SelectedStack, added: AddedPackages) -> SelectedStack:
+        request, python = self.request, base.python.version
+        lock = base.lock.for_python(python, self.builder.machine.architecture)
+        is_given, resolver = request.lock is not None, self.builder.resolver(python)
+        wanted = [*added.requirements, *self._for_the_model(lock.versions)]
+        wishes = Wishes() if is_given else request.wishes
+        if not (wanted or any(wishes)):
+            return base
+        try:
+            whole = extended(lock, resolver, wanted, wishes, may_move=not is_given)
+        except Unsolvable as failure:
+            raise explained(failure, resolver, wanted) from None
+        if request.packages:
+            about = f"{whole.about}, with {', '.join(map(without_credentials, request.packages))}"
+            whole = replace(whole, about=about)
+        return base._replace(lock=whole.noting(*added.notes), without_additions=base.lock)
+
+    def _for_the_model(self, versions: Mapping[str, str]) -> list[str]:
+        model, present = self.request.model, versions.get("transformers")
+        return model.transformers_to_add(versions["vllm"], present) if model else []
 
     def _faultless(self, chosen: SelectedStack, old: InstalledPackages | None) -> SelectedStack:
         """Refuse a finished lock that is known not to work, whatever the indexes have answered."""
@@ -125,71 +200,69 @@ class StackSelector(NamedTuple):
         summary = "Take this vLLM with the dependencies of its day"
         return [builder.rerun(summary, "--vllm", versions["vllm"])]
 
-    def _newest(self) -> SelectedStack:
-        builder, machine = self.builder, self.builder.machine
-        builder.require_x86_64("the table that auto chooses from is")
-        if not (machine.gpus and machine.driver):
-            steps = []
-            for name, target in TARGETS.items():
-                driver, gpus = dotted(target.driver_cuda), f"{target.oldest} to {target.newest}"
-                steps.append(builder.rerun(f"For a CUDA {driver} driver, {gpus}", "--target", name))
-            raise RepairError("no GPU is visible, so name a target with --target", next_steps=steps)
-        if release := newest_for(machine):
-            return self._checked(builder.shipped_or_release(release.version))
-        newest = newest_for(machine._replace(driver=None))
-        steps = _newer_driver(build_of(newest), machine) if newest else []
-        raise RepairError(
-            "no release in the table runs on this driver and these GPUs", next_steps=steps
-        )
-
     def _release(self, version: str) -> SelectedStack:
         build = self.builder.known_build(version)
-        if build and not self.request.force and (reasons := blockers(build, self.builder.machine)):
+        if build and not self.request.force and (reasons := self._choice.blockers(build)):
             wheel, index_errors = self._other_build(build)
             if wheel is None:
-                raise self._refusal(build, reasons + index_errors)
+                raise self._choice.refusal(build, reasons + index_errors)
             return self._checked(self.builder.variant(wheel), _replacement_note(version, reasons))
         return self._checked(self.builder.release(version))
 
     def _checked(self, locked: LockedStack, *notes: str) -> SelectedStack:
         """Check a stack against the machine. With `--force`, an incompatible one only warns."""
-        machine, (lock, python, build) = self.builder.machine, locked
+        lock, python, build = locked
+        compat, machine = self._choice.compat(build), self._choice.machine_for(build)
         found = incompatibilities(build, machine) if build else []
         fatal = [incompatibility.reason for incompatibility in found if incompatibility.fatal]
         if lock.glibc and machine.glibc and machine.glibc < lock.glibc:
             fatal.append(f"its wheels need glibc {dotted(lock.glibc)}, not {dotted(machine.glibc)}")
         if fatal and not self.request.force:
-            raise self._refusal(build or Build(lock.versions["vllm"], {}), fatal)
+            raise self._choice.refusal(build or Build(lock.versions["vllm"], {}), fatal)
         warnings = [f"It cannot run on this machine: {reason}" for reason in fatal]
         warnings += [f"Not all models will run: {i.reason}" for i in found if not i.fatal]
-        return SelectedStack(lock, python, warnings=(*notes, *warnings))
+        return SelectedStack(lock, python, warnings=(*notes, *warnings), compat=compat)
 
     def _keeping(
         self, old: InstalledPackages, vllm: Distribution, report: Diagnosis
     ) -> SelectedStack:
         """Keep the installed vLLM with the smallest change, unless it cannot run here."""
-        builder, machine = self.builder, self.builder.machine
+        builder = self.builder
         if not parse_version(vllm.version):
             raise RepairError("the installed vLLM's version cannot be read; name one with --vllm")
         # A launch takes the first GPUs, so only those can force a change.
-        first = dict(list(machine.gpus.items())[: launch_size(old.snapshot)])
         build = self._installed_build(old, vllm)
+        machine = self._choice.machine_for(build)
+        first = dict(list(machine.gpus.items())[: launch_size(old.snapshot)])
         reasons = blockers(build, machine._replace(gpus=first)) if build else []
         incompatible = any(Tag.INCOMPATIBLE_MACHINE in finding.tags for finding in errors(report))
         if build and reasons and not self.request.force:
-            return self._instead_of(vllm, build, reasons)
+            return self._added_to(self._instead_of(old, build, reasons))
         python = self._python_for(old, vllm, report)
+        added = self._choice.beside_installed(old, python.version)
+        if added.vllm and public_version(added.vllm) != public_version(vllm.version):
+            return self._extended(self._on(python, added.vllm), added)
         builder.say(f"Resolving the smallest change to vLLM {vllm.version}")
         torch = old.packages.get("torch")
         new_torch = bool(incompatible and not reasons and torch and is_special_build(torch))
         resolver = builder.resolver(python.version)
-        lock, kept = minimal_change(old, resolver, builder.command, new_torch=new_torch)
+        present = {name: package.version for name, package in old.packages.items()}
+        wanted = [*added.requirements, *self._for_the_model(present)]
+        declared = [bound for bound in self.request.wishes.ranges if bound.specifier]
+        declared = [bound._replace(is_addition=False) for bound in declared]
+        try:
+            lock, kept = minimal_change(
+                old, resolver, builder.command, wanted, declared, new_torch=new_torch
+            )
+        except Unsolvable as failure:
+            raise explained(failure, resolver, wanted) from None
         _require_cuda_torch(old, lock)
         for name, version in lock.versions.items():
             package = old.packages.get(name)
             if package and name != "vllm" and is_local_build(package) and old.is_own(package):
                 self._confirm_dropping(package, version, vllm.version)
-        return SelectedStack(lock, python, kept, is_smallest=True)
+        compat = self._choice.compat(build)
+        return SelectedStack(lock.noting(*added.notes), python, kept, True, compat=compat)
 
     def _installed_build(self, old: InstalledPackages, vllm: Distribution) -> Build | None:
         """Describe vLLM from its own files, and from the table the torch that a repair brings."""
@@ -203,9 +276,12 @@ class StackSelector(NamedTuple):
         glibc = known.wheels["vllm"].glibc if known else (2, 5)
         return Build(vllm.version, {**wheels, "vllm": WheelBinaries(major, glibc, files)})
 
-    def _instead_of(self, vllm: Distribution, build: Build, reasons: list[str]) -> SelectedStack:
-        """Try another build of this release, then the nearest release, then advise a new driver."""
-        builder, version = self.builder, public_version(vllm.version)
+    def _instead_of(
+        self, old: InstalledPackages, build: Build, reasons: list[str]
+    ) -> SelectedStack:
+        """Try another build of this release, then another release, then advise a new driver."""
+        assert old.vllm
+        builder, vllm, version = self.builder, old.vllm, public_version(old.vllm.version)
         lead = f"vLLM {described(vllm)} cannot run here: {reasons[0]}."
         default = builder.known_build(version) if is_special_build(vllm) else None
         as_default = bool(default and not blockers(default, builder.machine))
@@ -214,13 +290,14 @@ class StackSelector(NamedTuple):
             other = wheel.version if wheel else version
             if is_local_build(vllm) and not self.ask(f"{lead} Drop it for the published {other}?"):
                 step = builder.rerun("Take the published build", "--vllm", other)
-                raise self._refusal(build, reasons, step)
+                raise self._choice.refusal(build, reasons, step)
             locked = builder.variant(wheel) if wheel else builder.release(version)
             return self._checked(locked, _replacement_note(vllm.version, reasons))
-        nearest = nearest_for(builder.machine, version)
-        if nearest and self.ask(f"{lead} Change to vLLM {nearest.version}, the nearest that can?"):
-            return self._checked(builder.shipped_or_release(nearest.version))
-        raise self._refusal(build, reasons + index_errors)
+        best = self._choice.release_for(old)
+        may_move = self.request.packages or self.request.model
+        if best and (may_move or self.ask(f"{lead} Change to vLLM {best}, the newest that can?")):
+            return self._checked(builder.shipped_or_release(best), lead.rstrip("."))
+        raise self._choice.refusal(build, reasons + index_errors, old=old)
 
     def _other_build(self, build: Build) -> tuple[IndexedWheel | None, list[str]]:
         """Find this release's build for a CUDA that runs here, or why its index gave no answer."""
@@ -237,24 +314,6 @@ class StackSelector(NamedTuple):
         # The newest that the driver fully knows, or else the oldest.
         known = [wheel for wheel in fitting if machine.driver and wheel.cuda <= machine.driver]
         return next(iter(known[-1:] or fitting), None), []
-
-    def _refusal(self, build: Build, reasons: list[str], *first: Instructions) -> RepairError:
-        builder, steps, name = self.builder, list(first), f"vLLM {build.version}"
-        nearest = nearest_for(builder.machine, build.version)
-        if nearest and nearest.version != build.version:
-            flags = ("--vllm", nearest.version)
-            steps.append(builder.rerun("Take the nearest release that runs here", *flags))
-        steps += _newer_driver(build, builder.machine)
-        if builder.installing:
-            steps.append(Instructions("For another machine, --force builds it all the same"))
-        else:
-            flags = ("--vllm", public_version(build.version))
-            steps.append(builder.rerun("For another machine, name the release", *flags))
-        if self.request.target in (*TARGETS, NIGHTLY):
-            name = f"target {self.request.target}, with {name},"
-        return RepairError(
-            f"{name} cannot run here: {reasons[0]}", details=reasons[1:], next_steps=steps
-        )
 
     def _python_for(self, old: InstalledPackages, vllm: Distribution, report: Diagnosis) -> Python:
         pythons, allowed = self.builder.pythons, vllm.requires_python or ""
@@ -288,13 +347,6 @@ def _require_cuda_torch(old: InstalledPackages, lock: Lock) -> None:
         torch = old.packages.get("torch")
         if lock.versions.get("torch") not in (None, torch and torch.version):
             raise RepairError(f"{other_hardware.reason}, and fix knows only CUDA's torch") from None
-
-
-def _newer_driver(build: Build, machine: Machine) -> list[Instructions]:
-    if not (build.wheels and blockers(build, machine) and (driver := least_driver(build, machine))):
-        return []
-    summary = f"For vLLM {build.version}, update the NVIDIA driver to {driver} or newer"
-    return [Instructions(summary)]
 
 
 def _replacement_note(version: str, reasons: list[str]) -> str:

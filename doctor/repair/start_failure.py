@@ -56,12 +56,12 @@ class StartFailure(NamedTuple):
                 plan = self._plan(moves, "")
             except Unsolvable:
                 return False
-            versions = frozenset(plan.new.lock.versions.items() if plan.new else ())
+            versions = frozenset(plan.stack.items() if plan.changes_packages else ())
             if versions not in tried:
                 self.builder.say(
                     f"Trying {_listed(moves) or 'the same versions, installed afresh'}"
                 )
-                new = try_out(plan) if plan.new else None
+                new = try_out(plan) if plan.changes_packages else None
                 tried[versions] = bool(new and not new.failure and new.passed(self.stage.subject))
             return tried[versions]
 
@@ -127,7 +127,7 @@ class StartFailure(NamedTuple):
         inspected = self.inspected._replace(
             report=replace(report, findings=(finding, *report.findings))
         )
-        old = InstalledPackages(inspected, in_place=self.place.in_place)
+        old = InstalledPackages(inspected, in_place=self.place.is_examined)
         quiet = self.builder._replace(say=lambda _: None)
         selector = self.selector._replace(builder=quiet)
         return make_plan(self.place, inspected, old, quiet, selector, rebuilding=True)

@@ -3,20 +3,42 @@
 from collections.abc import Sequence
 
 from doctor.analysis.sizes import amount
+from doctor.data.cuda_compat import COMPAT
 from doctor.findings import Finding, Severity
 from doctor.repair.errors import RepairError
-from doctor.repair.plan import LeftOut, NewVenv, NotCarried, Plan, RepairResult, VariableChange
+from doctor.repair.plan import (
+    InPlace,
+    LeftOut,
+    NewVenv,
+    NotCarried,
+    Plan,
+    RepairResult,
+    VariableChange,
+)
 from doctor.report import shell
+from doctor.report.chosen import chosen_rows, compat_rows
+from doctor.report.file_edit import write_edit
 from doctor.report.page import BOLD, DIM, Page
+from doctor.snapshot.cuda import dotted
 
-_MOST_COPIED, _MOST_NOT_CARRIED = 8, 40
+_MOST_COPIED, _MOST_LISTED, _MOST_NOT_CARRIED = 8, 12, 40
+_LEADING = ("vllm", "torch", "transformers")
 
 
-def write_plan(plan: Plan, page: Page) -> None:
+def write_plan(plan: Plan, page: Page, *, verbose: bool = False) -> None:
     if plan.new:
         page.paragraph(f"Plan: {'rebuild' if plan.exists else 'create'} {plan.venv}", BOLD)
         page.blank()
+        _packages(plan, page, verbose)
         _new_venv(plan, plan.new, page)
+    elif plan.in_place:
+        page.paragraph(f"Plan: change {plan.venv} in place", BOLD)
+        page.blank()
+        _packages(plan, page, verbose)
+        _in_place(plan.in_place, page)
+    elif plan.edits:
+        page.paragraph(f"Plan: mend what {plan.venv} is installed from; its packages stay", BOLD)
+        page.blank()
     elif plan.variables:
         page.paragraph(f"Plan: mend variables for {plan.venv}; its packages stay", BOLD)
         page.blank()
@@ -35,7 +57,50 @@ def write_plan(plan: Plan, page: Page) -> None:
         page.row("Note", note)
     for reason in plan.not_checked:
         page.row("Not checked", reason)
+    for edit in plan.edits:
+        write_edit(edit, page, verbose=verbose)
+    _by_hand(plan, page)
     _findings("What fix cannot mend", plan.unfixable, page)
+
+
+def _packages(plan: Plan, page: Page, verbose: bool) -> None:
+    before = {change.name: change.before for change in plan.changes if change.before}
+    for label, value in chosen_rows(plan.stack, plan.added, plan.today, before):
+        page.row(label, value)
+    for label, value in compat_rows(plan.cuda.compat, COMPAT) if plan.cuda.compat else ():
+        page.row(label, value)
+    if plan.cuda.nvcc:
+        page.row(
+            "nvcc", f"CUDA {dotted(plan.cuda.nvcc)}'s, under NVIDIA's CUDA licence, as CUDA_HOME"
+        )
+    for finding in plan.clears:
+        page.row("Mends", f"{finding.id}: {finding.title}")
+    if plan.culprits:
+        page.row("Culprit", plan.culprits)
+    changes = sorted(plan.changes, key=lambda c: (*_LEADING, c.name).index(c.name))
+    groups = {
+        "Change": [f"{name} {was} -> {now}" for name, was, now in changes if was and now],
+        "Add": [f"{name}=={now}" for name, was, now in changes if not was],
+        "Remove": [f"{name}=={was}" for name, was, now in changes if not now],
+    }
+    for label, items in groups.items():
+        if items:
+            is_cut = items[_MOST_LISTED:] and not verbose
+            text = f"{_some(items, _MOST_LISTED)} (--verbose)" if is_cut else ", ".join(items)
+            page.row(f"{label} {len(items)}", text)
+
+
+def _in_place(change: InPlace, page: Page) -> None:
+    moved = {each.name for each in change.changes}
+    _listed("Reinstall", [pin.name for pin in change.incoming.pins if pin.name not in moved], page)
+    if change.incoming.pins or change.outgoing:
+        page.row("Files", f"only those of these packages, in {change.site}; the old ones are kept")
+
+
+def _by_hand(plan: Plan, page: Page) -> None:
+    for step in plan.by_hand:
+        page.blank()
+        page.remedy(step, lead="")
 
 
 def _new_venv(plan: Plan, new: NewVenv, page: Page) -> None:
@@ -44,15 +109,6 @@ def _new_venv(plan: Plan, new: NewVenv, page: Page) -> None:
         f", in place of {new.python_before}" if new.python_before not in (None, new.python) else ""
     )
     page.row("Python", f"{new.python} ({new.interpreter or 'uv will fetch it'}){was}")
-    for finding in plan.clears:
-        page.row("Mends", f"{finding.id}: {finding.title}")
-    if plan.culprits:
-        page.row("Culprit", plan.culprits)
-    changed = [change for change in new.changes if change.before and change.after]
-    for position, (name, before, after) in enumerate(changed):
-        page.row("" if position else f"Change {len(changed)}", f"{name} {before} -> {after}")
-    _listed("Add", [f"{c.name}=={c.after}" for c in new.changes if not c.before], page)
-    _listed("Remove", [f"{c.name}=={c.before}" for c in new.changes if not c.after], page)
     if not new.changes:
         page.row("Change", "no version; all are installed afresh")
     kinds = {"editable": " (editable)", "local": " (local)"}
@@ -87,6 +143,10 @@ def write_result(plan: Plan, result: RepairResult, page: Page) -> None:
         page.row("Verified", result.verified)
     if result.saved_lock:
         page.row("Lock", result.saved_lock)
+    if plan.edits:
+        page.row("Edited", ", ".join(edit.path for edit in plan.edits))
+    if plan.in_place and plan.changes:
+        page.row("Note", "a program that had imported the old packages has to be restarted")
     _left_out(result.left_out, page)
     _not_carried(result.not_carried, page)
     if result.variables:
@@ -95,11 +155,12 @@ def write_result(plan: Plan, result: RepairResult, page: Page) -> None:
         page.paragraph("To use it:")
         page.command(shell.words(("source", f"{plan.venv}/bin/activate")))
     page.paragraph("To undo this:")
-    page.command(shell.words(("vllm-doctor", "fix", "--rollback", "--python", plan.venv)))
+    page.command(shell.words(("vllm-doctor", "fix", "--rollback", *plan.subject)))
     if result.kept:
         if result.not_carried or result.left_out:
             page.paragraph("Only the old venv has what was not carried over.", BOLD)
-        write_kept("The old venv", result.kept, page)
+        write_kept("What was replaced" if plan.in_place else "The old venv", result.kept, page)
+    _by_hand(plan, page)
     _findings("What remains", result.remaining, page)
 
 

@@ -10,6 +10,8 @@ from doctor.analysis.packages import installed, public_version
 from doctor.analysis.rehearsal import played
 from doctor.analysis.sizes import amount
 from doctor.analysis.stack import vllm_cuda_major
+from doctor.analysis.stacks.age import advisories_of, describe_advisories, describe_age
+from doctor.analysis.stacks.table import find_release
 from doctor.remedies.releases import describe_alternative
 from doctor.report.wording import counted
 from doctor.snapshot.cuda import dotted
@@ -20,13 +22,14 @@ from doctor.snapshot.model import Snapshot
 Row = tuple[str, str]
 
 
-def stack_rows(snapshot: Snapshot) -> list[Row]:
+def stack_rows(snapshot: Snapshot, *, verbose: bool = False) -> list[Row]:
     """The labelled rows at the top of a report, for those facts that are known."""
     rows: list[Row] = []
     parts = (
         _python,
         _launch,
         _packages,
+        *([_age] if verbose else []),
         _release,
         _code,
         _gpus,
@@ -84,6 +87,16 @@ def _packages(snapshot: Snapshot) -> Iterator[Row]:
     others = [f"{name} {versions[name]}" for name in ("torch", "transformers") if name in versions]
     unlisted = "not known" if snapshot.is_pasted else "not installed"
     yield "vLLM", ", ".join([versions.get("vllm", unlisted), *others])
+
+
+def _age(snapshot: Snapshot) -> Iterator[Row]:
+    vllm = installed(snapshot).get("vllm")
+    if release := vllm and find_release(public_version(vllm.version)):
+        yield "", f"{describe_age(release, snapshot.taken_at)}; {describe_advisories(release)}"
+        notices = advisories_of(release.version)
+        yield from (("Advisory", f"{n.summary} ({n.id})") for n in notices if n.summary)
+        if others := ", ".join(notice.id for notice in notices if not notice.summary):
+            yield "Advisory", others
 
 
 def _release(snapshot: Snapshot) -> Iterator[Row]:

@@ -8,7 +8,6 @@ from doctor.repair.stacks.rows import Overview, TargetRow
 from doctor.report.page import BOLD, DIM, Page
 
 SCHEMA = 1
-_PARTIAL = f"These are some of the gravest advisories, not all: see {ADVISORIES_URL}"
 
 
 def targets_json(overview: Overview) -> str:
@@ -17,6 +16,7 @@ def targets_json(overview: Overview) -> str:
             **row._asdict(),
             "known_bugs": [notice._asdict() for notice in row.known_bugs],
             "advisories": [notice._asdict() for notice in row.advisories],
+            "newer": [newer._asdict() for newer in row.newer],
         }
         for row in overview.targets
     ]
@@ -46,7 +46,11 @@ def _rows(row: TargetRow) -> Iterator[tuple[str, str]]:
     if row.vllm is None:
         yield "vLLM", "vLLM's latest CUDA 13 nightly, frozen to one commit"
         return
-    yield "vLLM", f"{row.vllm}, torch {row.torch or 'not pinned'}"
+    released = f" of {row.released}" if row.released else ""
+    yield "vLLM", f"{row.vllm}{released}, torch {row.torch or 'not pinned'}"
+    for newer in row.newer:
+        gpus, which = ", ".join(newer.generations), f"{newer.vllm} of {newer.released}"
+        yield "Newer", f"on {gpus}, the same driver runs {which}: --vllm {newer.vllm}"
     kernels = f"; vLLM's kernels were compiled by {row.kernel_cuda}" if row.kernel_cuda else ""
     yield "CUDA", f"runtime {row.runtime_cuda or 'not known'}{kernels}"
     driver = f"{row.least_driver} (CUDA {row.least_driver_cuda}) or newer"
@@ -56,7 +60,9 @@ def _rows(row: TargetRow) -> Iterator[tuple[str, str]]:
     yield "GPUs", ", ".join(row.generations) or "none that vllm-doctor knows"
     yield "Host", f"Python {', '.join(row.pythons)}; glibc {row.glibc} or newer"
     for label, notices in (("Known bug", row.known_bugs), ("Advisory", row.advisories)):
-        yield from ((label, f"{notice.summary} ({notice.id})") for notice in notices)
+        yield from ((label, f"{n.summary} ({n.id})") for n in notices if n.summary)
+        if others := sum(not notice.summary for notice in notices):
+            yield label, f"{others} others, which --format json lists"
         if not notices:
             yield label, "none on vllm-doctor's list"
 
@@ -64,4 +70,9 @@ def _rows(row: TargetRow) -> Iterator[tuple[str, str]]:
 def _closing(overview: Overview) -> Iterator[str]:
     if overview.auto:
         yield f"Here, auto takes vLLM {overview.auto}."
-    yield f"Read from the published wheels on {overview.table_date}. {_PARTIAL}"
+    if overview.auto_with_cuda_compat:
+        yield f"With --cuda-compat, it takes vLLM {overview.auto_with_cuda_compat}."
+    yield (
+        f"Read from the published wheels on {overview.table_date}. The advisories are those known "
+        f"on {overview.advisories_date}: for later ones, see {ADVISORIES_URL}"
+    )

@@ -45,11 +45,11 @@ def write_text(
     page = _ReportPage(screen.width, verbose)
     page.paragraph(headline(report), _STYLES[report.verdict])
     page.blank()
-    for label, value in stack_rows(snapshot) + (launch.rows if launch else []):
+    for label, value in stack_rows(snapshot, verbose=verbose) + (launch.rows if launch else []):
         page.row(label, value)
     target = snapshot.target.value
     fixable = offer_fix and target and target.kind == "venv" and not snapshot.published
-    if fixable and any(any(package_goals(f.remedy)) for f in report.findings):
+    if fixable and any(_is_by_pip(finding) for finding in report.findings):
         page.row("Repair", "the fix command can rebuild this venv, with a rollback")
     if launch and launch.parts:
         page.budget(launch)
@@ -59,6 +59,12 @@ def write_text(
     if launch and launch.command:
         page.correction(launch)
     screen.show(page.spans)
+
+
+def _is_by_pip(finding: Finding) -> bool:
+    """Whether `fix` could carry out a remedy whose own command is another program's."""
+    programs = (command[0] for command in finding.instructions.commands)
+    return any(package_goals(finding.remedy)) and "vllm-doctor" not in programs
 
 
 class _ReportPage(Page):

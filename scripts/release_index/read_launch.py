@@ -11,12 +11,12 @@ from make_releases import newest
 from msgspec import to_builtins
 from packaging.requirements import Requirement
 
+from doctor.analysis.stacks.table import table
 from doctor.collect.capabilities.parser import read_parser
 from doctor.collect.capabilities.support import read_support
 from doctor.collect.environment.vllm_variables import listed_variables
 from doctor.data.release_index.launch import SUPPORT_LISTS
 from doctor.pysource.source import Package
-from doctor.repair.stacks.table import table
 from doctor.snapshot.cuda import major_minor
 from doctor.snapshot.release import OfficialImage
 from doctor.snapshot.runtime import VllmVariable

@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from doctor.analysis.releases import as_requirements, in_index, lifetime
+from doctor.analysis.stacks.table import table
 from doctor.analysis.successors import describe
 from doctor.data.cuda import BASE_IMAGE_BRANCHES
 from doctor.data.launch_traits import LAUNCH_TRAITS
 from doctor.data.release_index.launch import contents, having, in_spans, indexed
-from doctor.repair.stacks.table import table
 from doctor.snapshot.code import Need
 from tests.support.running import ROOT
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from doctor.repair.stacks.table import shipped_lock
+from doctor.repair.stacks.shipped import shipped_lock
 from tests.support.containers import CA_FILE, Image, build
 
 TARGET = os.environ.get("VLLM_DOCTOR_IMAGE")

@@ -6,7 +6,8 @@ would be loaded counts in the driver's place. The official image brings one, and
 start on a driver that is older than its own CUDA.
 
 Seen as: `The NVIDIA driver on your system is too old`, `CUDA driver version is insufficient`
-Remedy: a build of vLLM for the driver's CUDA, or a newer driver.
+Remedy: a release for the driver's CUDA; on a data-centre GPU, `fix --cuda-compat`; or a newer
+driver.
 Source: https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html
 """
 
@@ -30,8 +31,8 @@ from doctor.data.cuda import LEAST_DRIVER_BRANCH
 from doctor.data.kernels import DRIVER_BRANCH_OF_CUDA
 from doctor.data.libraries import COMPATIBILITY_SWITCH, compatibility_is_on
 from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Severity, Tag
-from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor, SetEnv, UpdateDriver
-from doctor.remedies.releases import recommended
+from doctor.remedies.actions import Remedy, RunDoctor, SetEnv, UpdateDriver
+from doctor.remedies.old_driver import fit_the_driver
 from doctor.remedies.torch import restore_torch
 from doctor.snapshot.cuda import dotted, major_minor
 from doctor.snapshot.fact import NotKnown
@@ -187,17 +188,9 @@ def _why_the_switch_fails(snapshot: Snapshot) -> list[str]:
 
 
 def _fit_the_driver(snapshot: Snapshot, needed: int, offered: int) -> Remedy:
-    branch = LEAST_DRIVER_BRANCH.get(needed) if needed > offered else None
-    release = recommended(snapshot)
-    if release is None or needed <= offered:
-        return Remedy("", [UpdateDriver(branch)])
-    summary = (
-        "Install a vLLM that suits this driver in a new venv. To keep this release, look for "
-        f"its CUDA {offered} build on vLLM's releases page"
-    )
-    return Remedy(
-        summary, [InstallVllm(release.requirements), UpdateDriver(branch, alternative=True)]
-    )
+    if needed <= offered:
+        return Remedy("", [UpdateDriver()])
+    return fit_the_driver(snapshot, "", may_go_back=True)
 
 
 def _cuda_major(driver: Driver) -> int:

@@ -33,7 +33,7 @@ from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor, SetFlag
 from doctor.remedies.attention import portable_backend
 from doctor.remedies.gpus import use_supported_gpus
 from doctor.remedies.refusals import change_options
-from doctor.remedies.releases import another_release
+from doctor.remedies.releases import has_another_release, offer
 from doctor.remedies.torch import restore_torch
 from doctor.snapshot.cuda import dotted, major_minor
 from doctor.snapshot.kernels import KernelFile, KernelSet
@@ -152,7 +152,7 @@ def _program_wants_v1(ctx: MatchContext) -> Match | None:
         return None
     return Match(
         f"The program builds the V1 engine, which in {ctx.this_vllm} needs compute capability 8.0",
-        Remedy("Use a vLLM whose V1 engine runs on older GPUs", [InstallVllm(["vllm>=0.10.2"])]),
+        Remedy("Use a vLLM whose V1 engine runs on older GPUs", [InstallVllm(">=0.10.2")]),
     )
 
 
@@ -230,12 +230,13 @@ def _for_this_gpu(snapshot: Snapshot, gpu: Gpu, found: list[Obstacle]) -> Remedy
     arch_list = f"TORCH_CUDA_ARCH_LIST={dotted(gpu.capability or (0, 0))}"
     packages = sorted({obstacle.file.package for obstacle in found if obstacle.file})
     ours = not {"vllm", "torch"}.isdisjoint(packages)
-    if ours and (requirements := another_release(snapshot)):
-        return Remedy(
-            "Install a vLLM that covers this GPU in a new venv", [InstallVllm(requirements)]
-        )
+    if ours and has_another_release(snapshot):
+        return Remedy("Install a vLLM that covers this GPU", [InstallVllm()])
     names = " and ".join(packages)
-    return Remedy(f"Install a build of {names} for this GPU, or compile one with {arch_list}")
+    summary = f"Install a build of {names} for this GPU, or compile one with {arch_list}"
+    # With no release to name, its words say which driver would give one.
+    none_runs = ours and offer(snapshot, InstallVllm()).release is None
+    return Remedy(summary, [InstallVllm()] if none_runs else [])
 
 
 def _owner(snapshot: Snapshot, file: KernelFile) -> str:

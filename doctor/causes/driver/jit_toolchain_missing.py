@@ -23,8 +23,8 @@ from doctor.analysis.packages import installed, vllm_distribution
 from doctor.analysis.stack import require_nvidia
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
 from doctor.remedies.actions import InstallSystemPackages, Remedy, SetEnv
+from doctor.remedies.toolkit import supply_nvcc
 from doctor.remedies.variables import with_first
-from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.runtime import JitTools, LinkFailure
@@ -267,8 +267,7 @@ def _another_toolkit(snapshot: Snapshot) -> Remedy:
     ]
     if others:
         return Remedy("Use the toolkit that is installed", [SetEnv("CUDA_HOME", others[-1].root)])
-    wanted = f"the CUDA {dotted(runtime)} toolkit" if runtime else "the CUDA toolkit"
-    return Remedy(f"Install {wanted}, without its driver, and point CUDA_HOME at it")
+    return supply_nvcc(snapshot, runtime)
 
 
 def _lacks(ctx: MatchContext, what: str, install: str) -> Match | None:

@@ -28,11 +28,11 @@ from doctor.analysis.launch.shape import shape_of
 from doctor.analysis.link_faults import short_path
 from doctor.analysis.logs.context import MatchContext
 from doctor.causes.driver import driver_too_old, gpu_arch_unsupported
-from doctor.data.kernels import CUDA_OF_PTX, DRIVER_BRANCH_OF_CUDA
+from doctor.data.kernels import CUDA_OF_PTX
 from doctor.findings import Cause, Finding, Match, Priority, Severity, Tag
-from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor, UpdateDriver
+from doctor.remedies.actions import Remedy, RunDoctor, UpdateDriver
 from doctor.remedies.gpus import use_supported_gpus
-from doctor.remedies.releases import another_release
+from doctor.remedies.old_driver import fit_the_driver
 from doctor.snapshot.cuda import dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
@@ -70,7 +70,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
             f"as PTX for {needs}, and {describe_limit(snapshot)} stops at CUDA "
             f"{dotted(driver.cuda)}",
             tuple(lines),
-            use_supported_gpus(snapshot, found) or _for_this_driver(snapshot, cuda, found),
+            use_supported_gpus(snapshot, found) or _for_this_driver(snapshot, severity, found),
             follows=(driver_too_old.cause, gpu_arch_unsupported.cause),
             subject=gpu.name,
         )
@@ -87,7 +87,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     example="RuntimeError: the provided PTX was compiled with an unsupported toolchain.",
 )
 def _new_ptx(ctx: MatchContext) -> Match:
-    note = "On data-centre GPUs, NVIDIA's cuda-compat package serves too"
+    note = "On data-centre GPUs, fix --cuda-compat serves too, with no root"
     if ctx.within("flash_attn", innermost=4):
         note += ". Another attention backend, such as TRITON_ATTN, avoids these kernels"
     update = UpdateDriver(alternative=True, note=note)
@@ -115,11 +115,7 @@ def _launch_lacks_marlin(snapshot: Snapshot) -> bool:
     return False
 
 
-def _for_this_driver(
-    snapshot: Snapshot, cuda: tuple[int, int] | None, found: list[Obstacle]
-) -> Remedy:
-    branch = DRIVER_BRANCH_OF_CUDA.get(cuda or (0, 0))
-
+def _for_this_driver(snapshot: Snapshot, severity: Severity, found: list[Obstacle]) -> Remedy:
     fatal = [obstacle.file for obstacle in found if obstacle.fatal and obstacle.file]
     if not fatal:
         lead = "Models that use none of these kernels run as it is. For the others,"
@@ -128,10 +124,8 @@ def _for_this_driver(
     else:
         lead = "To run it,"
     in_vllm = any(obstacle.file and obstacle.file.package == "vllm" for obstacle in found)
-    if in_vllm and (requirements := another_release(snapshot)):
-        summary = f"{lead} install a vLLM that suits this driver in a new venv"
-        return Remedy(summary, [InstallVllm(requirements), UpdateDriver(branch, alternative=True)])
-    return Remedy(lead, [UpdateDriver(branch)])
+    # Going back for a mere warning may lose the very model that this release was chosen for.
+    return fit_the_driver(snapshot, lead, may_go_back=in_vllm and severity is Severity.ERROR)
 
 
 def _only_as_ptx(obstacle: Obstacle) -> str:

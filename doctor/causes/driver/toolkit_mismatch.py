@@ -6,7 +6,7 @@ uses is no fault. FlashInfer and DeepGEMM do compile kernels as they run, with t
 
 Seen as: `Unsupported gpu architecture`, `CUDA compiler and CUDA toolkit headers are
 incompatible`
-Remedy: point `CUDA_HOME` at a toolkit of torch's CUDA version.
+Remedy: point `CUDA_HOME` at a toolkit of torch's CUDA version, or let `fix --nvcc` supply one.
 Source: `get_cuda_path` in `flashinfer/jit/cpp_ext.py`, and `vllm/utils/deep_gemm.py`.
 """
 
@@ -21,6 +21,7 @@ from doctor.causes.driver import gpu_arch_unsupported
 from doctor.data.cuda import LEAST_TOOLKIT, OLDEST_CAPABILITY
 from doctor.findings import Cause, Finding, Match, Priority, Severity
 from doctor.remedies.actions import Remedy, SetEnv
+from doctor.remedies.toolkit import supply_nvcc
 from doctor.snapshot.cuda import RuntimeCuda, dotted
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Toolkit
@@ -116,9 +117,6 @@ def _choose_another(
     }
     if not fitting:
         least = max([runtime, *(LEAST_TOOLKIT.get(c, (0, 0)) for c in capabilities)])
-        return Remedy(
-            f"Install the CUDA {dotted(least)} toolkit, without its driver, and point CUDA_HOME "
-            "at it"
-        )
+        return supply_nvcc(snapshot, least)
     best = min(fitting, key=lambda version: abs(version[1] - runtime[1]))
     return Remedy(f"Compile with CUDA {dotted(best)}", [SetEnv("CUDA_HOME", fitting[best].root)])

@@ -4,7 +4,7 @@ Before a launch it is a warning if transformers knows the model, since vLLM may 
 that.
 
 Seen as: `Model architectures [...] are not supported for now`, `has no vLLM implementation`
-Remedy: a release that lists it, in a new venv.
+Remedy: a release that lists it, and that runs on this machine.
 Source: `vllm/model_executor/models/registry.py`.
 """
 
@@ -73,13 +73,13 @@ def _unknown_architecture(ctx: MatchContext) -> Match | None:
     name = ctx.find(r"(?:architectures? \[?|module\. |implementation of )'?([A-Z]\w+)")
     name = name or ctx.find(r"(\w+) has no vLLM") or "this model's architecture"
     if last := ctx.find(r"in vLLM until v?(\d[\d.]*\d)"):
-        remedy = Remedy(f"Use vLLM {last}, in a new venv", [InstallVllm([f"vllm=={last}"])])
+        remedy = Remedy(f"Use vLLM {last}", [InstallVllm(f"<={last}")])
         return Match(f"vLLM dropped {name} after {last}", remedy)
     current = (run[0] for run in runs(having("architectures", name)) if run[-1] == indexed()[-1])
     first = next((version for version in current if version != indexed()[0]), None)
     which = f"vLLM {first} or newer" if first else "a newer vLLM that lists it as supported"
-    advice = f"Use {which}, in a new venv. With Docker, pull again: a cached latest may be old"
-    remedy = Remedy(advice, [InstallVllm([f"vllm>={first}" if first else "vllm"])])
+    advice = f"Use {which}. With Docker, pull again: a cached latest may be old"
+    remedy = Remedy(advice, [InstallVllm(f">={first}") if first else InstallVllm(newer=True)])
     return Match(f"{ctx.this_vllm} does not implement {name}", remedy)
 
 
@@ -93,9 +93,7 @@ def _unknown_rope(ctx: MatchContext) -> Match | None:
     if ctx.says("KeyError") and not ctx.within("rope", "_get_and_verify_max_len", innermost=1):
         return None
     title = f"{ctx.this_vllm} cannot read this model's rope_scaling"
-    return Match(
-        title, Remedy("Use a newer vLLM and transformers, in a new venv", [InstallVllm(["vllm"])])
-    )
+    return Match(title, Remedy("Use a newer vLLM and transformers", [InstallVllm(newer=True)]))
 
 
 def is_built_in(snapshot: Snapshot) -> bool:
@@ -132,9 +130,7 @@ def _not_built_in(snapshot: Snapshot, name: str, unreadable: bool, doubt: str | 
     elif other and snapshot.published:
         remedy = Remedy(f"Use vllm{other.specifier}")
     elif other:
-        remedy = Remedy(
-            f"Use vllm{other.specifier}, in a new venv", [InstallVllm([f"vllm{other.specifier}"])]
-        )
+        remedy = Remedy(f"Use vllm{other.specifier}", [InstallVllm()])
     else:
         remedy = Remedy("See the model's page for the vLLM release or plugin that it needs")
     return Finding(
@@ -156,8 +152,8 @@ def _unknown_layout(ctx: MatchContext) -> Match | None:
     name = ctx.find(rf"'(\w+Config)' object has no attribute '(?:{sizes})'")
     if not name or owner_of(ctx) not in (None, "vllm", "transformers"):
         return None
-    advice = "Use a newer vLLM with the transformers that it brings, in a new venv"
+    advice = "Use a newer vLLM with the transformers that it brings"
     return Match(
         f"{ctx.this_vllm} does not find the sizes in {name}, so it most likely predates the model",
-        Remedy(advice, [InstallVllm(["vllm"])]),
+        Remedy(advice, [InstallVllm(newer=True)]),
     )

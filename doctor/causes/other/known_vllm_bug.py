@@ -56,7 +56,7 @@ def bug_findings(snapshot: Snapshot, *, about_dtype: bool) -> Iterator[Finding]:
 def _known_bug(ctx: MatchContext) -> Match | None:
     if (bug := next((bug for bug in KNOWN_BUGS if _is_met(ctx, bug)), None)) is None:
         return None
-    upgrade = [InstallVllm([f"vllm>={bug.fixed_in}"])] if bug.fixed_in else []
+    upgrade = [InstallVllm(f">={bug.fixed_in}")] if bug.fixed_in else []
     remedy = Remedy(_advice(bug), [SetFlag(*bug.flag)] if bug.flag else upgrade)
     return Match(bug.summary, remedy, _evidence(bug))
 

@@ -41,9 +41,8 @@ from doctor.causes.binaries import (
 from doctor.data.libraries import is_driver_library
 from doctor.data.usage import ENFORCED_AT_IMPORT, NEEDED_AT_START
 from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Severity, Tag
-from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor, UnsetInShell
+from doctor.remedies.actions import Fix, Remedy, RunDoctor, UnsetInShell
 from doctor.remedies.packages import move_aside, reinstall, reinstall_nvidia_wheels
-from doctor.remedies.releases import recommended
 from doctor.snapshot.linkage import MissingLibrary, Unreadable
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, MissingFiles
@@ -242,9 +241,7 @@ def _dead_interpreter(snapshot: Snapshot) -> Finding:
         lines.append(f"PYTHONHOME is {snapshot.env.require()['PYTHONHOME']}")
         remedy = Remedy("Let Python find its own library", [UnsetInShell("PYTHONHOME")])
     else:
-        release = recommended(snapshot) if snapshot.driver.value else None
-        summary = "Put that Python back, or start again in a new venv"
-        remedy = Remedy(summary, [InstallVllm(release.requirements if release else ("vllm",))])
+        remedy = Remedy("Put that Python back, or rebuild the venv on one that works", [Fix()])
     return Finding(Severity.ERROR, f"{target.python} does not start", tuple(lines), remedy)
 
 

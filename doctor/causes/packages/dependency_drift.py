@@ -101,8 +101,8 @@ def _any_package_lacks_a_name(ctx: MatchContext) -> Match | None:
 def go_back(ctx: MatchContext, package: str, bound: str) -> Remedy:
     """Hold a package to `bound`, which is empty if no version of it is known to work."""
     if not bound:
-        summary = f"Use an older {package}, or a newer vLLM in a new venv"
-        return Remedy(summary, [InstallVllm(["vllm"])])
+        summary = f"Use an older {package}, or a newer vLLM"
+        return Remedy(summary, [InstallVllm(newer=True)])
     return require(ctx.snapshot, f"Install {package}{bound}, or use a newer vLLM", {package: bound})
 
 

@@ -8,15 +8,13 @@ Source: `Requires-Python` in vLLM's metadata, and the names of the compiled modu
 import re
 from collections.abc import Iterator
 
-from doctor.analysis.drift import known_bounds
 from doctor.analysis.link_faults import evidence, known_faults_of
 from doctor.analysis.logs.context import MatchContext
-from doctor.analysis.packages import on_index, satisfies, vllm_distribution
+from doctor.analysis.packages import satisfies, vllm_distribution
 from doctor.data.cuda import RECOMMENDED_PYTHON
 from doctor.findings import Cause, Clue, Finding, Match, Priority, Role, Severity, Tag
-from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor
+from doctor.remedies.actions import Fix, InstallVllm, Remedy, RunDoctor
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.packages import Distribution
 from doctor.snapshot.release import ChosenRelease
 from doctor.symptoms.imports import FAILED_IMPORT
 from doctor.symptoms.installers import NO_CANDIDATE_CUES
@@ -55,10 +53,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
             Severity.ERROR,
             f"This install of vLLM {vllm.version} does not support Python {version}",
             tuple(lines),
-            Remedy(
-                f"Install it in a new venv on Python {python}",
-                [InstallVllm(_same(snapshot, vllm), python)],
-            ),
+            Remedy(f"Install it on Python {python}", [Fix(("--python-version", python))]),
         )
 
 
@@ -80,10 +75,10 @@ def _other_python(ctx: MatchContext) -> Match:
         or (python and python.version)
     )
     which = f"Python {version}" if version else "This Python"
-    advice = f"Install vLLM in a new venv on Python {RECOMMENDED_PYTHON}"
+    advice = f"Install vLLM on another Python, such as {RECOMMENDED_PYTHON}"
     return Match(
         f"{which} is not one that vLLM and its dependencies support",
-        Remedy(advice, [InstallVllm(["vllm"])]),
+        Remedy(advice, [InstallVllm()]),
     )
 
 
@@ -165,10 +160,3 @@ def _excludes(specifier: str, version: str) -> bool:
         return satisfies(version, specifier) is False
     except ValueError:
         return False
-
-
-def _same(snapshot: Snapshot, vllm: Distribution) -> tuple[str, ...]:
-    if not on_index(vllm) and not vllm.source:
-        return ("vllm",)
-    bounds = (name + bound for name, bound in known_bounds(snapshot).items())
-    return (vllm.source or f"vllm=={vllm.version}", *bounds)

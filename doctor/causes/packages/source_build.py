@@ -37,7 +37,8 @@ def _remedy(ctx: MatchContext, package: str | None) -> Remedy:
     if package in ("flash-attn", "flash_attn"):
         return Remedy("Leave it out unless another program needs it: vLLM has its own copy")
     return Remedy(
-        "Unless you meant to compile, no wheel fits this Python, glibc or processor: use a new "
-        f"venv on Python {RECOMMENDED_PYTHON}. To compile, CUDA_HOME must name a CUDA toolkit",
-        [InstallVllm(["vllm"])],
+        "Unless you meant to compile, no wheel fits this Python, glibc or processor. To compile, "
+        f"CUDA_HOME must name a CUDA toolkit. Every release has wheels for "
+        f"Python {RECOMMENDED_PYTHON}",
+        [InstallVllm()],
     )

@@ -150,7 +150,10 @@ def _unknown_model_type(snapshot: Snapshot, doubt: str | None) -> Finding:
         installed(snapshot).get("transformers"),
     )
     version = written_by.base_version if written_by else ""
-    remedy = Remedy("Install a transformers that knows it, or a newer vLLM, which brings one")
+    remedy = Remedy(
+        "Install a transformers that knows it, or a newer vLLM, which brings one",
+        [InstallVllm(newer=True)],
+    )
     is_newer = version and present and satisfies(present.version, f"<{version}")
     if is_newer and (not requirement or satisfies(version, requirement.specifier)):
         remedy = require(
@@ -174,9 +177,8 @@ def _too_old(ctx: MatchContext, what: str) -> Match:
         f"The installed {ctx.with_version('transformers')} is older than {what}",
         Remedy(
             "Upgrade transformers as far as this vLLM allows. A new model most often needs a newer "
-            "vLLM too, which brings a newer transformers: pull a newer image, or install one in a "
-            "new venv",
-            [InstallVllm(["vllm"])],
+            "vLLM too, which brings a newer transformers: pull a newer image, or install one",
+            [InstallVllm(newer=True)],
         ),
         (f"When {ctx.this_vllm} came out, it took transformers{then}",) if then else (),
     )

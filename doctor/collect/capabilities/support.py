@@ -60,16 +60,27 @@ def read_architectures(vllm: Package) -> tuple[str, ...]:
 
 
 def _model_types(vllm: Package, transformers: str) -> tuple[str, ...]:
+    theirs, own = types_of_transformers(transformers), types_of_vllm(vllm)
+    return tuple(sorted(theirs | own)) if theirs and own is not None else ()
+
+
+def types_of_transformers(transformers: str) -> set[str]:
+    """Return the model types that the package in this folder knows. None are, if unreadable."""
     auto = Package(f"{transformers}/models/auto")
     tables = (
         auto.module(f"auto.{name}").tree.value for name in ("configuration_auto", "auto_mappings")
     )
-    theirs = {
+    types = {
         name for table in tables for name, cls in string_pairs(table) if cls.endswith("Config")
     }
+    return set() if auto.unparsed else types
+
+
+def types_of_vllm(vllm: Package) -> set[str] | None:
+    """Return the model types that vLLM may read without transformers, or None if unreadable."""
     own = vllm.module("vllm.transformers_utils.config").tree
-    if not theirs or auto.unparsed or own.state == "unknown":
-        return ()
+    if own.state == "unknown":
+        return None
     # vLLM registers some, and singles others out by name, so any quoted word there may be one.
     quoted = {text for text in strings(own.value) if re.fullmatch(r"[\w.-]+", text)}
     registered = {
@@ -77,7 +88,7 @@ def _model_types(vllm: Package, transformers: str) -> tuple[str, ...]:
         for keyword in nodes(own.value, ast.keyword)
         if keyword.arg and any(cls.endswith("Config") for cls in strings(keyword.value))
     }
-    return tuple(sorted(theirs | quoted | registered))
+    return quoted | registered
 
 
 def _quantizations(module: Module) -> dict[str, Quantization]:

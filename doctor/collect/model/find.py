@@ -24,6 +24,8 @@ class ModelRequest(NamedTuple):
     revision: str | None = None
     token: str | None = None
     download_dir: str | None = None
+    config_only: bool = False
+    """The weights' headers are not fetched from the hub."""
 
 
 def read_model(request: ModelRequest, context: Context, timeout: float) -> Fact[Model]:
@@ -59,4 +61,5 @@ def _read(request: ModelRequest, context: Context, timeout: float) -> Fact[Model
     os.chdir(context.cwd)
     from doctor.collect.model.hub import read_by_id
 
-    return known(read_by_id(name, request.revision, request.token, request.download_dir, timeout))
+    where = (request.revision, request.token, request.download_dir)
+    return known(read_by_id(name, *where, timeout, config_only=request.config_only))

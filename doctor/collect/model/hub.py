@@ -38,13 +38,21 @@ _SIDE_BY_SIDE, _MOST_INDEX_BYTES = 16, 64 << 20
 
 
 def read_by_id(
-    name: str, revision: str | None, token: str | None, download_dir: str | None, timeout: float
+    name: str,
+    revision: str | None,
+    token: str | None,
+    download_dir: str | None,
+    timeout: float,
+    *,
+    config_only: bool = False,
 ) -> Model:
     """Read a model from the cache, or else from the hub. Raises `NotKnown` if neither answers."""
     try:
         cached = _from_cache(name, revision, download_dir)
     except errors.HFValidationError:
         return Model(name, "folder", trouble=ModelError("no-model", ("It is no valid id either",)))
+    if cached and cached.config and config_only:
+        return cached
     if cached and (cached.has_weights or constants.HF_HUB_OFFLINE):
         missing = ModelError("offline", ("The cache has its configuration, and no weights",))
         return cached if cached.has_weights or cached.trouble else replace(cached, trouble=missing)
@@ -53,7 +61,7 @@ def read_by_id(
         return Model(name, "cache", trouble=ModelError("offline", (where,)))
     hub = without_credentials(constants.ENDPOINT)
     try:
-        model = _from_hub(HfApi(token=token), name, revision, timeout)
+        model = _from_hub(HfApi(token=token), name, revision, timeout, config_only)
     except Exception as error:
         if trouble := _refusal(error, hub):
             return Model(name, "hub", trouble=trouble)
@@ -85,7 +93,9 @@ def _from_cache(name: str, revision: str | None, download_dir: str | None) -> Mo
     return model
 
 
-def _from_hub(api: HfApi, name: str, revision: str | None, timeout: float) -> Model:
+def _from_hub(
+    api: HfApi, name: str, revision: str | None, timeout: float, config_only: bool
+) -> Model:
     info = api.model_info(name, revision=revision, timeout=timeout)
     names = [file.rfilename for file in info.siblings or ()]
 
@@ -94,6 +104,8 @@ def _from_hub(api: HfApi, name: str, revision: str | None, timeout: float) -> Mo
         return _fetch(api, hf_hub_url(name, file, revision=revision), limit, timeout)
 
     model = with_config(Model(name, "hub"), names, read)
+    if config_only:
+        return model
     index = read(INDEX) if INDEX in names and not model.trouble else None
 
     def header(file: str) -> Header:

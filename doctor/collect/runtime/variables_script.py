@@ -13,13 +13,24 @@ if TYPE_CHECKING:
 
 # With "was", a mend replaces only that value, so that a later choice of the launch stands.
 # With "drop" and "first", it edits a list of folders. None stands for unset.
+# With "drivers", it holds only on those branches of NVIDIA's driver.
 MENDS: "list[dict[str, Any]]" = []
 
 _RESTARTED = "VLLM_DOCTOR_RESTARTED"
+DRIVER_VERSION = "/sys/module/nvidia/version"
 
 
 def holds_indices(env: "Mapping[str, str]") -> bool:
     return any(e.strip()[:1].isdigit() for e in env.get("CUDA_VISIBLE_DEVICES", "").split(","))
+
+
+def is_another_driver(branches: "list[int]") -> bool:
+    """A forward-compatibility libcuda would stop CUDA there, as after an update of the driver."""
+    try:
+        with open(DRIVER_VERSION) as file:
+            return int(file.read().partition(".")[0]) not in branches
+    except (OSError, ValueError):
+        return False
 
 
 def entries(name: str, value: "str | None") -> "list[str]":
@@ -35,12 +46,14 @@ def changes(mends: "list[dict[str, Any]]", env: "Mapping[str, str]") -> "dict[st
         value = changed.get(name, env.get(name))
         if mend.get("unless_indices") and holds_indices(env):
             continue
+        if "drivers" in mend and is_another_driver(mend["drivers"]):
+            continue
         if "drop" in mend:
             before = entries(name, value)
             first = mend["first"]
             after = first + [entry for entry in before if entry not in mend["drop"] + first]
             changed[name] = value if after == before else ":".join(after) or None
-        elif value == mend["was"]:
+        elif mend.get("always") or value == mend["was"]:
             changed[name] = mend["value"]
     return {name: value for name, value in changed.items() if value != env.get(name)}
 

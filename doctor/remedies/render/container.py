@@ -10,11 +10,13 @@ from doctor.snapshot.model import Snapshot
 
 def render_for_container(remedy: Remedy, snapshot: Snapshot, *, incompatible: bool) -> Instructions:
     """`incompatible` says that the image was built for another driver, GPU or glibc."""
-    on_host = render(remedy, snapshot)
+    on_host = render(remedy, snapshot, in_an_image=True)
     installs = on_host.commands and any(isinstance(action, Install) for action in remedy.actions)
     if installs and incompatible:
         build = Run(("vllm-doctor", "docker", "--target", "auto", "--build"))
-        updates = [action for action in remedy.actions if isinstance(action, UpdateDriver)]
+        updates = [
+            replace(a, alternative=True) for a in remedy.actions if isinstance(a, UpdateDriver)
+        ]
         summary = "On the host, make an image that suits this machine"
         return render(Remedy(summary, [build, *updates]), snapshot)
     if installs:

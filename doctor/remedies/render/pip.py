@@ -1,4 +1,4 @@
-"""Render the actions on Python packages as commands for pip or uv."""
+"""Render for pip or uv the actions on Python packages that `fix` does not carry out."""
 
 from collections.abc import Iterable, Mapping
 
@@ -15,8 +15,6 @@ from doctor.analysis.packages import (
 )
 from doctor.remedies.actions import (
     Argv,
-    InstallVllm,
-    MoveCaller,
     Rebuild,
     Reinstall,
     Remove,
@@ -30,14 +28,12 @@ _REINSTALL = ("--force-reinstall", "--no-deps")
 
 
 def render_package_action(
-    action: Require | MoveCaller | Reinstall | Rebuild | Remove | InstallVllm, snapshot: Snapshot
+    action: Require | Reinstall | Rebuild | Remove, snapshot: Snapshot
 ) -> Instructions:
     """The commands for one action, and any words to add to its remedy's summary."""
     match action:
         case Require():
             return _require(action, snapshot)
-        case MoveCaller():
-            return _move_caller(action, snapshot)
         case Reinstall(distributions):
             sources = [word for d in distributions for word in _source_of(d, snapshot)]
             return Instructions("", (_pip(snapshot, "install", *_REINSTALL, *sources),))
@@ -49,8 +45,6 @@ def render_package_action(
             confirm = ["--yes"] if _uses_pip(snapshot) else []
             command = _pip(snapshot, "uninstall", *confirm, name)
             return Instructions("", (command,), undo=_undo(snapshot, [name]))
-        case InstallVllm():
-            return Instructions("", _install_vllm(action, snapshot))
 
 
 def uv_program(snapshot: Snapshot) -> str:
@@ -75,12 +69,6 @@ def _require(action: Require, snapshot: Snapshot) -> Instructions:
     vllm = packages.get("vllm")
     # With vLLM in the request, the installer keeps to all of vLLM's other requirements.
     anchor = [f"vllm=={vllm.version}"] if vllm and "vllm" not in wanted and on_index(vllm) else []
-    if reason := why_not_in_place(snapshot, wanted):
-        anchor = anchor or ([] if "vllm" in wanted else ["vllm"])
-        bounds = [name + b for name, b in known_bounds(snapshot).items() if name not in bounded]
-        new_venv = InstallVllm([*options, *anchor, *requirements, *bounds])
-        return Instructions(f", in a new venv: {reason}", _install_vllm(new_venv, snapshot))
-
     install = _pip(snapshot, "install", *options, *anchor, *requirements)
     if not action.reinstall:
         return Instructions(
@@ -92,16 +80,6 @@ def _require(action: Require, snapshot: Snapshot) -> Instructions:
         )
     again = [n + (wanted.get(n) or f"=={packages[n].version}") for n in action.reinstall]
     return Instructions("", (_pip(snapshot, "install", *options, *_REINSTALL, *again), install))
-
-
-def _move_caller(action: MoveCaller, snapshot: Snapshot) -> Instructions:
-    """vLLM is held to its very build, and its dependencies away from what is known to break it."""
-    packages, name = installed(snapshot), action.name
-    wanted = f"{name}{f'[{action.extra}]' if action.extra else ''}{action.specifier}"
-    bounds = [n + bound for n, bound in known_bounds(snapshot).items() if n in packages]
-    install = _pip(snapshot, "install", f"vllm=={packages['vllm'].version}", wanted, *bounds)
-    words = f". The command below moves {name} and keeps vLLM, or else changes nothing"
-    return Instructions(words, (install,), undo=_undo(snapshot, [name]))
 
 
 def _source_of(distribution: Distribution, snapshot: Snapshot) -> Argv:
@@ -119,25 +97,6 @@ def _rebuild(distribution: Distribution, snapshot: Snapshot) -> Argv:
     else:
         what = ["-e", source] if distribution.origin == "editable" else [source]
     return _pip(snapshot, "install", *_REINSTALL, "--no-build-isolation", "--no-cache-dir", *what)
-
-
-def _install_vllm(action: InstallVllm, snapshot: Snapshot) -> tuple[Argv, ...]:
-    if action.into == "this environment":
-        return (_pip(snapshot, "install", *action.requirements),)
-    if action.into == "new conda environment":
-        return (
-            ("conda", "create", "--name", "vllm-env", f"python={action.python}", "pip"),
-            ("conda", "activate", "vllm-env"),
-            ("python", "-m", "pip", "install", *action.requirements),
-        )
-    target, uv = snapshot.target.value, uv_program(snapshot)
-    folder = f"{target.environment}-new" if target and target.kind == "venv" else "~/vllm-env"
-    return (
-        # --no-clear: fail if the folder is taken, where uv would offer to replace it.
-        (uv, "venv", "--no-clear", "--python", action.python, folder),
-        (uv, "pip", "install", "--python", folder, *action.requirements),
-        ("source", f"{folder}/bin/activate"),
-    )
 
 
 def _torch_index(snapshot: Snapshot, build: str) -> Argv:

@@ -2,11 +2,12 @@
 
 import re
 
-from doctor.analysis.packages import with_package_list
+from doctor.analysis.packages import why_not_in_place, with_package_list
 from doctor.analysis.sizes import GIB
 from doctor.remedies.actions import (
     Action,
     Argv,
+    Fix,
     InstallSystemPackages,
     InstallVllm,
     MoveCaller,
@@ -27,6 +28,7 @@ from doctor.remedies.actions import (
     UpdateDriver,
 )
 from doctor.remedies.instructions import Instructions
+from doctor.remedies.render.fix import render_by_fix
 from doctor.remedies.render.launch import run_flags_of
 from doctor.remedies.render.pip import render_package_action
 from doctor.snapshot.machine import Host
@@ -35,14 +37,17 @@ from doctor.snapshot.model import Snapshot
 _EFFECTS = {
     "check": "gives the exact command",
     "check --deep": "imports vLLM and runs its kernels, one step at a time",
-    "fix": "rebuilds the venv, with a rollback",
+    "fix": "mends the environment, with a rollback",
     "preflight --deep": "rehearses the launch with vLLM's own code, and tells more",
 }
 
 
-def render(remedy: Remedy, snapshot: Snapshot) -> Instructions:
-    """The remedy's summary, followed by the words and commands of each action in turn."""
-    parts = [_render(action, snapshot) for action in remedy.actions]
+def render(remedy: Remedy, snapshot: Snapshot, *, in_an_image: bool = False) -> Instructions:
+    """The remedy's summary, followed by the words and commands of each action in turn.
+
+    With `in_an_image`, a change of packages is a line for a Dockerfile.
+    """
+    parts = [_render(action, snapshot, in_an_image) for action in remedy.actions]
     summary = remedy.summary + "".join(part.summary for part in parts)
     if not remedy.summary:
         summary = summary.lstrip()[:1].upper() + summary.lstrip()[1:]
@@ -57,9 +62,15 @@ def render(remedy: Remedy, snapshot: Snapshot) -> Instructions:
     )
 
 
-def _render(action: Action, snapshot: Snapshot) -> Instructions:
+def _render(action: Action, snapshot: Snapshot, in_an_image: bool) -> Instructions:
     match action:
-        case Require() | MoveCaller() | Reinstall() | Rebuild() | Remove() | InstallVllm():
+        case Require(packages, torch_build=build) if (build or in_an_image) and not (
+            why_not_in_place(with_package_list(snapshot), packages)
+        ):
+            return render_package_action(action, with_package_list(snapshot))
+        case Require() | MoveCaller() | InstallVllm() | Fix():
+            return render_by_fix(action, snapshot)
+        case Reinstall() | Rebuild() | Remove():
             return render_package_action(action, with_package_list(snapshot))
         case InstallSystemPackages():
             return Instructions("", _install_system_packages(action, snapshot.host.value))
@@ -77,8 +88,8 @@ def _render(action: Action, snapshot: Snapshot) -> Instructions:
             return _set_shm(action, snapshot)
         case PassGpus():
             return Instructions("", run_flags=run_flags_of(action))
-        case UpdateDriver(branch, alternative, note):
-            words = f"{', or' if alternative else ''} update the host's NVIDIA driver"
+        case UpdateDriver(branch, alternative, note, lead):
+            words = (", or " if alternative else lead or " ") + "update the host's NVIDIA driver"
             words += f" to {branch} or newer" if branch else ""
             return Instructions(f"{words}. {note}" if note else words)
         case RunDoctor() if not snapshot.log:

@@ -9,25 +9,9 @@ from doctor.analysis.packages import public_version, satisfies, undeclared
 from doctor.data.cuda import BINDINGS, RUNTIMES
 from doctor.data.drift import IN_STEP, KNOWN_DRIFT, Drift
 from doctor.repair.locks.resolver import Packages, solvable_subset
+from doctor.repair.locks.wishes import Bound
 
 Versions = Mapping[str, str]
-
-
-class Bound(NamedTuple):
-    """A constraint on one package's version."""
-
-    name: str
-    specifier: str
-    effect: str = ""
-    """What goes wrong if it is broken. It is empty for a mere preference."""
-    required: bool = False
-    is_floor: bool = False
-    """It is met only by a release later than the one that it rules out."""
-    is_addition: bool = False
-    """No metadata asks for the package, so the resolution has to."""
-
-    def __str__(self) -> str:
-        return self.name + self.specifier
 
 
 class Resolution(NamedTuple):
@@ -104,12 +88,12 @@ def broken_bounds(
         if may_move and concerns(drift) and is_met(drift, versions):
             is_floor = drift.bound.startswith(">")
             yield Bound(drift.package, drift.bound, drift.effect, drift.certain, is_floor)
-    for name, (leader, parts, effect) in IN_STEP.items():
-        if name in versions and leader in versions and chosen & {name, leader}:
-            start = ".".join(public_version(versions[leader]).split(".")[:parts])
-            specifier = f"=={start}.*" if parts else f"=={start}"
-            if not satisfies(versions[name], specifier):
-                yield Bound(name, specifier, effect)
+    for name, (leader, _, _) in IN_STEP.items():
+        bound = (
+            in_step_with(name, versions) if name in versions and chosen & {name, leader} else None
+        )
+        if bound and not satisfies(versions[name], bound.specifier):
+            yield bound
     runtimes = [name for name in RUNTIMES if name in versions]
     for name in BINDINGS:
         if name in versions and len(runtimes) == 1 and chosen & {name, *runtimes}:
@@ -123,6 +107,15 @@ def broken_bounds(
     for name in sorted(chosen):
         if name.startswith("torch") and versions[name].endswith("+cpu"):
             yield Bound(name, f"!={versions[name]}", "it has no CUDA", required=True)
+
+
+def in_step_with(name: str, versions: Versions) -> Bound | None:
+    """Return the bound by which a package follows another, if that one is among the versions."""
+    leader, parts, effect = IN_STEP[name]
+    if leader not in versions:
+        return None
+    start = ".".join(public_version(versions[leader]).split(".")[:parts])
+    return Bound(name, f"=={start}.*" if parts else f"=={start}", effect)
 
 
 def additions(bounds: Iterable[Bound]) -> list[str]:

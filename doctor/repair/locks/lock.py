@@ -12,6 +12,7 @@ from packaging.markers import Marker
 from doctor.snapshot.cuda import dotted
 
 FORMAT = 1
+NO_BINARY = "--no-binary"
 TITLE = "# vllm-doctor lock, format "
 
 
@@ -35,6 +36,9 @@ class Pin(Struct, frozen=True):
         """The requirement, with `===` for torch, since `==2.6.0` would also match 2.6.0+cpu."""
         has_builds = self.name.startswith("torch") and not self.url
         return f"{self.name}==={self.version}" if has_builds else self.requirement
+
+    def applies_to(self, markers: dict[str, str]) -> bool:
+        return not self.marker or Marker(self.marker).evaluate(markers)
 
     def line(self, *, strictly: bool = False) -> str:
         requirement = self.strict if strictly else self.requirement
@@ -62,6 +66,11 @@ class Lock(Struct, frozen=True):
     def versions(self) -> dict[str, str]:
         return {pin.name: pin.version for pin in self.pins}
 
+    @property
+    def from_source(self) -> tuple[str, ...]:
+        """The packages that are built from their source distribution."""
+        return tuple(o.split()[1] for o in self.options if o.startswith(f"{NO_BINARY} "))
+
     def noting(self, *notes: str) -> Lock:
         """Return a copy with further notes."""
         return replace(self, notes=(*self.notes, *notes))
@@ -69,7 +78,7 @@ class Lock(Struct, frozen=True):
     def for_python(self, python: str, machine: str) -> Lock:
         """Keep the pins that apply to this Python and processor, and drop their markers."""
         environment = linux_markers(python, machine)
-        applying = (p for p in self.pins if not p.marker or Marker(p.marker).evaluate(environment))
+        applying = (pin for pin in self.pins if pin.applies_to(environment))
         pins = tuple(replace(pin, marker="") for pin in applying)
         return replace(self, pins=pins, pythons=(python,), machine=machine)
 

@@ -49,6 +49,8 @@ def _project(lock: Lock, sources: Sources) -> dict[str, Any]:
         f"sys_platform == 'linux' and platform_machine == '{lock.machine}' and "
         "implementation_name == 'cpython' and platform_python_implementation == 'CPython'"
     )
+    settings = _indexes(sources)
+    settings |= {"no-binary-package": lock.from_source} if lock.from_source else {}
     return {
         "project": {
             "name": PROJECT_NAME,
@@ -57,7 +59,7 @@ def _project(lock: Lock, sources: Sources) -> dict[str, Any]:
             "requires-python": f">=3.{min(minors)},<3.{max(minors) + 1}",
             "dependencies": [pin.line(strictly=True) for pin in lock.pins],
         },
-        "tool": {"uv": {"package": False, "environments": [platform], **_indexes(sources)}},
+        "tool": {"uv": {"package": False, "environments": [platform], **settings}},
     }
 
 
@@ -88,6 +90,8 @@ def _only_locked_files(text: str, lock: Lock) -> str:
     def pruned(block: str) -> str:
         named = re.match(r'name = "(.+)"\nversion = "(.+)"', block)
         if not named or (named[1], named[2]) not in versions:
+            return block
+        if named[1] in lock.from_source:
             return block
         kept = []
         for line in block.splitlines(keepends=True):

@@ -4,7 +4,7 @@ Format: the `pylock.toml` specification at packaging.python.org.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ _Table = dict[str, Any]
 
 
 class LockedPackage(NamedTuple):
-    """One package of a `pylock.toml`, with its wheels. Source distributions are left out."""
+    """One package of a `pylock.toml`, with its wheels."""
 
     name: str
     version: str
@@ -34,12 +34,14 @@ class LockedPackage(NamedTuple):
     """It was asked for by its address, and not taken from an index."""
 
 
-def parse_pylock(text: str) -> list[LockedPackage]:
+def parse_pylock(text: str, from_source: Collection[str] = ()) -> list[LockedPackage]:
+    """The packages in `from_source` get their source distribution as their one file."""
     try:
         document = toml.decode(text)
         if not str(document.get("lock-version")).startswith("1."):
             raise InvalidLock("its lock-version is not 1")
-        packages = [_used_fields(p) for p in convert(document.get("packages", []), list[_Table])]
+        listed = convert(document.get("packages", []), list[_Table])
+        packages = [_used_fields(package, from_source) for package in listed]
         lock = Pylock.from_dict({"lock-version": "1.0", "created-by": "", "packages": packages})
     except (DecodeError, PylockValidationError, RecursionError, TypeError, ValueError) as error:
         raise InvalidLock(f"it is not a valid pylock.toml: {error}".partition("\n")[0]) from None
@@ -82,7 +84,7 @@ def pins_of(package: LockedPackage, lock: Path) -> Iterator[Pin]:
             yield replace(pin, hashes=tuple(hashes_of(file)), marker=" and ".join(conditions))
 
 
-def _used_fields(package: _Table) -> _Table:
+def _used_fields(package: _Table, from_source: Collection[str]) -> _Table:
     """Keep only what a pin needs, in a form that the library's strict validation accepts.
 
     A lock that breaks the specification elsewhere is still usable, such as one whose wheels lack a
@@ -104,6 +106,8 @@ def _used_fields(package: _Table) -> _Table:
     fields = {"name": name, "version": version and str(version), "marker": marker or None}
     if "archive" in package:
         return fields | {"archive": used(convert(package["archive"], _Table))}
+    if name in from_source and "sdist" in package:
+        return fields | {"wheels": [used(convert(package["sdist"], _Table))]}
     if not (wheels := convert(package.get("wheels", []), list[_Table])):
         raise InvalidLock(f"{name} has no wheel, and only wheels can be locked")
     return fields | {"wheels": list(map(used, wheels))}

@@ -3,10 +3,11 @@
 from contextlib import suppress
 from datetime import date, datetime, timedelta, timezone
 
-from doctor.repair.locks.bounds import Bound, additions, packages_within_bounds
+from doctor.repair.locks.bounds import additions, packages_within_bounds
 from doctor.repair.locks.lock import Lock
 from doctor.repair.locks.resolver import Packages, Resolver
 from doctor.repair.locks.uv import Unsolvable
+from doctor.repair.locks.wishes import Bound
 
 _DAYS_OF_GRACE = (1, 30)
 """The second is for a release whose dependencies came late, or have been withdrawn since."""

@@ -23,6 +23,7 @@ _HASH_OPTION = re.compile(r"\s--hash(?:=|\s+)(\S*)")
 _INDEX_OPTION = re.compile(
     r"(-i|--index-url|--extra-index-url|-f|--find-links)(?:\s*=\s*|\s+)(\S+)"
 )
+_FROM_SOURCE = re.compile(r"--no-binary [\w.-]+")
 _IGNORED_OPTION = re.compile(r"--(?:only-binary|prefer-binary|pre|require-hashes)(?:[\s=].*)?")
 
 
@@ -34,18 +35,30 @@ def parse_requirements(text: str, folder: Path) -> Lock:
     """Parse pinned requirements. Relative paths in index options start at `folder`."""
     header = _header(text)
     pins, options = [], []
-    for number, line in _logical_lines(text):
+    for number, line in logical_lines(text):
         try:
             if found := _INDEX_OPTION.fullmatch(line):
                 address = found[2] if "://" in found[2] else (folder / found[2]).as_uri()
                 options.append(f"{found[1]} {address}")
-            elif line == "--no-index":
+            elif line == "--no-index" or _FROM_SOURCE.fullmatch(line):
                 options.append(line)
             elif not _IGNORED_OPTION.fullmatch(line):
                 pins.append(parse_pin(line))
         except InvalidLock as error:
             raise InvalidLock(f"line {number}: {error}") from None
     return replace(header, pins=tuple(pins), options=tuple(options))
+
+
+def parse_versions(text: str) -> Lock:
+    """Parse what is pinned in any requirements file. The other requirements become notes."""
+    pins, others = [], []
+    for _, line in logical_lines(text):
+        if not line.startswith("-") or line.startswith(("-e", "-r", "-c")):
+            try:
+                pins.append(parse_pin(line))
+            except InvalidLock:
+                others.append(without_credentials(line)[:80])
+    return replace(_header(text), pins=tuple(pins), notes=tuple(others))
 
 
 def _header(text: str) -> Lock:
@@ -68,7 +81,7 @@ def _header(text: str) -> Lock:
     )
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     first = 0
     for number, raw in enumerate([*text.split("\n"), ""], 1):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from doctor.data.cuda import ON_PYTORCHS_INDEX
-from doctor.repair.locks.lock import Lock, Pin, file_name
+from doctor.repair.locks.lock import NO_BINARY, Lock, Pin, file_name
 from doctor.repair.locks.pylock import LockedFile, LockedPackage, hashes_of, parse_pylock
 from doctor.repair.locks.requirements import parse_requirements
 from doctor.repair.locks.torch_builds import TorchBuilds
@@ -40,6 +40,10 @@ class Resolver(NamedTuple):
     uv: Uv
     platform: Platform
     torch_builds: TorchBuilds = TorchBuilds()
+    from_source: tuple[str, ...] = ()
+    """The packages that the user has allowed to be built all the same."""
+    excluded: tuple[str, ...] = ()
+    """Dependencies to pass over."""
 
     def packages(
         self,
@@ -50,7 +54,7 @@ class Resolver(NamedTuple):
         """Resolve the requirements, and return the wheels of each package by its name."""
         with tempfile.TemporaryDirectory() as scratch:
             text = self._compile(requirements, constraints, flags, Path(scratch, "pylock.toml"))
-        return {package.name: package for package in parse_pylock(text)}
+        return {package.name: package for package in parse_pylock(text, self.from_source)}
 
     def versions(
         self,
@@ -86,7 +90,7 @@ class Resolver(NamedTuple):
         }
 
     def find_available_wheels(self, requirements: Sequence[str]) -> Packages:
-        """Like `exactly`, but leave out the requirements that the index does not have."""
+        """Like `find_wheels`, but leave out the requirements that the index does not have."""
         found: Packages = {}
         solvable_subset(
             requirements, lambda some: found.update(self.find_wheels(some)), independent=True
@@ -102,6 +106,7 @@ class Resolver(NamedTuple):
             self.platform.machine,
             max((_least_glibc(package.files) for package in packages.values()), default=None),
             sum(max(file.size or 0 for file in package.files) for package in packages.values()),
+            options=tuple(f"{NO_BINARY} {name}" for name in self.from_source if name in packages),
         )
 
     def _pin(self, name: str, package: LockedPackage) -> Pin:
@@ -130,6 +135,10 @@ class Resolver(NamedTuple):
         arguments += [f"--python-platform={machine}-manylinux_2_{level}"]
         arguments += [f"--constraints={constraints.as_uri()}", f"--output-file={output}"]
         arguments += [f"--find-links={page}" for page in self.torch_builds.pages]
+        arguments += [f"{NO_BINARY}={name}" for name in self.from_source]
+        if self.excluded:
+            (excludes := output.with_name("excludes.txt")).write_text("\n".join(self.excluded))
+            arguments.append(f"--excludes={excludes.as_uri()}")
         arguments += self.uv.sources.flags
         doing = f"find wheels that go together on Python {python}"
         return self.uv.ask(doing, *arguments, *flags, stdin="\n".join(wanted))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import configparser
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,6 +72,8 @@ class Sources(NamedTuple):
     """The same without pip's extra indexes and folders, if it has any."""
     config: Mapping[str, Any] | None = None
     """The settings for `uv pip`, if its own files hold harmful ones."""
+    announce: Callable[[str], object] = lambda _: None
+    """Told of an address outside the package index, before it is contacted."""
 
     @property
     def flags(self) -> list[str]:

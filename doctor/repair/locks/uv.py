@@ -18,6 +18,7 @@ from doctor.repair.locks.sources import Sources
 from doctor.snapshot.secrets import without_credentials
 
 _MOST_LINES = 12
+_NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
 
 
 class UvFailed(RepairError):
@@ -26,6 +27,11 @@ class UvFailed(RepairError):
 
 class Unsolvable(UvFailed):
     """The index answered, and has no versions that go together."""
+
+    lacking_wheels: tuple[str, ...] = ()
+    """The packages that might have served as source distributions."""
+    is_the_indexs = False
+    """The index refused access or gave a login page, so there may be no conflict at all."""
 
 
 class Uv:
@@ -46,9 +52,13 @@ class Uv:
         # A 403 may only mean that the index lacks the package, as it does from S3.
         is_unsolvable = "No solution found" in said and "401 Unauthorized" not in " ".join(lines)
         message = index_failure(said) or (self._login_page if is_unsolvable else None)
-        raise (Unsolvable if is_unsolvable else UvFailed)(
+        failure = (Unsolvable if is_unsolvable else UvFailed)(
             message or f"uv could not {doing}", details=list(filter(None, lines))[:_MOST_LINES]
         )
+        if isinstance(failure, Unsolvable):
+            failure.lacking_wheels = tuple(_NO_WHEEL.findall(" ".join(lines)))
+            failure.is_the_indexs = bool(message)
+        raise failure
 
     def show(self, doing: str, *arguments: str, stdin: str = "") -> None:
         """Run uv, and let it write its progress and any error to standard error."""

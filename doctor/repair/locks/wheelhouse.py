@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from doctor.repair.errors import NoLockedWheel
-from doctor.repair.locks.lock import Lock, Pin, file_name
+from doctor.repair.locks.lock import NO_BINARY, Lock, Pin, file_name
 from doctor.repair.locks.pylock import LockedPackage, hashes_of
 from doctor.repair.locks.resolver import Resolver, address_of, most_compatible
 from doctor.repair.locks.web import Web, has_hash
@@ -18,6 +18,7 @@ _AT_ONCE = 4
 def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], object]) -> Lock:
     """Fetch the wheels that `folder` lacks, and return the lock with no addresses left in it."""
     by_name = [pin.strict for pin in lock.pins if not pin.url]
+    resolver = resolver._replace(from_source=lock.from_source)
     listed = resolver.find_wheels([*lock.options, *by_name] if by_name else [])
     urls = {pin: pin.url or _locked_wheel(pin, listed[pin.name]) for pin in lock.pins}
     folder.mkdir(parents=True, exist_ok=True)
@@ -36,7 +37,8 @@ def fill(folder: Path, lock: Lock, resolver: Resolver, say: Callable[[str], obje
             say(f"[{number}/{len(lock.pins)}] {name}")
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    return replace(lock, pins=tuple(replace(pin, url="") for pin in lock.pins), options=())
+    options = tuple(option for option in lock.options if option.startswith(NO_BINARY))
+    return replace(lock, pins=tuple(replace(pin, url="") for pin in lock.pins), options=options)
 
 
 def _locked_wheel(pin: Pin, package: LockedPackage) -> str:

@@ -4,16 +4,30 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from doctor.analysis.packages import public_version, satisfies
+from doctor.analysis.releases import in_index
+from doctor.analysis.stacks.table import TABLE_ARCH, find_release, table
+from doctor.causes.binaries import cuda_runtime_missing, torch_abi_mismatch
+from doctor.causes.packages import (
+    dependency_drift,
+    requirement_conflict,
+    torch_cpu_build,
+    transformers_too_new,
+    transformers_too_old,
+)
 from doctor.data.cuda import DEFAULT_BUILDS, FIRST_ARM_TORCH_WITH_CUDA, SAME_FILES_FOR_EACH_CUDA
+from doctor.data.release_index.launch import contents
+from doctor.findings import Cause
 from doctor.repair.locks.bounds import affects_release, broken_bounds
 from doctor.repair.locks.lock import Pin
-from doctor.repair.stacks.table import TABLE_ARCH, find_release, table
 
 
 class Fault(NamedTuple):
     """What is wrong with a lock, and the packages whose versions make it so."""
 
+    cause: Cause
     text: str
     packages: tuple[str, ...]
     fatal: bool = True
@@ -37,15 +51,16 @@ def cuda_faults(pins: Sequence[Pin], machine: str) -> Iterator[Fault]:
     if re.search(r"[+.](?:cpu|rocm|xpu|tpu)", vllm.version):
         return
     if torch and "+cpu" in torch.version:
-        yield Fault(f"torch {torch.version} has no CUDA", ("torch",))
+        yield Fault(torch_cpu_build.cause, f"torch {torch.version} has no CUDA", ("torch",))
     elif torch and _is_default(torch) and default_torch_lacks_cuda(torch.version, machine):
         text = f"the default index's torch {torch.version} for {machine} has no CUDA"
-        yield Fault(text, ("torch",))
+        yield Fault(torch_cpu_build.cause, text, ("torch",))
     built = {pin: cuda for pin in by_name.values() if (cuda := _cuda_major(pin, machine))}
     leader = torch if torch in built else vllm
     for pin, cuda in built.items():
         if leader and cuda != built.get(leader, cuda):
             yield Fault(
+                cuda_runtime_missing.cause,
                 f"{pin.name} {pin.version} is built for CUDA {cuda}, and {leader.name} "
                 f"{leader.version} for CUDA {built[leader]}",
                 (pin.name, leader.name),
@@ -65,13 +80,21 @@ def version_faults(pins: Sequence[Pin]) -> Iterator[Fault]:
     needed, torch = release.pins.get("torch") if release else None, versions.get("torch")
     if needed and torch and satisfies(torch, f"=={needed}") is False:
         text = f"vllm {vllm.version} is built for torch {needed}, and not {torch}"
-        yield Fault(text, ("vllm", "torch"))
+        yield Fault(torch_abi_mismatch.cause, text, ("vllm", "torch"))
+    listed, transformers = in_index(vllm.version) if release else None, versions.get("transformers")
+    floor = contents("about", listed)["transformers"].partition(",")[0] if listed else ""
+    if transformers and floor.startswith(">") and satisfies(transformers, floor) is False:
+        text = f"vllm {vllm.version} requires transformers{floor}, and not {transformers}"
+        is_far = Version(transformers).major < Version(floor.lstrip(">=")).major
+        yield Fault(transformers_too_old.cause, text, ("vllm", "transformers"), is_far)
     for bound in broken_bounds(versions, affects_release(public_version(vllm.version)), {}):
         if bound.is_addition:
-            yield Fault(f"without {bound.name}, {bound.effect}", (bound.name,), fatal=False)
+            text = f"without {bound.name}, {bound.effect}"
+            yield Fault(requirement_conflict.cause, text, (bound.name,), fatal=False)
         elif "+cpu" not in versions[bound.name]:
             text = f"with {bound.name} {versions[bound.name]}: {bound.effect}; it needs {bound}"
-            yield Fault(text, (bound.name,), bound.required)
+            cause = transformers_too_new if bound.name == "transformers" else dependency_drift
+            yield Fault(cause.cause, text, (bound.name,), bound.required)
 
 
 def _is_default(pin: Pin) -> bool:

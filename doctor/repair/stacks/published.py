@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from doctor.analysis.packages import installed_if_known, public_version
-from doctor.repair.stacks.table import TABLE_ARCH, build_of, find_release
+from doctor.analysis.stacks.table import TABLE_ARCH, build_of, find_release
 from doctor.snapshot.fact import known
 from doctor.snapshot.model import Snapshot
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, json
 
+from doctor.analysis.packages import minor_of
 from doctor.collect.environment.target import venv_settings
 from doctor.data.cuda import RECOMMENDED_PYTHON
 from doctor.repair.errors import RepairError
@@ -30,10 +31,6 @@ class _UvPython(Struct):
     path: str | None
     implementation: str
     variant: str
-
-
-def minor_of(version: str) -> str:
-    return ".".join(version.split(".")[:2])
 
 
 def examined_python(snapshot: Snapshot) -> Python | None:

@@ -5,6 +5,14 @@ from typing import NamedTuple
 from doctor.data.advisories import Notice
 
 
+class Newer(NamedTuple):
+    """A newer release than a target's, for some of its GPUs on the same driver."""
+
+    vllm: str
+    released: str
+    generations: tuple[str, ...]
+
+
 class TargetRow(NamedTuple):
     """One target's versions and needs, and whether it suits this machine. None means unknown."""
 
@@ -24,6 +32,8 @@ class TargetRow(NamedTuple):
     advisories: tuple[Notice, ...] = ()
     suits: bool | None = None
     why: str = ""
+    released: str | None = None
+    newer: tuple[Newer, ...] = ()
 
 
 class Overview(NamedTuple):
@@ -33,3 +43,6 @@ class Overview(NamedTuple):
     targets: tuple[TargetRow, ...]
     auto: str | None
     """The release that `auto` would take here."""
+    auto_with_cuda_compat: str | None
+    """The same with `--cuda-compat`, if that is a newer one."""
+    advisories_date: str

@@ -8,6 +8,7 @@ from urllib.parse import urljoin
 
 from packaging.utils import parse_wheel_filename
 
+from doctor.analysis.stacks.table import table
 from doctor.data.cuda import ON_PYTORCHS_INDEX
 from doctor.repair.errors import NotFound, RepairError
 from doctor.repair.locks.lock import file_name
@@ -15,7 +16,6 @@ from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.torch_builds import ListedWheel, TorchBuilds
 from doctor.repair.locks.web import Web
 from doctor.repair.stacks.lock_faults import default_torch_lacks_cuda, tagged_cuda
-from doctor.repair.stacks.table import table
 
 DEFAULT_INDEX = "https://download.pytorch.org/whl"
 
@@ -48,6 +48,7 @@ def _read_index(cuda: tuple[int, int], machine: str, sources: Sources) -> TorchB
         "cu{}{}".format(*cuda),
     )
     web, pages = Web(sources), {}
+    sources.announce(index)
     for name in ON_PYTORCHS_INDEX:
         with suppress(NotFound):
             page = f"{index.rstrip('/')}/{variant}/{name}/"

@@ -22,12 +22,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
 from doctor.analysis.packages import satisfies
+from doctor.analysis.stacks.release import Release
+from doctor.analysis.stacks.table import pythons_of
 from doctor.repair.errors import FetchError, NotFound, RepairError
 from doctor.repair.locks.lock import file_name
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.web import Web, hash_of
-from doctor.repair.stacks.release import Release
-from doctor.repair.stacks.table import pythons_of
 from doctor.repair.stacks.wheels import companion_pins, exact_pins, read_vllm_wheel
 from doctor.snapshot.secrets import without_credentials
 
@@ -77,10 +77,11 @@ class VllmIndex:
         self._web = Web(sources, address)
         self._root = without_credentials(address).rstrip("/")
         self._machine = machine
-        self._say = say
+        self._say, self._announce = say, sources.announce
 
     def builds(self, folder: str) -> Iterator[IndexedWheel]:
         """Yield the CUDA variants that `folder` has for this machine, oldest CUDA first."""
+        self._announce(self._root)
         base = f"{self._root}/{folder}/"
         address = f"{base}index.html" if base.startswith("file:") else base
         page = self._web.page(address).decode(errors="replace")

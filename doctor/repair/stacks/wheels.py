@@ -9,12 +9,12 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
+from doctor.analysis.stacks.release import WheelBinaries
 from doctor.binaries.elf import Elf, ElfError
 from doctor.collect.native.kernels import read_kernel_file
 from doctor.data.kernels import CUDA_OF_PTX
 from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import linux_markers
-from doctor.repair.stacks.release import WheelBinaries
 
 
 def read_binaries(package: str, root: Path, files: Iterable[Path], tags: str) -> WheelBinaries:

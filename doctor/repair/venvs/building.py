@@ -44,7 +44,7 @@ def build(
     remove_tree(built)
     _create(new, store, uv, in_place)
     site = Path(site_folders(str(built))[0])
-    install(new.lock, site, uv, say)
+    install(new.lock, built, uv, say)
     relocate(built, venv, site)
     left_out = [
         LeftOut(package, reason)

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from doctor.collect.environment.target import NoTarget, choose_target
 from doctor.collect.runtime.context import Context
 from doctor.files import list_folder, on_path
 from doctor.remedies.instructions import Instructions
 from doctor.repair.errors import RepairError
+from doctor.repair.venvs.conda import is_base
 from doctor.repair.venvs.store import Store, venv_id
 from doctor.snapshot.python import ChosenPython
 
@@ -24,23 +27,39 @@ class Destination(NamedTuple):
     source: ChosenPython | None
     """The environment to examine, if there is one."""
     by_default: bool = False
-    """`source` is no venv, and `venv` is only where one would go."""
+    """`source` is not to be changed, and `venv` is only where a new one would go."""
+    file_by_file: bool = False
+    """It cannot be swapped as a whole. For a system Python, `venv` is its interpreter."""
 
     @property
-    def in_place(self) -> bool:
+    def is_examined(self) -> bool:
+        """Whether it is the examined environment itself."""
         source = self.source and self.source.environment
-        return bool(source and Path(source).resolve() == self.venv)
+        return self.file_by_file or bool(source and Path(source).resolve() == self.venv)
+
+    def store(self, env: Mapping[str, str]) -> Store:
+        """It lies beside the environment, or where that cannot be, with this user's state."""
+        beside = Store(self.venv)
+        has_room = self.venv.is_dir() and os.access(self.venv.parent, os.W_OK | os.X_OK)
+        if not self.file_by_file or has_room or beside.folder.exists():
+            return beside
+        state = env.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        return Store(self.venv, Path(state, "vllm-doctor", quote(os.fsencode(self.venv), safe="")))
 
 
-def locate(given: str | None, dest: str | None, context: Context) -> Destination:
-    """Work out the folders from `--python`, `--dest` and the shell's active environment."""
+def locate(
+    given: str | None, dest: str | None, context: Context, *, in_place: bool = False
+) -> Destination:
+    """Work out the folders from `--python`, `--dest`, `--in-place` and the active environment."""
     if dest is not None:
         return _with_dest(given, dest, context)
     if folder := _missing_venv(given, context):
         return Destination(folder, None)
     source = _chosen(given, context)
     if source and source.kind == "venv" and source.environment:
-        return Destination(Path(source.environment).resolve(), source)
+        return Destination(Path(source.environment).resolve(), source, file_by_file=in_place)
+    if source and (in_place or (source.environment and not is_base(Path(source.environment)))):
+        return Destination(Path(source.environment or source.python).resolve(), source, False, True)
     return Destination(Path(context.cwd, ".venv").resolve(), source, by_default=True)
 
 

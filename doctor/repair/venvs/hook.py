@@ -6,6 +6,7 @@ from pathlib import Path
 from doctor.collect.runtime import variables_script
 from doctor.collect.runtime.venv_variables import MODULE, EnvOverride
 from doctor.repair.venvs.files import replace_file
+from doctor.repair.venvs.permissions import settings_file
 
 
 def hook_text(overrides: list[EnvOverride]) -> str | None:
@@ -28,7 +29,7 @@ def write_hook(site: Path, text: str | None) -> None:
         module.unlink(missing_ok=True)
     else:
         # Whoever starts the venv's Python reads its settings, whatever our umask is.
-        settings = site.parents[2] / "pyvenv.cfg"
+        settings = settings_file(site.parents[2])
         replace_file(module, text.encode(errors="surrogateescape"), like=settings)
         replace_file(trigger, f"import {MODULE}\n".encode(), like=settings)
     for compiled in cache.glob(f"{MODULE}.*.pyc"):

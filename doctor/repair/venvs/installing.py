@@ -1,4 +1,4 @@
-"""Install a lock into an empty venv, and make sure that the files are those of its wheels."""
+"""Install a lock into an empty folder, and make sure that the files are those of its wheels."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from doctor.collect.runtime.venv_variables import site_folders
 from doctor.repair.locks.lock import Lock, as_requirements
 from doctor.repair.locks.uv import Uv, UvFailed
 from doctor.repair.venvs.files import remove_tree
@@ -16,20 +17,27 @@ from doctor.repair.venvs.records import changed_files, read_records
 _SHORT_WAIT = {"UV_LOCK_TIMEOUT": "5"}
 
 
-def install(lock: Lock, site: Path, uv: Uv, say: Callable[[str], object]) -> None:
-    """uv checks a wheel's hash as it downloads it, and later hard-links the files that it unpacked.
+def install(
+    lock: Lock, built: Path, uv: Uv, say: Callable[[str], object], python: str | None = None
+) -> None:
+    """Install into the venv `built`, or with `python` into a folder that is laid out like one.
+
+    uv checks a wheel's hash as it downloads it, and later hard-links the files that it unpacked.
 
     So a file that is edited in place, in any venv, is edited in uv's cache too.
     """
-    built = site.parents[2]
-    _run(uv, "install the lock", lock, built, "sync", "--allow-empty-requirements")
+    where = (
+        [f"--python={python}", f"--prefix={built}"] if python else [f"--python={built}/bin/python"]
+    )
+    _run(uv, "install the lock", lock, where, "sync", "--allow-empty-requirements")
+    site = Path(site_folders(str(built))[0])
     if not (changed := _changed(site, lock.versions)):
         return
     say(f"Fetching {', '.join(changed)} again, since some files do not match the RECORD")
     again = replace(lock, pins=tuple(pin for pin in lock.pins if pin.name in changed))
     empty_cache = built / "uv-cache"
     flags = ("--no-deps", "--reinstall", f"--cache-dir={empty_cache}", "--requirements")
-    _run(uv, "fetch them again", again, built, "install", *flags)
+    _run(uv, "fetch them again", again, where, "install", *flags)
     remove_tree(empty_cache)
     # What differs even now came so in a wheel with the lock's hash: its RECORD is wrong.
     as_published = _changed(site, changed)
@@ -40,8 +48,8 @@ def install(lock: Lock, site: Path, uv: Uv, say: Callable[[str], object]) -> Non
             impatient.show("clear it", "cache", "clean", *in_cache)
 
 
-def _run(uv: Uv, doing: str, lock: Lock, built: Path, *command: str) -> None:
-    flags = (f"--python={built}/bin/python", "--require-hashes", *uv.sources.flags)
+def _run(uv: Uv, doing: str, lock: Lock, where: list[str], *command: str) -> None:
+    flags = (*where, "--require-hashes", *uv.sources.flags)
     addresses = (*(pin.url for pin in lock.pins), *lock.options, *uv.sources.indexes())
     # uv masks a login in what it prints, but not a token in a query.
     run = uv.ask if any("?" in address for address in addresses) else uv.show

@@ -69,6 +69,12 @@ def copy_permissions(source: Path, destination: Path, *, adding: int = 0) -> Non
             set_permissions(destination, wanted)
 
 
+def settings_file(environment: Path) -> Path:
+    """Return a file that every user of a venv or a conda environment may read."""
+    history = environment / "conda-meta/history"
+    return history if history.exists() else environment / "pyvenv.cfg"
+
+
 def attainable(wanted: Permissions) -> Permissions:
     """Return the nearest permissions that this user can give a file of their own."""
     uid, gid, mode, acls = wanted

@@ -1,10 +1,11 @@
-"""The folder beside a venv where its successor is built, and its predecessors are kept.
+"""The folder beside an environment where its successor is built, and its predecessors are kept.
 
 VENV.vllm-doctor/journal.json   what was changed, and any swap that is under way
                  building/      never the user's, and so the only one that is deleted freely
                  ready/         verified, and about to be swapped in
-                 previous-1/    a venv that was replaced
-                 undone-1/      a venv that was rolled back
+                 previous-1/    a venv, or files of an environment, that were replaced
+                 undone-1/      a venv, or files, that were rolled back
+                 contents/      the user's edited files, before and after
 """
 
 import errno
@@ -16,55 +17,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Annotated
 
-from msgspec import DecodeError, Meta, Struct, json
+from msgspec import DecodeError, Struct, json
+from msgspec.structs import replace
 
 from doctor.collect.environment.target import venv_settings
 from doctor.files import read_bytes
 from doctor.process.interrupts import postponing, raise_if_interrupted
 from doctor.repair.errors import RepairError
+from doctor.repair.venvs import edited_files, moves
 from doctor.repair.venvs.files import exchange, remove_tree, replace_file
-from doctor.repair.venvs.permissions import copy_permissions
+from doctor.repair.venvs.journal import (
+    SCHEMA,
+    EditedFile,
+    Journal,
+    JournalEntry,
+    PendingSwap,
+    journal_of,
+)
+from doctor.repair.venvs.permissions import copy_permissions, settings_file
 
-SCHEMA = 1
 SUFFIX = ".vllm-doctor"
 ID_KEY = "vllm-doctor"
 _READY = "ready"
-Folder = Annotated[str, Meta(pattern=r"^(ready|(previous|undone)-[0-9]+)$")]
-
-
-class JournalEntry(Struct, frozen=True):
-    """One run of `fix` that a rollback can undo."""
-
-    at: str
-    summary: str
-    venv: str
-    """The identity of the venv that it built or changed."""
-    rebuilt: bool
-    kept: Folder | None = None
-    """The venv that it replaced, if there was one."""
-    hook_before: str | None = None
-    """If only variables were overridden, the text that the hook had before."""
-
-
-class PendingSwap(Struct, frozen=True):
-    """A swap that has begun: `incoming` becomes the venv, and the venv becomes `outgoing`."""
-
-    incoming: Folder | None
-    outgoing: Folder | None
-    arrival: str | None
-    """The identity of `incoming`. Once the venv has it, the swap has happened."""
-    then: tuple[JournalEntry, ...]
-    """The journal's entries once it has happened."""
-
-
-class Journal(Struct, frozen=True):
-    """The contents of `journal.json`."""
-
-    schema: int
-    changes: tuple[JournalEntry, ...] = ()
-    pending: PendingSwap | None = None
 
 
 class _SchemaOnly(Struct):
@@ -79,9 +54,11 @@ def venv_id(venv: Path) -> str | None:
 class Store:
     """The folder beside a venv. Its journal lets a later run finish or undo a swap."""
 
-    def __init__(self, venv: Path) -> None:
+    def __init__(self, venv: Path, folder: Path | None = None) -> None:
+        """`venv` may be any environment's folder, or a system Python with a `folder` elsewhere."""
         self.venv = venv
-        self.folder = Path(f"{venv}{SUFFIX}")
+        self.folder = folder or Path(f"{venv}{SUFFIX}")
+        self.contents = self.folder / "contents"
         self.building = self.folder / "building"
         self._journal = self.folder / "journal.json"
 
@@ -109,7 +86,7 @@ class Store:
                 raise RepairError(f"{self._journal} has format {schema}: use a newer vllm-doctor")
             return json.decode(data, type=Journal)
         except FileNotFoundError:
-            return Journal(SCHEMA)
+            return Journal()
         except (DecodeError, RecursionError, UnicodeError) as error:
             raise RepairError(
                 f"{self._journal} is damaged ({error}). Nothing was touched; rename that file to "
@@ -118,7 +95,7 @@ class Store:
 
     def record(self, changes: tuple[JournalEntry, ...], pending: PendingSwap | None = None) -> None:
         """Write the journal."""
-        text = json.format(json.encode(Journal(SCHEMA, changes, pending))) + b"\n"
+        text = json.format(json.encode(journal_of(changes, pending))) + b"\n"
         replace_file(self._journal, text, durable=True, like=self.folder / "held")
 
     def free_name(self, kind: str) -> str:
@@ -128,18 +105,25 @@ class Store:
         return next(n for n in names if n not in taken and not os.path.lexists(self.folder / n))
 
     def swap_in(self, change: JournalEntry) -> None:
-        """Make `building` the venv, and record `change`."""
+        """Make `building` the venv, or move its files in, and record `change`."""
         if os.path.lexists(self.folder / _READY):
             (self.folder / _READY).rename(self.folder / self.free_name("undone"))
         then = (*self.journal().changes, change)
-        self._swap(PendingSwap(_READY, change.kept, change.venv, then))
+        files = change.files if change.verified else ()
+        self._swap(PendingSwap(_READY, change.kept, change.venv, then, files, change.in_place))
 
-    def swap_back(self) -> Path | None:
-        """Undo the last change, a rebuild. Returns where the venv that it built is now."""
+    def edit_files(self, changes: tuple[JournalEntry, ...], files: tuple[EditedFile, ...]) -> None:
+        """Give files their new contents and record `changes`, with the environment as it is."""
+        self._swap(PendingSwap(None, None, venv_id(self.venv), changes, files))
+
+    def swap_back(self, *, interruptible: bool = True) -> Path | None:
+        """Undo the last change of packages. Returns where what it had installed is now."""
         *earlier, last = self.journal().changes
         outgoing = self.free_name("undone") if os.path.lexists(self.venv) else None
         arrival = venv_id(self.folder / last.kept) if last.kept else None
-        self._swap(PendingSwap(last.kept, outgoing, arrival, tuple(earlier)))
+        files = edited_files.reverted(last.files) if last.verified else ()
+        pending = PendingSwap(last.kept, outgoing, arrival, tuple(earlier), files, last.in_place)
+        self._swap(pending, interruptible=interruptible)
         return self.folder / outgoing if outgoing else None
 
     def recover(self) -> PendingSwap | None:
@@ -148,6 +132,24 @@ class Store:
         journal = self.journal()
         if (pending := journal.pending) is None:
             return None
+        done = self._move_files(pending) if pending.in_place else self._settle_venvs(pending)
+        if done:
+            edited_files.write(pending.files, self.contents)
+        self.record(pending.then if done else journal.changes)
+        return pending if done else None
+
+    def _move_files(self, pending: PendingSwap) -> bool:
+        """Each half can be repeated from any point, since the second waits for the journal."""
+        assert pending.incoming
+        assert pending.outgoing
+        incoming, outgoing = self.folder / pending.incoming, self.folder / pending.outgoing
+        if not pending.cleared:
+            moves.move_out(incoming, outgoing)
+            self.record(self.journal().changes, replace(pending, cleared=True))
+        moves.move_in(incoming)
+        return True
+
+    def _settle_venvs(self, pending: PendingSwap) -> bool:
         incoming = self.folder / pending.incoming if pending.incoming else None
         if incoming and incoming.exists() and not os.path.lexists(self.venv):
             incoming.rename(self.venv)
@@ -158,16 +160,19 @@ class Store:
                 remove_tree(self.building)
             else:
                 incoming.rename(self.folder / (pending.outgoing or self.free_name("undone")))
-        self.record(pending.then if done else journal.changes)
-        return pending if done else None
+        return done
 
-    def _swap(self, pending: PendingSwap) -> None:
-        raise_if_interrupted()
+    def _swap(self, pending: PendingSwap, *, interruptible: bool = True) -> None:
+        if interruptible:
+            raise_if_interrupted()
         try:
             with postponing(signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+                if pending.in_place and pending.incoming == _READY:
+                    self.building.rename(self.folder / _READY)
                 self.record(self.journal().changes, pending)
                 try:
-                    self._rename(pending)
+                    if not pending.in_place:
+                        self._rename(pending)
                 finally:
                     self.recover()
         except OSError as error:
@@ -175,7 +180,8 @@ class Store:
                 raise
             raise RepairError(
                 f"{self.venv} cannot be moved ({error.strerror}), as when it is part of a "
-                "container's image. It is unchanged; --dest builds a new venv elsewhere"
+                "container's image. It is unchanged; --in-place changes its packages where "
+                "they are, and --dest builds a new venv elsewhere"
             ) from None
 
     def _rename(self, pending: PendingSwap) -> None:
@@ -188,9 +194,10 @@ class Store:
 
     def _share(self) -> None:
         """Give the folder the venv's permissions, so that its owner can roll back after root."""
-        copy_permissions(self.venv, self.folder, adding=stat.S_IRWXU)
+        if self.folder.parent == self.venv.parent:
+            copy_permissions(self.venv, self.folder, adding=stat.S_IRWXU)
         guard = self.folder / "held"
-        copy_permissions(self.venv / "pyvenv.cfg", guard, adding=stat.S_IRUSR | stat.S_IWUSR)
+        copy_permissions(settings_file(self.venv), guard, adding=stat.S_IRUSR | stat.S_IWUSR)
         with suppress(OSError):
             replace_file(self.folder / ".gitignore", b"*\n", like=guard)
 
@@ -208,5 +215,5 @@ class Store:
         remove_tree(self.building)
         ours = {"held", ".gitignore", self._journal.name}
         with suppress(RepairError):
-            if set(os.listdir(self.folder)) <= ours and self.journal() == Journal(SCHEMA):
+            if set(os.listdir(self.folder)) <= ours and self.journal() == Journal():
                 remove_tree(self.folder)

@@ -8,9 +8,13 @@ from doctor.files import list_folder, on_path
 from doctor.repair.errors import RepairError
 
 
-def refuse_if_in_use(venv: Path) -> None:
-    """Raise if a process runs from the venv: its later imports would come from the new one."""
-    pids = [int(name) for name in list_folder("/proc") if name.isdecimal()]
+def refuse_if_in_use(venv: Path, *, by_others: bool = True) -> None:
+    """Raise if a process runs from the venv: its later imports would come from the new one.
+
+    Given a site-packages folder, it finds the processes that have loaded a library from there.
+    """
+    every = [int(name) for name in list_folder("/proc") if name.isdecimal()]
+    pids = every if by_others else [os.getpid()]
     users = [pid for pid in pids if _runs_from(pid, f"{venv}/")]
     if os.getpid() in users:
         raise RepairError(

@@ -8,7 +8,7 @@ import pytest
 from doctor.data.cuda import BINDINGS, RUNTIMES
 from doctor.data.targets import TARGETS
 from doctor.repair.stacks.lock_faults import cuda_faults, version_faults
-from doctor.repair.stacks.table import shipped_lock
+from doctor.repair.stacks.shipped import shipped_lock
 from tests.support.build_contexts import PYTHON, BuildContext
 
 COMMIT, ARM = "a" * 40, "cp38-abi3-manylinux_2_28_aarch64"

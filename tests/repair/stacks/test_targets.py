@@ -5,18 +5,16 @@ import json
 import pytest
 from packaging.version import Version
 
-from doctor.data.cuda import RECOMMENDATIONS
-from doctor.data.targets import TARGETS
-from doctor.repair.locks.bounds import affects_release, broken_bounds
-from doctor.repair.stacks.compatibility import (
-    blockers,
+from doctor.analysis.stacks.choice import Needs, choose, newer_releases, release_of
+from doctor.analysis.stacks.compatibility import (
     generations,
-    nearest_for,
-    newest_for,
     without_display_cards,
 )
-from doctor.repair.stacks.machine import Machine, machine_for_target
-from doctor.repair.stacks.table import build_of, find_release, shipped_lock, table
+from doctor.analysis.stacks.machine import Machine
+from doctor.analysis.stacks.table import build_of, find_release, table
+from doctor.data.targets import TARGETS
+from doctor.repair.locks.bounds import affects_release, broken_bounds
+from doctor.repair.stacks.shipped import shipped_lock, shipped_names
 from tests.support.running import ROOT, doctor
 
 
@@ -32,10 +30,10 @@ def test_the_table_is_whole():
         assert {"Turing", "Ampere", "Hopper"} <= set(generations(build)), release.version
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", shipped_names())
 def test_a_lock_is_the_newest_release_for_its_class(name):
-    target, lock = TARGETS[name], shipped_lock(name)
-    release = newest_for(machine_for_target(target), target.model)
+    lock = shipped_lock(name)
+    release = release_of(TARGETS[name]) if name in TARGETS else find_release(name[len("vllm-") :])
     assert lock.pythons == release.pythons
     assert "://" not in (ROOT / f"lockfiles/{name}.txt").read_text()
     assert all(pin.hashes for pin in lock.pins)
@@ -47,22 +45,15 @@ def test_a_lock_is_the_newest_release_for_its_class(name):
         assert list(broken_bounds(versions, affects_release(release.version), {})) == []
 
 
-@pytest.mark.parametrize("advice", RECOMMENDATIONS)
-def test_what_check_recommends_runs_by_the_table(advice):
-    build = build_of(find_release(advice.requirements[0].removeprefix("vllm==")))
-    gpus = {advice.oldest_capability: "oldest", advice.newest_capability: "newest"}
-    assert blockers(build, Machine(advice.least_driver_cuda, gpus)) == []
-
-
-def test_the_nearest_release_may_be_older_or_newer():
-    assert nearest_for(Machine((12, 8), {(12, 0): "5090"}), "0.9.2").version == "0.10.2"
-    assert nearest_for(Machine((12, 8), {(12, 0): "5090"}), "0.35.0").version == "0.11.2"
-    assert nearest_for(Machine((11, 4), {(8, 6): "3090"}), "0.9.2") is None
+def test_each_newer_release_has_a_lock_and_no_other_is_shipped():
+    newer = {version for target in TARGETS.values() for version in newer_releases(target)}
+    assert newer_releases(TARGETS["cu128"]) == {"0.19.1": ["Turing", "Ampere", "Ada"]}
+    assert set(shipped_names()) == {*TARGETS, *(f"vllm-{version}" for version in newer)}
 
 
 def test_a_display_card_does_not_decide():
     machine = without_display_cards(Machine((13, 2), {(6, 1): "GT 1030", (9, 0): "H100"}))
-    assert newest_for(machine) == table().releases[-1]
+    assert choose(machine, Needs()) == table().releases[-1]
 
 
 @pytest.mark.parametrize(
@@ -77,6 +68,7 @@ def test_targets_says_which_suit(rig, suits, auto):
     listing = json.loads(doctor("targets", "--format=json", rig=rig).stdout)
     assert [row["suits"] for row in listing["targets"]] == suits
     assert listing["auto"] == auto
+    assert listing["auto_with_cuda_compat"] == ("0.36.0" if rig == "a100-r535" else None)
     first = listing["targets"][0]
     assert (first["vllm"], first["torch"], first["runtime_cuda"]) == (
         "0.8.5.post1",
@@ -87,3 +79,4 @@ def test_targets_says_which_suit(rig, suits, auto):
         text = doctor("targets", "--format", form, rig=rig).stdout
         assert first["advisories"][0]["id"] in text
         assert first["known_bugs"][0]["id"] in text
+        assert f"--vllm {first['newer'][0]['vllm']}" in " ".join(text.split())

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from doctor.analysis.driver import branch_of, require_the_drivers_own_libcuda
+from doctor.analysis.driver import branch_of, driver_in_effect
 from doctor.analysis.gpus import visible_gpus
 from doctor.analysis.kernel_fit import Capability
 from doctor.data.cuda import LEAST_DRIVER_BRANCH
@@ -24,6 +24,9 @@ class Machine(NamedTuple):
     """One GPU's name for each compute capability, in the order that a launch takes them."""
     architecture: str = "x86_64"
     glibc: tuple[int, int] | None = None
+    branch: int | None = None
+    """The kernel driver's. With a forward-compatibility libcuda, `driver` is that library's."""
+    wsl: bool = False
 
 
 def machine_of(snapshot: Snapshot) -> Machine:
@@ -37,7 +40,9 @@ def machine_of(snapshot: Snapshot) -> Machine:
             kinds.setdefault(gpu.capability, gpu.name)
     host = snapshot.host.value
     glibc = major_minor(host.glibc or "") if host else None
-    return Machine(_driver(snapshot), kinds, (host and host.machine) or "x86_64", glibc)
+    driver, architecture = snapshot.driver.value, (host and host.machine) or "x86_64"
+    branch = branch_of(driver.version) if driver else None
+    return Machine(_driver(snapshot), kinds, architecture, glibc, branch, bool(host and host.wsl))
 
 
 def machine_for_target(target: Target) -> Machine:
@@ -48,10 +53,21 @@ def machine_for_target(target: Target) -> Machine:
 
 def _driver(snapshot: Snapshot) -> DriverCuda | None:
     try:
-        driver = snapshot.driver.require()
-        require_the_drivers_own_libcuda(snapshot)
+        driver = driver_in_effect(snapshot)
     except NotKnown:
         return None
-    branch = branch_of(driver.version) or 0
-    reached = [DriverCuda(cuda) for cuda, least in DRIVER_BRANCHES.items() if least <= branch]
-    return driver.cuda or max(reached, default=None)
+    return driver.cuda or _cuda_of(branch_of(driver.version) or 0)
+
+
+def with_the_drivers_own_libcuda(machine: Machine) -> Machine:
+    """A container does not get the forward-compatibility libcuda that a shell has."""
+    own = _cuda_of(machine.branch or 0)
+    is_known = machine.branch in DRIVER_BRANCHES.values()
+    if own and machine.driver and is_known:
+        return machine._replace(driver=min(own, machine.driver))
+    return machine
+
+
+def _cuda_of(branch: int) -> DriverCuda | None:
+    reached = (DriverCuda(cuda) for cuda, least in DRIVER_BRANCHES.items() if least <= branch)
+    return max(reached, default=None)

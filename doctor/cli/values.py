@@ -1,10 +1,11 @@
-"""The argparse types of `docker`'s flags, whose values are written into files and commands."""
+"""The argparse types of the flags whose values are written into files and commands."""
 
 import ipaddress
 import re
 from argparse import ArgumentTypeError
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidName, canonicalize_name
 
 from doctor.image.values import REFERENCE, Published
 from doctor.snapshot.secrets import without_credentials
@@ -53,6 +54,13 @@ def requirement(text: str) -> str:
         return str(Requirement(_single_line(text)))
     except InvalidRequirement:
         raise _invalid(text, "a requirement such as lmcache or 'ray>=2.40'") from None
+
+
+def package(text: str) -> str:
+    try:
+        return canonicalize_name(_single_line(text), validate=True)
+    except InvalidName:
+        raise _invalid(text, "a package's name") from None
 
 
 def _single_line(text: str) -> str:

@@ -10,6 +10,7 @@ FlashInfer looks for `bin/nvcc`, `include`, `lib64/libcudart.so` and `lib64/stub
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import sys
@@ -31,7 +32,8 @@ def assemble(root: Path, site: Path) -> bool:
     for link, target in _links(site):
         if not (root / link).exists():
             (root / link).parent.mkdir(parents=True, exist_ok=True)
-            (root / link).symlink_to(target)
+            # Relative, since a venv is built beside its final place.
+            (root / link).symlink_to(os.path.relpath(target, (root / link).parent))
     (root / "lib").symlink_to("lib64")
     _stub_driver(root, root / "include/cuda.h")
     return True
@@ -72,4 +74,4 @@ def compiles(root: Path) -> bool:
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).absolute()
     if assemble(folder, Path(sysconfig.get_path("purelib"))) and not compiles(folder):
-        sys.exit("nvcc cannot compile a small kernel with this image's headers and gcc")
+        sys.exit("nvcc cannot compile a small kernel with these headers and this gcc")

@@ -1,19 +1,18 @@
 """Whether a build runs on a machine, by the analysis that `check` applies to installed files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from packaging.version import Version
 
 from doctor.analysis.kernel_fit import KernelStack, Obstacle, obstacles
-from doctor.analysis.packages import parse_version, public_version, satisfies
+from doctor.analysis.packages import satisfies
+from doctor.analysis.stacks.machine import DRIVER_BRANCHES, Machine
+from doctor.analysis.stacks.release import Build, WheelBinaries
+from doctor.analysis.stacks.table import build_of, table
 from doctor.data.cuda import LEAST_TOOLKIT, OLDEST_CAPABILITY
 from doctor.data.kernels import CUDA_OF_PTX, XFORMERS_BY_DEFAULT
 from doctor.data.targets import GENERATIONS
-from doctor.repair.stacks.machine import DRIVER_BRANCHES, Machine
-from doctor.repair.stacks.release import Build, Release, WheelBinaries
-from doctor.repair.stacks.table import TABLE_ARCH, build_of, table
 from doctor.snapshot.cuda import DriverCuda, dotted
 from doctor.snapshot.kernels import KernelSet
 
@@ -51,27 +50,6 @@ def is_compatible(build: Build, machine: Machine) -> bool:
     return not any(i.fatal or i.has_too_new_ptx for i in _incompatibilities(build, machine))
 
 
-def newest_for(machine: Machine, model: str | None = None) -> Release | None:
-    """Return the newest compatible release, which has to support the architecture `model`."""
-    releases = reversed(table().releases)
-    return _first_compatible((r for r in releases if not model or model in r.models), machine)
-
-
-def nearest_for(machine: Machine, version: str) -> Release | None:
-    """Return the compatible release that is fewest releases away. Of two, it is the newer."""
-    wanted = parse_version(public_version(version))
-    older = [r for r in reversed(table().releases) if not wanted or Version(r.version) < wanted]
-    newer = [r for r in table().releases if wanted and Version(r.version) >= wanted]
-    ranked = sorted([*enumerate(newer), *enumerate(older, 1)], key=lambda pair: pair[0])
-    return _first_compatible((release for _, release in ranked), machine)
-
-
-def _first_compatible(releases: Iterable[Release], machine: Machine) -> Release | None:
-    if machine.architecture != TABLE_ARCH:
-        return None
-    return next((r for r in releases if is_compatible(build_of(r), machine)), None)
-
-
 def without_display_cards(machine: Machine) -> Machine:
     """Drop the GPUs that no release has kernels for, so that they do not decide for the others."""
     builds = list(map(build_of, table().releases))
@@ -90,6 +68,11 @@ def least_driver(build: Build, machine: Machine, *, strict: bool = False) -> Lea
         if is_compatible(build, with_it) if strict else not blockers(build, with_it):
             return LeastDriver(branch, dotted(cuda))
     return None
+
+
+def needed_driver(build: Build, machine: Machine) -> LeastDriver | None:
+    """Return the driver to advise: one with which no further update would be asked for."""
+    return least_driver(build, machine, strict=True) or least_driver(build, machine)
 
 
 def generations(build: Build) -> list[str]:

@@ -1,32 +1,31 @@
-"""Load the release table, and the locks that are shipped."""
+"""Load the release table."""
 
 import os
 from functools import cache
-from pathlib import Path
 
 from msgspec import DecodeError, json
 from packaging.version import Version
 
-import doctor
+from doctor import data
 from doctor.analysis.packages import parse_version, public_version
-from doctor.repair.errors import RepairError
-from doctor.repair.locks.lock import Lock
-from doctor.repair.locks.requirements import parse_requirements
-from doctor.repair.locks.settings import read_settings
-from doctor.repair.stacks.release import Build, Release, ReleaseTable
+from doctor.analysis.stacks.release import Build, Release, ReleaseTable
+from doctor.errors import DoctorError
+from doctor.files import read_bytes
+from doctor.text import decode
 
-_PACKAGE = Path(doctor.__file__).parent
 TABLE_ARCH = "x86_64"
 """The only processor that the table and the shipped locks are for."""
 
 
 @cache
 def table() -> ReleaseTable:
-    path = Path(os.environ.get("VLLM_DOCTOR_RELEASES") or _PACKAGE / "data/releases.json")
+    given = os.environ.get("VLLM_DOCTOR_RELEASES")
+    path = given or f"{data.__path__[0]}/releases.json"
     try:
-        return json.decode(read_settings(path), type=ReleaseTable)
+        text = read_bytes(path)
+        return json.decode(decode(text) if given else text, type=ReleaseTable)
     except (DecodeError, RecursionError) as error:
-        raise RepairError(f"{path} is not a release table: {error}") from None
+        raise DoctorError(f"{path} is not a release table: {error}") from None
 
 
 def find_release(version: str) -> Release | None:
@@ -48,11 +47,3 @@ def build_of(release: Release) -> Build:
         if (wheel := table().companions.get(f"{name}=={version}"))
     }
     return Build(release.version, {"vllm": release.vllm, **companions})
-
-
-@cache
-def shipped_lock(target: str) -> Lock:
-    """Return the lock that comes with the doctor for a target."""
-    # A wheel has them inside the package, and a checkout beside it.
-    folder = next(f for f in (_PACKAGE / "lockfiles", _PACKAGE.parent / "lockfiles") if f.is_dir())
-    return parse_requirements((folder / f"{target}.txt").read_text(), folder)

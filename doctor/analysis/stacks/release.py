@@ -1,5 +1,7 @@
 """The records of the release table: what each build of vLLM needs of a machine."""
 
+from __future__ import annotations
+
 from doctor.snapshot.fact import Record
 from doctor.snapshot.kernels import KernelFile
 
@@ -25,8 +27,6 @@ class Release(Record, frozen=True):
     """The Python versions for which it and all that it pins have wheels."""
     pins: dict[str, str] = {}
     """The versions of torch and xFormers that it requires."""
-    models: tuple[str, ...] = ()
-    """The model architectures that some target requires and that this release supports."""
 
 
 class ReleaseTable(Record, frozen=True):
@@ -56,3 +56,6 @@ class Build(Record, frozen=True):
     @property
     def glibc(self) -> tuple[int, int]:
         return max(wheel.glibc for wheel in self.wheels.values())
+
+    def without_kernels(self) -> Build:
+        return Build(self.version, {"vllm": WheelBinaries(self.cuda_major, self.glibc, ())})

@@ -1,0 +1,1 @@
+"""Which releases of vLLM run on a machine, by the release table."""

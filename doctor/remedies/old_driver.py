@@ -1,0 +1,23 @@
+"""The ways out where the driver is too old for the installed build."""
+
+from doctor.remedies.actions import Action, Fix, InstallVllm, Remedy, UpdateDriver
+from doctor.remedies.releases import has_another_release, keeping_this_release
+from doctor.snapshot.model import Snapshot
+
+_COMPAT = "NVIDIA's forward-compatibility libcuda, which needs no root"
+
+
+def fit_the_driver(snapshot: Snapshot, lead: str, *, may_go_back: bool) -> Remedy:
+    """`lead` starts the sentence. With `may_go_back`, another release of vLLM comes first."""
+    branch, compat = keeping_this_release(snapshot)
+    actions: list[Action]
+    if may_go_back and has_another_release(snapshot):
+        other = "run fix --cuda-compat, or " if compat else ""
+        words = "install another vLLM"
+        actions = [InstallVllm(), UpdateDriver(branch, lead=f". To keep this release, {other}")]
+    elif compat:
+        words = f"add {_COMPAT}"
+        actions = [Fix(("--cuda-compat",)), UpdateDriver(branch, alternative=True)]
+    else:
+        return Remedy(lead, [UpdateDriver(branch)])
+    return Remedy(f"{lead} {words}" if lead else words[0].upper() + words[1:], actions)
