@@ -131,3 +131,16 @@ def preflight(stack, tmp_path):
         return Checked(result) if form == "json" and result.stdout else result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def drifting_wheel(tmp_path_factory, _compile_cache):
+    code = {"vllm/transformers_utils/tokenizer.py": "tokenizer.all_special_tokens_extended\n"}
+    return WheelBuilder(tmp_path_factory.mktemp("drifting")).vllm("0.8.5", "2.6.0", more=code)
+
+
+@pytest.fixture
+def drifting(harness, drifting_wheel):
+    """Its vLLM 0.8.5 breaks with the newest transformers, as the real one does."""
+    harness.index.add(drifting_wheel, date="2025-04-28")
+    return harness

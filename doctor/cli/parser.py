@@ -21,8 +21,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     # Declaring the other commands would slow every check.
     parser = parser_for(arguments[:1] if arguments[0] in COMMANDS else COMMANDS)
     args = parser.parse_args(arguments)
-    if getattr(args, "rollback", False) and args.force:
-        parser.error("--force cannot be used with --rollback")
+    if getattr(args, "rollback", False):
+        asking = {"--with": args.packages, "--model": args.model, "--cuda-compat": args.cuda_compat}
+        for flag in (flag for flag, value in {**asking, "--nvcc": args.nvcc}.items() if value):
+            parser.error(f"{flag} cannot be used with --rollback")
     if args.command == "preflight":
         from doctor.cli.preflight_arguments import with_files
 

@@ -72,16 +72,16 @@ class JointResolution(NamedTuple):
         floors = [f"{name}>={public_version(p.version)}" for name, p in newest.items()]
         for scope in scopes:
             with suppress(Unsolvable):
-                return self._result(self._solve(scope, floors), newest)
+                return self._result(self._solve(scope, floors, vllm_first=True), newest, scope)
         widest = scopes[-1]
         try:
             self._solve(widest, ())
         except Unsolvable as failure:
             if failure.is_the_indexs:
                 raise
-            raise RepairError(self._conflict(), details=failure.details) from None
+            raise RepairError(self._conflict(widest), details=failure.details) from None
         held = solvable_subset(floors, lambda some: self._solve(widest, some))
-        return self._result(self._solve(widest, held), newest)
+        return self._result(self._solve(widest, held), newest, widest)
 
     def _newest(self, wanted: Sequence[Requirement]) -> Packages:
         try:
@@ -89,8 +89,10 @@ class JointResolution(NamedTuple):
         except Unsolvable as failure:
             raise (NeedsSource(names) if (names := failure.lacking_wheels) else failure) from None
 
-    def _solve(self, scope: Scope, floors: Sequence[str]) -> Packages:
-        asked = [*map(_with_the_extra, self.wanted), *scope.requirements]
+    def _solve(self, scope: Scope, floors: Sequence[str], *, vllm_first: bool = False) -> Packages:
+        """uv gives the newest release to what is asked for first."""
+        wanted = list(map(_with_the_extra, self.wanted))
+        asked = [*scope.requirements, *wanted] if vllm_first else [*wanted, *scope.requirements]
 
         def attempt(resolver: Resolver) -> Packages:
             found = resolver.packages(asked, [*scope.constraints, *floors])
@@ -105,35 +107,38 @@ class JointResolution(NamedTuple):
 
         return past_missing_wheels(self.resolver, attempt, self.wanted)[0]
 
-    def _result(self, found: Packages, newest: Packages) -> AddedPackages:
+    def _result(self, found: Packages, newest: Packages, scope: Scope) -> AddedPackages:
         pins = [f"{name}=={found[name].version}" for name in newest if name in found]
-        notes = tuple(self._on_older_releases(found, newest))
+        notes = tuple(self._on_older_releases(found, newest, scope))
         vllm = found["vllm"].version if "vllm" in found else None
         return AddedPackages(vllm, (*map(str, self.wanted), *pins), notes)
 
-    def _on_older_releases(self, found: Packages, newest: Packages) -> Iterator[str]:
+    def _on_older_releases(self, found: Packages, newest: Packages, scope: Scope) -> Iterator[str]:
         for requirement in self.wanted:
             chosen, best = found.get(_name(requirement)), newest.get(_name(requirement))
             if chosen and best and Version(chosen.version) < Version(best.version):
                 behind = "far behind" if _is_far_behind(chosen, best) else "behind"
                 alone = self._replace(wanted=[requirement])
-                reason = alone._why([f"{best.name}>={best.version}"])
+                reason = alone._why(scope, [f"{best.name}>={best.version}"])
                 yield (
                     f"{chosen.name} {chosen.version} is {behind} its newest release: "
                     f"{best.version} {reason or 'does not go with the other packages'}"
                 )
 
-    def _conflict(self) -> str:
+    def _conflict(self, scope: Scope) -> str:
         for requirement in self.wanted:
-            if reason := self._replace(wanted=[requirement])._why([]):
+            if reason := self._replace(wanted=[requirement])._why(scope, []):
                 return f"{without_credentials(str(requirement))} {reason}"
         named = " and ".join(without_credentials(str(requirement)) for requirement in self.wanted)
         return f"{named} cannot be installed {'together' if self.wanted[1:] else 'in this stack'}"
 
-    def _why(self, floors: Sequence[str]) -> str | None:
-        """Say what one package has against every release of vLLM that could be taken."""
+    def _why(self, scope: Scope, floors: Sequence[str]) -> str | None:
+        """Say what one package has against every release of vLLM in the scope, if anything."""
+        with suppress(Unsolvable):
+            self._solve(scope, floors)
+            return None
         try:
-            vllm = self._solve(Scope(["vllm"]), floors)["vllm"].version
+            vllm = self._solve(Scope(["vllm"]), floors, vllm_first=True)["vllm"].version
         except Unsolvable:
             return f"goes with no release of vLLM on Python {self.resolver.platform.python}"
         reason = self.why_not(vllm)

@@ -110,8 +110,10 @@ def _has_to_go(old: InstalledPackages, name: str, stack: dict[str, str]) -> bool
 def _mended_by_reinstalling(
     old: InstalledPackages, findings: Sequence[Finding], moving: Collection[str]
 ) -> set[str]:
+    if moving:
+        return set()
     names = {"vllm"} if any(Tag.FIXED_BY_VLLM_WHEEL in f.tags for f in findings) else set()
-    if not moving and any(Tag.FIXED_BY_REINSTALL in f.tags for f in findings):
+    if any(Tag.FIXED_BY_REINSTALL in f.tags for f in findings):
         ours = (
             d for d in old.packages.values() if d.name in old.of_vllm | {"vllm"} and old.is_own(d)
         )

@@ -98,7 +98,9 @@ class ReleaseChoice(NamedTuple):
         if self.may_move and allowed:
             scopes = [*scopes, Scope([one_of(allowed, [r.version for r in table().releases])])]
         joint = JointResolution(self.builder.resolver(python), self._wanted, self._why_not)
-        return joint.choose(scopes, {"vllm", *settled})
+        return joint.choose(
+            scopes, {"vllm", *settled, *(d.name for d in self.request.wishes.foreign)}
+        )
 
     def beside_installed(self, old: InstalledPackages, python: str) -> AddedPackages:
         """The installed vLLM stays, unless another release gives newer versions of the packages."""

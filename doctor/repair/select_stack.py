@@ -129,12 +129,16 @@ class StackSelector(NamedTuple):
         scopes += [Scope(anchors(lock))] if self.request.lock is None else []
         added = self._choice.with_packages(base.python.version, scopes, lock.versions)
         if added.vllm and public_version(added.vllm) != public_version(lock.versions["vllm"]):
-            base = self._on(base.python, added.vllm)
+            base = self._moved(base.python, lock.versions["vllm"], added.vllm)
         return self._extended(base, added)
 
-    def _on(self, python: Python, version: str) -> SelectedStack:
-        pythons = self.builder.pythons._replace(asked_for=python.version)
-        return self._checked(self.builder._replace(pythons=pythons).shipped_or_release(version))
+    def _moved(self, python: Python, first: str, version: str) -> SelectedStack:
+        builder = self.builder._replace(
+            pythons=self.builder.pythons._replace(asked_for=python.version)
+        )
+        names = ", ".join(map(without_credentials, self.request.packages))
+        note = f"vLLM {version} is taken in place of {first}, for {names}"
+        return self._checked(builder.shipped_or_release(version), note)
 
     def _extended(self, base: SelectedStack, added: AddedPackages) -> SelectedStack:
         request, python = self.request, base.python.version
@@ -241,7 +245,7 @@ class StackSelector(NamedTuple):
         python = self._python_for(old, vllm, report)
         added = self._choice.beside_installed(old, python.version)
         if added.vllm and public_version(added.vllm) != public_version(vllm.version):
-            return self._extended(self._on(python, added.vllm), added)
+            return self._extended(self._moved(python, vllm.version, added.vllm), added)
         builder.say(f"Resolving the smallest change to vLLM {vllm.version}")
         torch = old.packages.get("torch")
         new_torch = bool(incompatible and not reasons and torch and is_special_build(torch))

@@ -240,7 +240,7 @@ def test_added_packages_are_locked_apart_and_leave_the_layers_before_them(harnes
     assert pins(more.text("lockfiles/extras.txt")) == {"cowsay": "1.0", "tool": "1"}
     assert more.text("lockfiles/vllm-0.8.5.txt") == plain.text("lockfiles/vllm-0.8.5.txt")
     assert more.dockerfile.startswith(plain.dockerfile.partition("COPY --from=doctor")[0])
-    assert "already" in BuildContext(harness, *RELEASE, "--with=torch", output="same").words
+    assert "extras" not in BuildContext(harness, *RELEASE, "--with=torch", output="same").dockerfile
 
 
 def test_an_added_package_cannot_swap_torch(harness):

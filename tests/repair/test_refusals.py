@@ -36,26 +36,16 @@ def test_a_system_python(harness):
     assert "--target cu121 --dest ~/vllm-env" in words
 
 
-def test_a_conda_environment_gets_its_command_and_dest_builds_beside_it(harness):
+def test_condas_base_gets_its_commands_and_dest_builds_beside_it(harness):
     harness.wrong_torch("cowsay==1.0")
-    # A prefix of its own, as conda makes: the interpreter finds its library beside itself.
-    site, prefix = harness.site, harness.venv
-    (prefix / "pyvenv.cfg").unlink()
-    (prefix / "conda-meta").mkdir()
-    real = (prefix / "bin/python").resolve()
-    (prefix / "bin/python").unlink()
-    shutil.copy(real, prefix / "bin/python")
-    library = os.path.dirname(os.__file__)
-    for name in set(os.listdir(library)) - {"site-packages", "EXTERNALLY-MANAGED"}:
-        (site.parent / name).symlink_to(f"{library}/{name}")
-    if harness.run(prefix / "bin/python", "-c", "import cowsay").returncode:
-        pytest.skip("this interpreter cannot be copied")
+    harness.into_a_prefix(conda=True)
+    prefix = harness.venv
+    (prefix / "condabin").mkdir()
     before = fingerprint(prefix)
 
     words = harness.fix("--yes", expect=2).words
-    assert "is a conda environment" in words
-    assert "vllm==0.8.5 and its pinned dependencies" in words
-    assert "--no-deps --require-hashes -r vllm-lock.txt" in words
+    assert "is conda's base environment" in words
+    assert f"fix --python {prefix}/bin/python --system" in words
 
     harness.fix("--yes", "--dest", "deep/new")
     assert "Nothing to change" in harness.fix("--yes", "--dest", "deep/new").words

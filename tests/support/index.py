@@ -7,7 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name
 
 
 class Index:
@@ -42,7 +42,9 @@ class Index:
     def add(self, *wheels, date="2025-01-01"):
         for wheel in wheels:
             data = self.files[f"/files/{wheel.name}"] = wheel.read_bytes()
-            self._listed.setdefault(parse_wheel_filename(wheel.name)[0], {})[wheel.name] = {
+            self._listed.setdefault(canonicalize_name(wheel.name.partition("-")[0]), {})[
+                wheel.name
+            ] = {
                 "filename": wheel.name,
                 "url": f"/files/{quote(wheel.name)}",
                 "hashes": {"sha256": hashlib.sha256(data).hexdigest()},

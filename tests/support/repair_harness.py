@@ -49,6 +49,7 @@ class RepairHarness:
             "UV_HTTP_RETRIES": "0",
             "UV_PYTHON_DOWNLOADS": "never",
             "PIP_CONFIG_FILE": os.devnull,
+            "HF_HUB_OFFLINE": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
             "VLLM_DOCTOR_VLLM_INDEX": f"{index.root}/vllm",
             "VLLM_DOCTOR_TORCH_INDEX": f"{index.root}/torch",
@@ -89,6 +90,28 @@ class RepairHarness:
     def wrong_torch(self, *others):
         self.healthy(*others)
         self.install("torch==2.7.0")
+
+    def into_a_prefix(self, *, conda):
+        """Make the venv an installation of its own, with the library beside its interpreter."""
+        site, prefix = self.site, self.venv
+        (prefix / "pyvenv.cfg").unlink()
+        real = (prefix / "bin/python").resolve()
+        (prefix / "bin/python").unlink()
+        shutil.copy(real, prefix / "bin/python")
+        library = os.path.dirname(os.__file__)
+        for name in set(os.listdir(library)) - {"site-packages", "EXTERNALLY-MANAGED"}:
+            (site.parent / name).symlink_to(f"{library}/{name}")
+        if self.run(prefix / "bin/python", "-c", "import transformers").returncode:
+            pytest.skip("this interpreter cannot be copied")
+        if conda:
+            (prefix / "conda-meta").mkdir()
+            (prefix / "conda-meta/history").touch()
+
+    def give_to_conda(self, name):
+        """Record an installed package as conda's. Its INSTALLER still names uv."""
+        files = (p for folder in self.site.glob(f"{name}*") for p in folder.rglob("*"))
+        record = {"files": [str(path.relative_to(self.venv)) for path in files]}
+        (self.venv / f"conda-meta/{name}-1-0.json").write_text(json.dumps(record))
 
     def doctor(self, *arguments, expect=0, **how):
         result = self.run_doctor(*arguments, **how)

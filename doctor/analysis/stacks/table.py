@@ -24,6 +24,8 @@ def table() -> ReleaseTable:
     try:
         text = read_bytes(path)
         return json.decode(decode(text) if given else text, type=ReleaseTable)
+    except OSError as error:
+        raise DoctorError(f"cannot read the release table {path}: {error.strerror}") from None
     except (DecodeError, RecursionError) as error:
         raise DoctorError(f"{path} is not a release table: {error}") from None
 

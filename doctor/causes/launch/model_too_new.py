@@ -73,7 +73,7 @@ def _unknown_architecture(ctx: MatchContext) -> Match | None:
     name = ctx.find(r"(?:architectures? \[?|module\. |implementation of )'?([A-Z]\w+)")
     name = name or ctx.find(r"(\w+) has no vLLM") or "this model's architecture"
     if last := ctx.find(r"in vLLM until v?(\d[\d.]*\d)"):
-        remedy = Remedy(f"Use vLLM {last}", [InstallVllm(f"<={last}")])
+        remedy = Remedy(f"Use vLLM {last}", [InstallVllm(f"=={last}")])
         return Match(f"vLLM dropped {name} after {last}", remedy)
     current = (run[0] for run in runs(having("architectures", name)) if run[-1] == indexed()[-1])
     first = next((version for version in current if version != indexed()[0]), None)

@@ -30,8 +30,9 @@ def with_home(
 ) -> Plan:
     """Return the plan with the edits that make it last."""
     installed = {n: d.version for n, d in old.packages.items()} if old else {}
-    removed = {change.name for change in plan.changes if change.after is None}
-    removed |= {out.package.name for out in plan.new.left_out} if plan.new else set()
+    obsolete = frozenset(change.name for change in plan.changes if change.after is None)
+    removed = obsolete.union(out.package.name for out in (plan.new.left_out if plan.new else ()))
+    unwanted = removed.intersection(n for aim in (old.aims if old else ()) for n in aim.unwanted)
     versions = {n: v for n, v in {**installed, **plan.stack}.items() if n not in removed}
     stack = set(plan.stack) or ({"vllm", *old.of_vllm} & versions.keys() if old else set())
     moved = frozenset(change.name for change in plan.changes if change.after)
@@ -61,7 +62,8 @@ def with_home(
             versions,
             frozenset(stack),
             moved,
-            frozenset(removed),
+            obsolete,
+            unwanted,
             tuple(_bounds({n: versions[n] for n in stack}, () if "vllm" in moved else plan.clears)),
             request.packages,
             pin,

@@ -54,6 +54,14 @@ def refitted(text: str, requirement: Requirement, change: StackChange) -> str:
     return with_specifier(text, ",".join(c for c in _clauses(text) if satisfies(version, c)))
 
 
+def has_to_go(requirement: Requirement, change: StackChange) -> bool:
+    """A range is left to the resolver, which may find a version that fits the new stack."""
+    is_pinned = bool(exact_version(requirement))
+    return requirement.name in change.unwanted or (
+        is_pinned and requirement.name in change.obsolete
+    )
+
+
 def narrowed(text: str, specifier: str) -> str:
     return with_specifier(text, joined(*_clauses(text), specifier))
 

@@ -18,7 +18,10 @@ class StackChange(NamedTuple):
     """vLLM, what was added to it, and what those require."""
     moved: frozenset[str]
     """Those that are new, or get another version."""
-    removed: frozenset[str]
+    obsolete: frozenset[str]
+    """Those that only the old stack required, and that go with it."""
+    unwanted: frozenset[str]
+    """Those that go since they are the cause of a finding."""
     bounds: tuple[Bound, ...]
     """What no metadata says, and what a later install has to keep to."""
     added: tuple[str, ...]

@@ -10,7 +10,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array, String
 
 from doctor.repair.errors import RepairError
-from doctor.repair.homes.declared import declared, exact_version, refitted
+from doctor.repair.homes.declared import declared, has_to_go, refitted
 from doctor.repair.homes.edited_text import EditedText
 from doctor.repair.homes.home import StackChange
 from doctor.repair.locks.wishes import Bound
@@ -47,7 +47,7 @@ class Pyproject:
                     continue
                 text = refitted(str(array[index]), requirement, change)
                 is_void = text != array[index] and not Requirement(text).specifier
-                is_left = requirement.name in change.removed and exact_version(requirement)
+                is_left = has_to_go(requirement, change)
                 if (is_void and any(array is other for other in constraints)) or is_left:
                     del array[index]
                 elif text != array[index]:

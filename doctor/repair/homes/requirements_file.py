@@ -9,7 +9,14 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from doctor.repair.homes.declared import declared, exact_version, narrowed, refitted, with_specifier
+from doctor.repair.homes.declared import (
+    declared,
+    exact_version,
+    has_to_go,
+    narrowed,
+    refitted,
+    with_specifier,
+)
 from doctor.repair.homes.edited_text import EditedText
 from doctor.repair.homes.home import StackChange
 from doctor.repair.locks.lock import Pin, one_line
@@ -43,9 +50,9 @@ class RequirementsFile:
         return [requirement for _, _, requirement in self._applying(markers)]
 
     def refit(self, change: StackChange) -> None:
-        """Make every requirement allow the new versions, and drop the pins of removed packages."""
+        """Make every requirement allow the new versions, and drop those that have to go."""
         for index, text, requirement in self._applying(change.markers):
-            if requirement.name in change.removed and exact_version(requirement):
+            if has_to_go(requirement, change):
                 self._entries[index] = ""
             elif (new := refitted(text, requirement, change)) != text:
                 self._replace(index, text, new, change.pin(requirement.name))

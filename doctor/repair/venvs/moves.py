@@ -8,7 +8,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,7 +56,7 @@ def held_in(folder: Path) -> tuple[list[str], list[str]]:
     return folders, files
 
 
-def prepare(folder: Path, leaving: Iterable[str], emptied: Iterable[str], later: Paths) -> None:
+def prepare(folder: Path, leaving: Iterable[str], emptied: Collection[str], later: Paths) -> None:
     """Record what the files in `folder` displace. `later` is what will be written after them."""
     folders, files = held_in(folder)
     leaving = [*leaving, *filter(os.path.lexists, files)]

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from doctor.collect.runtime.venv_variables import site_folders
@@ -34,11 +34,7 @@ def stage(
         _lay_out(prefix, built, site)
         _open_like(site, built)
     arriving, leaving = moves.held_in(built)[1], _leaving(change)
-    if (
-        clashes := files_of_conda(site.parents[2].resolve())
-        .intersection(arriving)
-        .difference(leaving)
-    ):
+    if clashes := files_of_conda(site.parents[2]).intersection(arriving).difference(leaving):
         raise RepairError(f"it would overwrite {min(clashes)}, which conda installed")
     sites = {str(site), *(package.location for package in change.outgoing)}
     moves.prepare(built, leaving, _folders_below(sites, leaving), later)
@@ -62,7 +58,8 @@ def _open_like(site: Path, built: Path) -> None:
     """Whoever may read the site-packages may read the new files, whatever our user and umask."""
     wanted = attainable(read_permissions(os.path.realpath(site)))
     folders, files = moves.held_in(built)
-    for path in (*(folder for folder in folders if not os.path.lexists(folder)), *files):
+    below = (folder for folder in folders if folder.startswith(f"{site.parents[2]}/"))
+    for path in (*below, *files):
         status = (staged := moves.place_in(built, path)).lstat()
         opening = wanted.mode & (0o055 if status.st_mode & stat.S_IXUSR else 0o044)
         is_ours = (status.st_uid, status.st_gid) == (wanted.uid, wanted.gid)
@@ -74,8 +71,9 @@ def _open_like(site: Path, built: Path) -> None:
 
 def _leaving(change: InPlace) -> set[str]:
     """The files of the outgoing packages, but for those that a package which stays has too."""
-    outgoing = {package.metadata_path for package in change.outgoing}
-    staying = {str(folder) for folder in Path(change.site).glob("*.dist-info")} - outgoing
+    outgoing = {Path(package.metadata_path).resolve() for package in change.outgoing}
+    every = Path(change.site).glob("*.dist-info")
+    staying = [str(folder) for folder in every if folder.resolve() not in outgoing]
     shared = set().union(*read_records(staying).values())
     leaving = set()
     for package in change.outgoing:
@@ -88,11 +86,11 @@ def _leaving(change: InPlace) -> set[str]:
     return leaving
 
 
-def _folders_below(sites: Iterable[str], files: Iterable[str]) -> Iterator[str]:
+def _folders_below(sites: Iterable[str], files: Iterable[str]) -> set[str]:
     """One that stayed behind empty would be imported as a namespace package."""
-    starts, seen = tuple(f"{site}/" for site in sites), set()
+    starts, folders = tuple(f"{site}/" for site in sites), set()
     for folder in set(map(os.path.dirname, files)):
-        while folder.startswith(starts) and folder not in seen:
-            seen.add(folder)
-            yield folder
+        while folder.startswith(starts) and folder not in folders:
+            folders.add(folder)
             folder = os.path.dirname(folder)
+    return folders

@@ -11,52 +11,10 @@ from itertools import count
 
 import pytest
 
+from tests.support.kills import EVERY_STEP, SWAP, killed_at, restorer
 from tests.support.repair_harness import fingerprint
 from tests.support.running import DOCTOR, ROOT, THOROUGH, still_running
 from tests.support.wheels import ANY_PYTHON, wheel
-
-# Every step that changes the disk renames a file, removes a folder or starts a program.
-KILLED = """
-import os, sys
-from doctor.cli.main import run
-from doctor.repair.venvs import store
-
-left, atomic, events = int(sys.argv.pop(1)), sys.argv.pop(1) == "True", sys.argv.pop(1).split()
-ours, exchange = os.getpid(), store.exchange
-
-def step(event, arguments):
-    global left
-    if event == "os.rename" and "/building/" in str(arguments[:1]):
-        event = "write"
-    if event in events and os.getpid() == ours and (left := left - 1) < 0:
-        os.kill(ours, 9)
-
-store.exchange = lambda *paths: step("os.rename", ()) or (atomic and exchange(*paths))
-sys.addaudithook(step)
-run()
-"""
-SWAP = "os.rename"
-EVERY_STEP = f"{SWAP} write shutil.rmtree subprocess.Popen"
-
-
-def killed_at(harness, step, *arguments, atomic=True, events=EVERY_STEP):
-    command = [sys.executable, "-c", KILLED, str(step), str(atomic), events]
-    result = harness.run(*command, "fix", "--python", harness.venv, *arguments)
-    assert result.returncode in (0, -signal.SIGKILL), result.stderr
-    return result.returncode != 0
-
-
-def restorer(harness):
-    saved = harness.folder / "saved"
-    saved.mkdir()
-    subprocess.run(["cp", "-a", *harness.folder.glob("venv*"), saved], check=True)
-
-    def restore():
-        for folder in harness.folder.glob("venv*"):
-            shutil.rmtree(folder)
-        subprocess.run(["cp", "-a", *saved.iterdir(), harness.folder], check=True)
-
-    return restore
 
 
 # Each kill costs a whole `fix`. The steps of the swap are never passed over.
@@ -216,7 +174,7 @@ def test_a_stored_journal_still_rolls_back(harness, journal):
     ("text", "said"),
     [
         ("{", "is damaged"),
-        ('{"schema": 2}', "newer vllm-doctor"),
+        ('{"schema": 3}', "newer vllm-doctor"),
         ('{"schema": 1, "pending": {"incoming": "../venv"}}', "is damaged"),
     ],
 )
