@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.version import Version
 
-from doctor.analysis.packages import is_in_user_site, parse_version
+from doctor.analysis.callers import declared_ranges, is_allowed
+from doctor.analysis.packages import is_in_user_site, parse_version, requirements_of
 from doctor.findings import Finding, Tag
 from doctor.remedies.instructions import Instructions
 from doctor.repair.carry_over import PART_OF_CUDA, conflicts, is_superseded
@@ -104,7 +106,13 @@ def _has_to_go(old: InstalledPackages, name: str, stack: dict[str, str]) -> bool
     if is_superseded(name, stack) or any(name in aim.unwanted for aim in old.aims):
         return True
     is_unfit = any(conflicts(old, old.packages[name], stack, str(old.python)))
-    return name in old.of_vllm and (is_unfit or bool(PART_OF_CUDA.fullmatch(name)))
+    is_unfit |= "vllm" in stack and not is_allowed(
+        declared_ranges(old.packages[name]), stack["vllm"]
+    )
+    if not (name in old.of_vllm and (is_unfit or PART_OF_CUDA.fullmatch(name))):
+        return False
+    others = (package for other, package in old.packages.items() if other not in old.of_vllm)
+    return not any(r.name == name for d in others for r in requirements_of(old.snapshot, d))
 
 
 def _mended_by_reinstalling(
@@ -149,7 +157,7 @@ def _refuse_to_touch_others(old: InstalledPackages, site: Path, wanted: dict[str
     command = ("vllm-doctor", "fix", "--python", interpreter.executable, "--dest", "~/vllm-env")
     steps = [Instructions("Build a new venv elsewhere, and leave this as it is", (command,))]
     if interpreter.kind == "conda" and all(d.location == str(site) for d in held):
-        specs = (f"{_CONDA_NAMES.get(d.name, d.name)}={wanted[d.name]}" for d in held)
+        specs = (_conda_spec(package, wanted[package.name]) for package in held)
         install = ("conda", "install", "--prefix", interpreter.prefix, *specs)
         steps.insert(0, Instructions("Let conda move them, and run fix again", (install,)))
     raise RepairError(
@@ -157,3 +165,10 @@ def _refuse_to_touch_others(old: InstalledPackages, site: Path, wanted: dict[str
         details=[f"{d.name} {d.version} in {d.location} -> {wanted[d.name]}" for d in held],
         next_steps=steps,
     )
+
+
+def _conda_spec(package: Distribution, wanted: str) -> str:
+    """A range, since a channel need not have the very version that the index has."""
+    version, present = Version(wanted), parse_version(package.version)
+    relation = "<=" if present and version < present else ">="
+    return f"{_CONDA_NAMES.get(package.name, package.name)}{relation}{version.public}"

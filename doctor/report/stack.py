@@ -76,7 +76,10 @@ def _launch(snapshot: Snapshot) -> Iterator[Row]:
     if parts or launch.cwd_given:
         yield "Launch", ", ".join([*parts, f"in {snapshot.cwd.require()}"])
     if launch.mended:
-        yield "Variables", f"{', '.join(launch.mended)}, mended for this venv by vllm-doctor fix"
+        yield (
+            "Variables",
+            f"{', '.join(launch.mended)}, set for this environment by vllm-doctor fix",
+        )
 
 
 def _packages(snapshot: Snapshot) -> Iterator[Row]:

@@ -60,7 +60,7 @@ def test_a_package_of_condas_is_never_replaced(harness):
     harness.give_to_conda("transformers")
     before = fingerprint(harness.venv)
     words = harness.fix("--yes", expect=2).words
-    assert f"conda install --prefix {harness.venv} transformers=4.57.6" in words
+    assert f"conda install --prefix {harness.venv} 'transformers<=4.57.6'" in words
     assert fingerprint(harness.venv) == before
 
 

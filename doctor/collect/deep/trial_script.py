@@ -102,7 +102,8 @@ def try_peer(first: str, second: str) -> "Verdict":
 def try_all_reduce(devices: "list[str]") -> None:
     """One process for each device, as vLLM has. They are forked before CUDA is started."""
     # They meet in a file with no name, so that no port is opened and nothing is left behind.
-    meeting = f"/proc/self/fd/{os.memfd_create('meeting')}"
+    # conda-forge's Python lacks `os.memfd_create`.
+    meeting = f"/proc/self/fd/{ctypes.CDLL(None).memfd_create(b'meeting', 0)}"
     errors, writer = os.pipe()
     seconds_left = signal.getitimer(signal.ITIMER_REAL)[0]
     for rank in range(len(devices)):

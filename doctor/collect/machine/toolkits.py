@@ -96,6 +96,9 @@ def _root_of(nvcc: str) -> str:
 
 def _resolved(root: str) -> str:
     """One name for a toolkit, however many links lead to it or to its nvcc."""
+    # One that is made of links into wheels has the libraries that their folder lacks.
+    if os.path.exists(f"{root}/lib64/libcudart.so"):
+        return os.path.realpath(root)
     nvcc = os.path.realpath(f"{root}/bin/nvcc")
     # conda links bin/nvcc into targets/; ccache links it to itself.
     if os.path.isfile(nvcc) and nvcc.endswith("/bin/nvcc") and "/targets/" not in nvcc:

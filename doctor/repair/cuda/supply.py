@@ -23,7 +23,8 @@ from doctor.snapshot.cuda import dotted
 TOOLKIT = "cuda-toolkit"
 """Its folder in the environment."""
 
-_DEVICE = "/dev/nvidiactl"
+# Not /dev/nvidiactl: run as root, libcuda makes that file even where there is no driver.
+KERNEL_DRIVER = "/proc/driver/nvidia"
 _CU_INIT = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
 _INIT_TIMEOUT = 120.0
 
@@ -69,8 +70,8 @@ def supply(parts: CudaParts, site: Path, sources: Sources, say: Callable[[str], 
 
 def try_cu_init(python: str, context: Context) -> str:
     """Return what became of starting CUDA through the new libcuda. Raises if that fails."""
-    if not os.path.exists(_DEVICE):
-        return f"cuInit has not been tried with the new libcuda, as there is no {_DEVICE}"
+    if not os.path.exists(KERNEL_DRIVER):
+        return "cuInit has not been tried with the new libcuda, as no NVIDIA driver is loaded"
     command = [python, "-B", "-c", _CU_INIT]
     try:
         answer = Program(command, _INIT_TIMEOUT, context.env, context.cwd, context.account).output()

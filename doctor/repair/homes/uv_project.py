@@ -30,6 +30,7 @@ from doctor.snapshot.packages import normalized
 
 # Unlike the doctor's own locks, this one is made under all the user's other settings for uv.
 _DROPPED = ("VIRTUAL_ENV", "UV_FROZEN", "UV_LOCKED", "UV_PROJECT", "UV_WORKING_DIR", "PYTHON")
+_OF_A_PLATFORM = ("python_version", "sys_platform", "platform_machine")
 _MOST_NAMED = 6
 
 
@@ -128,10 +129,10 @@ class UvProject:
     def _locked(
         self, edits: list[FileEdit], names: set[str], change: StackChange
     ) -> tuple[FileEdit, dict[str, str]]:
-        """Lock a mirror of the project, with these packages at their versions on this Python."""
+        """Lock a mirror of the project, with these packages at their versions on this platform."""
         self._say(f"Locking {self._folder} with uv")
         before = EditedText.read(self._lock)
-        here = f"python_version == '{change.markers['python_version']}' and sys_platform == 'linux'"
+        here = " and ".join(f"{name} == '{change.markers[name]}'" for name in _OF_A_PLATFORM)
         pins = (Pin(name, change.versions[name]) for name in sorted(names))
         flags = [f"--upgrade-package={pin.strict} ; {here}" for pin in pins]
         # uv finds them by their names in the project, which may be links.

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from msgspec import toml
@@ -18,6 +18,7 @@ from doctor.repair.locks.sources import Sources
 from doctor.snapshot.secrets import without_credentials
 
 _MOST_LINES = 12
+_FOR_OTHER_PYTHONS = re.compile(r"only found wheels for|no wheels with a matching")
 _NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
 
 
@@ -46,6 +47,11 @@ class Uv:
         if result.returncode == 0:
             return result.stdout
         said = without_credentials(result.stderr)
+        # uv takes all files of a version from one index, and an extra one often has only a few.
+        if (plain := self.sources.without_extras) and _FOR_OTHER_PYTHONS.search(said):
+            env = self.sources.env | {"UV_INDEX": ""}
+            with suppress(UvFailed):
+                return Uv(plain._replace(env=env)).ask(doing, *arguments, stdin=stdin)
         # Warnings come first, and can be many.
         start = re.search(r"^(error:|\s*\u00d7)", said, re.M)
         lines = [line.strip() for line in said[start.start() if start else 0 :].splitlines()]

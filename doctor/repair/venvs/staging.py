@@ -34,7 +34,9 @@ def stage(
         _lay_out(prefix, built, site)
         _open_like(site, built)
     arriving, leaving = moves.held_in(built)[1], _leaving(change)
-    if clashes := files_of_conda(site.parents[2]).intersection(arriving).difference(leaving):
+    # conda's record still lists the files of a package that pip has replaced.
+    listed = files_of_conda(site.parents[2]).intersection(arriving).difference(leaving)
+    if clashes := list(filter(os.path.lexists, listed)):
         raise RepairError(f"it would overwrite {min(clashes)}, which conda installed")
     sites = {str(site), *(package.location for package in change.outgoing)}
     moves.prepare(built, leaving, _folders_below(sites, leaving), later)

@@ -16,12 +16,14 @@ _THREADS = {(7, 5): 1024, (8, 6): 1536, (8, 7): 1536, (8, 9): 1536, (12, 0): 153
 _SHARED_KIB = {(7, 0): 96, (7, 5): 64, (8, 0): 164, (8, 7): 164, (9, 0): 228, (10, 0): 228}
 # NVML tells neither. They only size buffers, so an H100's serve for all.
 _MULTIPROCESSORS, _L2_BYTES = 132, 50 << 20
+_MFD_CLOEXEC = 1
 
 
 def install(gpus: list[dict[str, Any]], driver: str, libcuda: bytes) -> None:
     """Play `gpus`, and keep every library in this process from the real driver."""
     # The loader answers any later request for libcuda.so.1 with this one, by its soname.
-    library = os.memfd_create("libcuda.so.1")
+    # conda-forge's Python is built against a glibc that is too old for `os.memfd_create`.
+    library = ctypes.CDLL(None).memfd_create(b"libcuda.so.1", _MFD_CLOEXEC)
     os.write(library, libcuda)
     try:
         ctypes.CDLL(f"/proc/self/fd/{library}", os.RTLD_GLOBAL)
