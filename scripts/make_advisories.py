@@ -51,9 +51,10 @@ def table_of(records: list[Record]) -> Record:
 
 
 if __name__ == "__main__":
-    paths = sorted(Path(sys.argv[1]).iterdir()) if len(sys.argv) == 2 else sys.exit(__doc__)
-    if not (
-        read := [yaml.safe_load(p.read_bytes()) for p in paths if p.suffix in (".json", ".yaml")]
-    ):
+    if not sys.argv[1:]:
+        print("no folder of OSV records was given, so the advisories stay", file=sys.stderr)
+        sys.exit()
+    paths = (p for p in sorted(Path(sys.argv[1]).iterdir()) if p.suffix in (".json", ".yaml"))
+    if not (read := [yaml.safe_load(path.read_bytes()) for path in paths]):
         sys.exit(f"{sys.argv[1]} holds no OSV record")
     TABLE.write_text(json.dumps(table_of(read), indent=1) + "\n")

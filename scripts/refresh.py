@@ -1,7 +1,7 @@
 """Makes every generated file anew, as after a release of vLLM.
 
 The steps run on a copy of the checkout, each on the results of those before it. The checkout is
-changed only once all have succeeded. Packages come from uv's index, and nvcc from conda-forge.
+changed only once all have succeeded. Packages come from uv's index, CUDA's parts from conda-forge.
 """
 
 import argparse
@@ -23,10 +23,13 @@ STEPS = {
     "model_types": "doctor/data/model_types.json",
     "torch_symbols": "doctor/data/torch_symbols.json",
     "locks": "lockfiles/*.txt",
-    "image_pins": "doctor/*/*/*.txt doctor/data/cuda_compat.json",
+    "image_pins": "doctor/image/inside/*.txt",
+    "nvcc_pins": "doctor/repair/cuda/*.txt",
+    "cuda_compat": "doctor/data/cuda_compat.json",
+    "advisories": "doctor/data/advisories.json",
     "dockerfiles": "docker/*/Dockerfile",
 }
-"""The steps in order, each with patterns for the files that its `scripts/make_STEP.py` writes."""
+"""The steps in order, each with the files that its `scripts/make_STEP.py` writes."""
 _COPIED = ("doctor", "docker", "lockfiles", "scripts")
 _ADDRESS = re.compile(rb"\w://")
 
@@ -51,8 +54,7 @@ def generate(steps: Sequence[str], arguments: dict[str, list[str]]) -> dict[Path
         made = {
             path.relative_to(copy): path.read_bytes()
             for step in steps
-            for pattern in STEPS[step].split()
-            for path in sorted(copy.glob(pattern))
+            for path in sorted(copy.glob(STEPS[step]))
         }
     return {path: data for path, data in made.items() if data != _present(path)}
 
@@ -95,11 +97,13 @@ def main() -> int:
     parser.add_argument(
         "--sources", type=Path, metavar="DIR", help="keep the releases' Python files for next time"
     )
+    parser.add_argument("--osv", type=Path, metavar="DIR", help="OSV records of vLLM's advisories")
     options = parser.parse_args()
     if unknown := set(options.steps) - STEPS.keys():
         parser.error(f"there is no step {', '.join(sorted(unknown))}")
     arguments = dict.fromkeys(("releases", "torch_symbols"), ["--afresh"] if options.afresh else [])
     arguments["release_index"] = [str(options.sources)] if options.sources else []
+    arguments["advisories"] = [str(options.osv)] if options.osv else []
     try:
         changes = generate([step for step in STEPS if step in (options.steps or STEPS)], arguments)
         validate(changes)

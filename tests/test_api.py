@@ -17,7 +17,7 @@ def test_check_snapshot_and_diff(stack, tmp_path):
     (tmp_path / "after.json").write_text(api.snapshot(stack.root))
     report = api.check(stack.root, expect_gpus=0)
     assert (report.verdict, report.findings[0].id) == ("errors", "torch-abi-mismatch")
-    assert "torch==2.6.0" in report.findings[0].remedy.commands[0]
+    assert report.findings[0].remedy.commands[0].startswith("vllm-doctor fix")
     comparison = api.diff(tmp_path / "after.json", reference=tmp_path / "before.json")
     assert (comparison.drifted, comparison.groups[1].differences[0].name) == (["after"], "torch")
 

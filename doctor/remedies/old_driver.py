@@ -1,7 +1,7 @@
 """The ways out where the driver is too old for the installed build."""
 
 from doctor.remedies.actions import Action, Fix, InstallVllm, Remedy, UpdateDriver
-from doctor.remedies.releases import has_another_release, keeping_this_release
+from doctor.remedies.releases import has_another_release, keeping_this_release, offer
 from doctor.snapshot.model import Snapshot
 
 _COMPAT = "NVIDIA's forward-compatibility libcuda, which needs no root"
@@ -19,5 +19,7 @@ def fit_the_driver(snapshot: Snapshot, lead: str, *, may_go_back: bool) -> Remed
         words = f"add {_COMPAT}"
         actions = [Fix(("--cuda-compat",)), UpdateDriver(branch, alternative=True)]
     else:
-        return Remedy(lead, [UpdateDriver(branch)])
+        # With no release to name, its words say that there is none.
+        none_runs = may_go_back and offer(snapshot, InstallVllm()).release is None
+        return Remedy(lead, [UpdateDriver(branch), *([InstallVllm()] if none_runs else [])])
     return Remedy(f"{lead} {words}" if lead else words[0].upper() + words[1:], actions)

@@ -1,6 +1,5 @@
 """Carry out a plan. A venv is built beside the old one and swapped; others are changed in place."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -155,7 +154,7 @@ class Repair(NamedTuple):
         site, has_hook = Path(change.site), bool(plan.variables or any(plan.cuda))
         hook = [site / f"{MODULE}.{suffix}" for suffix in ("py", "pth")] if has_hook else []
         trees = folders_of(plan.cuda, site.parents[2])
-        later = Paths(list(map(os.fsencode, hook)), trees=list(map(os.fsencode, trees)))
+        later = Paths(list(map(str, hook)), trees=list(map(str, trees)))
         text = self._hook_text(plan.variables, store.venv) if has_hook else None
         stage(change, store, self.uv, self.say, later)
         if keeping:

@@ -14,6 +14,7 @@ from doctor.analysis.stacks.choice import (
     choose,
     compat_for,
     heeding,
+    newest_compat,
     upgrade_from,
     with_libcuda_of,
 )
@@ -21,7 +22,7 @@ from doctor.analysis.stacks.compatibility import blockers, needed_driver
 from doctor.analysis.stacks.machine import Machine, machine_for_target
 from doctor.analysis.stacks.release import Build
 from doctor.analysis.stacks.table import build_of, table
-from doctor.data.cuda_compat import CudaCompat, compat_packages
+from doctor.data.cuda_compat import CudaCompat
 from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.remedies.instructions import Instructions
 from doctor.repair.added_packages import AddedPackages, JointResolution, Scope, one_of
@@ -82,8 +83,9 @@ class ReleaseChoice(NamedTuple):
         if (free := self.release_for(None)) != release:
             notes.append(f"vLLM {free} runs here too, but an installed package does not allow it")
         if upgrade and upgrade.driver and upgrade.release.version != free and not self._class:
-            other = ", or --cuda-compat" if upgrade.compat else ""
-            notes.append(f"vLLM {upgrade.release.version} needs driver {upgrade.driver}{other}")
+            notes.append(f"vLLM {upgrade.release.version} needs driver {upgrade.driver}")
+        if upgrade and upgrade.forward and not (self.request.cuda_compat or self._class):
+            notes.append(f"With --cuda-compat, vLLM {upgrade.forward.version} runs on this driver")
         return release, notes
 
     def with_packages(
@@ -119,10 +121,7 @@ class ReleaseChoice(NamedTuple):
         machine = self.builder.machine
         if not self.request.cuda_compat:
             return None
-        if build:
-            return compat_for(build, machine)
-        allowed = [p for p in compat_packages() if machine.branch in (None, *p.drivers)]
-        return next((p for p in allowed[-1:] if p.cuda > (machine.driver or (0, 0))), None)
+        return compat_for(build, machine) if build else newest_compat(machine)
 
     def machine_for(self, build: Build | None) -> Machine:
         package, machine = self.compat(build), self.builder.machine

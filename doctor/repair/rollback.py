@@ -72,7 +72,7 @@ def _replaced_since(kept: Path) -> list[str]:
     def of_packages(paths: list[str]) -> set[str]:
         return {os.path.dirname(path) for path in paths if path.endswith(".dist-info/METADATA")}
 
-    installed = of_packages(list(map(os.fsdecode, moves.displaced_by(kept).leaving.files)))
+    installed = of_packages(moves.displaced_by(kept).leaving.files)
     names = (folder.rpartition("-")[0] for folder in of_packages(moves.held_in(kept)[1]))
     present = {str(f) for n in map(Path, names) for f in n.parent.glob(f"{n.name}-*.dist-info")}
     return sorted({f for f in installed if not os.path.isdir(f)} | (present - installed))

@@ -12,6 +12,7 @@ from doctor.analysis.stack import require_nvidia, vllm_cuda_major
 from doctor.analysis.stacks.choice import why_no_compat
 from doctor.analysis.stacks.compatibility import (
     blockers,
+    default_torch_lacks_cuda,
     incompatibilities,
     might_run_as,
 )
@@ -40,7 +41,7 @@ from doctor.repair.locks.wishes import Wishes
 from doctor.repair.minimal_change import minimal_change
 from doctor.repair.plan import StackRequest
 from doctor.repair.release_choice import ReleaseChoice
-from doctor.repair.stacks.lock_faults import cuda_faults, default_torch_lacks_cuda, version_faults
+from doctor.repair.stacks.lock_faults import cuda_faults, version_faults
 from doctor.repair.stacks.pythons import Python
 from doctor.repair.stacks.vllm_index import IndexedWheel
 from doctor.snapshot.cuda import dotted

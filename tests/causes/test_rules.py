@@ -2,14 +2,14 @@
 
 import pytest
 from msgspec.structs import replace
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from doctor.analysis.gpus import visible_gpus
-from doctor.data.cuda import RECOMMENDATIONS, RECOMMENDED_PYTHON
 from doctor.data.drift import KNOWN_DRIFT
 from doctor.data.source_traits import NEEDS_TORCHCODEC, READS_EXTENDED_SPECIAL_TOKENS, SOURCE_TRAITS
 from doctor.engine.diagnose import diagnose
+from doctor.remedies.render.container import render_for_container
+from doctor.report import shell
 from doctor.snapshot.fact import absent
 from doctor.snapshot.linkage import Binary, Library, Linkage, MissingSymbol
 from doctor.snapshot.machine import Driver, Host, PeerLink, Toolkit
@@ -18,11 +18,18 @@ from doctor.snapshot.python import ChosenPython, VllmImports
 from tests.support.snapshots import SITE, commands, dist, first, found, gpus, interpreter, machine
 
 UV = "uv pip install --python /srv/venv/bin/python"
+FIX = "vllm-doctor fix --python /srv/venv"
 CU130 = TorchBuild("2.6.0+cu130", "cuda", (13, 0))
 
 
 def vllm(*requires, version="0.8.5", **fields):
     return dist("vllm", version, "torch==2.6.0", *requires, **fields)
+
+
+def for_an_image(snapshot):
+    """The first remedy as lines of a Dockerfile, where pip or uv carries it out."""
+    rendered = render_for_container(first(snapshot).remedy, snapshot, incompatible=False)
+    return [shell.line(command) for command in rendered.commands]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +103,7 @@ def test_the_installed_source_outranks_the_version(version, reads):
 
 def test_upgrading_transformers_stops_short_of_the_known_break():
     snapshot = machine(dist("transformers", "4.45.0"))
-    assert commands(snapshot) == [f"{UV} vllm==0.8.5 'transformers>=4.51.1,<5'"]
+    assert for_an_image(snapshot) == [f"{UV} vllm==0.8.5 'transformers>=4.51.1,<5'"]
 
 
 @pytest.mark.parametrize("drift", KNOWN_DRIFT, ids=lambda drift: drift.package + drift.broken)
@@ -107,23 +114,15 @@ def test_each_bound_excludes_what_it_mends(drift):
     assert drift.vllm or drift.only_with or not drift.certain
 
 
-def test_the_recommendations_are_ordered_and_run_on_the_recommended_python():
-    drivers = [release.least_driver_cuda for release in RECOMMENDATIONS]
-    assert drivers == sorted(drivers, reverse=True)
-    for release in RECOMMENDATIONS:
-        assert RECOMMENDED_PYTHON in SpecifierSet(release.python)
-        assert Requirement(release.requirements[0]).name == "vllm"
-
-
 def test_moving_a_dependency_of_transformers_keeps_transformers_short_of_the_break():
     packages = vllm("transformers", "tokenizers>=0.21"), dist("tokenizers", "0.20")
     snapshot = machine(*packages, dist("transformers", "4.45", "tokenizers<0.21"))
-    assert commands(snapshot) == [f"{UV} vllm==0.8.5 'tokenizers>=0.21' 'transformers<5'"]
+    assert for_an_image(snapshot) == [f"{UV} vllm==0.8.5 'tokenizers>=0.21' 'transformers<5'"]
 
 
 def test_many_missing_packages_take_a_short_command():
     snapshot = machine(vllm("a", "b[x]", "c", "d"))
-    assert (commands(snapshot), first(snapshot).instructions.undo) == ([f"{UV} vllm==0.8.5"], ())
+    assert (commands(snapshot), for_an_image(snapshot)) == ([FIX], [f"{UV} vllm==0.8.5"])
 
 
 def test_a_source_build_that_does_not_ask_for_torch_still_needs_it():
@@ -136,7 +135,7 @@ def test_a_source_build_that_does_not_ask_for_torch_still_needs_it():
 
 def test_a_missing_transformers_is_installed_short_of_the_break():
     snapshot = machine(distributions=(vllm("transformers"), dist("torch", "2.6.0")))
-    assert commands(snapshot) == [f"{UV} vllm==0.8.5 'transformers<5'"]
+    assert for_an_image(snapshot) == [f"{UV} vllm==0.8.5 'transformers<5'"]
 
 
 OLD = dist("transformers", "4.45.0")
@@ -144,11 +143,11 @@ OLD = dist("transformers", "4.45.0")
 
 def test_remedies_use_the_installer_that_the_environment_has():
     pip = "/srv/venv/bin/python -m pip install"
-    assert commands(machine(OLD, dist("pip", "24.0")))[0].startswith(f"{pip} vllm==0.8.5")
+    assert for_an_image(machine(OLD, dist("pip", "24.0")))[0].startswith(f"{pip} vllm==0.8.5")
     by_uv = ChosenPython("/srv/venv/bin/python", "", "/srv/venv", "venv", made_by_uv=True)
-    assert commands(machine(OLD, dist("pip", "24.0"), target=by_uv))[0].startswith(UV)
+    assert for_an_image(machine(OLD, dist("pip", "24.0"), target=by_uv))[0].startswith(UV)
     user = interpreter("system", user_site=SITE)
-    assert commands(machine(OLD, dist("pip", "24.0"), interpreter=user))[0].startswith(
+    assert for_an_image(machine(OLD, dist("pip", "24.0"), interpreter=user))[0].startswith(
         f"{pip} --user"
     )
 
@@ -161,13 +160,12 @@ def test_remedies_use_the_installer_that_the_environment_has():
     ],
 )
 def test_what_another_package_manager_owns_is_left_alone(snapshot):
-    assert commands(snapshot)[0].startswith("uv venv --no-clear")
-    assert not any("/srv/venv/bin/python" in command for command in commands(snapshot))
+    assert commands(snapshot)[0] == for_an_image(snapshot)[0] == f"{FIX} --dest ~/vllm-env"
 
 
 @pytest.mark.parametrize("fields", [{"version": "0.8.5+cu118"}, {"origin": "editable"}])
 def test_a_local_vllm_is_never_asked_of_an_index(fields):
-    assert "vllm==" not in commands(machine(vllm("transformers>=4.51", **fields), OLD))[0]
+    assert "vllm==" not in for_an_image(machine(vllm("transformers>=4.51", **fields), OLD))[0]
 
 
 def test_torch_comes_from_the_index_of_vllms_cuda():
@@ -279,29 +277,30 @@ def without_vllm(**facts):
 
 
 @pytest.mark.parametrize(
-    ("python", "start"),
+    ("python", "elsewhere"),
     [
-        (interpreter(), "/srv/venv/bin/python -m pip install vllm=="),
-        (interpreter("conda"), "/srv/venv/bin/python -m pip install vllm=="),
-        (interpreter("conda", is_conda_base=True), "conda create"),
-        (interpreter("system"), "uv venv --no-clear --python /srv/venv/bin/python"),
-        (interpreter(version="3.8.18"), "uv venv --no-clear --python 3.12"),
+        (interpreter(), False),
+        (interpreter("conda"), False),
+        (interpreter("conda", is_conda_base=True), True),
+        (interpreter("conda", version="3.8.18"), True),
+        (interpreter("system"), True),
+        (interpreter(version="3.8.18"), False),
     ],
 )
-def test_vllm_missing_has_a_remedy_for_each_kind(python, start):
+def test_vllm_missing_has_a_remedy_for_each_kind(python, elsewhere):
     snapshot = without_vllm(interpreter=python)
     assert found(snapshot) == ["error vllm-missing"]
-    assert commands(snapshot)[0].startswith(start)
+    assert commands(snapshot)[0] == f"{FIX} --vllm 0.19.1" + " --dest ~/vllm-env" * elsewhere
 
 
 @pytest.mark.parametrize(
     ("cuda", "capability", "release"),
-    [((12, 2), (8, 0), "0.8.5"), ((12, 8), (12, 0), "0.11.2"), ((13, 0), (7, 0), "0.11.2"),
+    [((12, 2), (8, 0), "0.19.1"), ((12, 8), (12, 0), "0.11.2"), ((13, 0), (7, 0), "0.19.1"),
      ((13, 0), (9, 0), "0.34.0")],
 )  # fmt: skip
 def test_the_release_offered_suits_the_machine(cuda, capability, release):
     snapshot = without_vllm(driver=Driver("999.1", cuda), gpus=gpus(capability))
-    assert f"vllm=={release}" in commands(snapshot)[0]
+    assert commands(snapshot) == [f"{FIX} --vllm {release}"]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ CAUSES = [
     ("transformers-too-new", "ImportError: cannot import name 'LossKwargs' from 'transformers.utils' (/a/b.py)", "'transformers<4.54'"),
     ("dependency-drift", "ImportError: Numba needs NumPy 2.4 or less. Got NumPy 2.5.", "'numpy<2.5'"),
     ("dependency-drift", raised("ImportError: cannot import name 'Guide' from 'outlines.fsm' (/a/b.py)"), "outlines.fsm.Guide"),
-    ("python-unsupported", "ERROR: Package 'vllm' requires a different Python: 3.8.10 not in '>=3.9'", "Python 3.8.10 is", "--python 3.12"),
+    ("python-unsupported", "ERROR: Package 'vllm' requires a different Python: 3.8.10 not in '>=3.9'", "Python 3.8.10 is", "fix --target auto"),
     ("python-unsupported", raised("TypeError: unsupported operand type(s) for |: 'type' and 'NoneType'", "/v/lib/python3.9/site-packages/a/b.py:<module>"), "Python 3.9"),
     ("platform-unsupported", raised("ModuleNotFoundError: No module named 'resource'"), "WSL 2"),
     ("platform-unsupported", "Because vllm==0.9.0 has no wheels with a matching platform tag (e.g., `win_amd64`), your requirements are unsatisfiable.", "no wheel", "WSL 2"),

@@ -55,7 +55,7 @@ def sparse(path, size):
         (["lock", "--lock=/dev/zero"], {}, "larger than 16 MiB"),
         (["lock", "--target=cu121"], {"PIP_CONFIG_FILE": "/dev/zero"}, "16 MiB limit"),
         (["lock", "--target=cu121"], {"UV_CONFIG_FILE": "/dev/zero"}, "16 MiB limit"),
-        (["targets"], {"VLLM_DOCTOR_RELEASES": "/dev/zero"}, "16 MiB limit"),
+        (["targets"], {"VLLM_DOCTOR_RELEASES": "/dev/zero"}, "Not a regular file"),
         (["docker", "--ca-cert=/dev/zero"], {}, "Not a regular file"),
         (["preflight", "--", "docker", "run", "--env-file=/dev/zero", "i"], {}, "Not a regular"),
     ],

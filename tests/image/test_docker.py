@@ -318,7 +318,7 @@ def test_certificates_are_read_as_people_save_them_and_a_key_is_left_behind(harn
 def test_the_copied_doctor_runs_by_itself(harness):
     context = BuildContext(harness, "--target=cu121")
     env = {"PYTHONPATH": context.folder}
-    where = "from doctor.repair.stacks import table; print(table.__file__)"
+    where = "from doctor.repair.stacks import shipped; print(shipped.__file__)"
     python = harness.run(sys.executable, "-c", where, env=env)
     assert python.stdout.startswith(str(context.folder))
     again = ("-m", "doctor", "docker", "--target=cu121", "-o", "again")

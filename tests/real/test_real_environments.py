@@ -69,14 +69,14 @@ def test_healthy_on_other_machines(rig, env, roots):
 def test_conda_without_vllm():
     report = check(env={"CONDA_PREFIX": built("conda")})
     assert (report.roots, report.json["subject"]["kind"]) == (["vllm-missing"], "conda")
-    assert report.commands.startswith(f"{built('conda')}/bin/python -m pip install vllm")
+    assert report.commands.startswith(f"vllm-doctor fix --python {built('conda')} --vllm ")
 
 
 @pytest.mark.skipif(not os.path.exists("/usr/bin/python3"), reason="there is no system Python")
 def test_a_system_python_without_vllm():
     report = check("--python", "/usr/bin/python3")
     assert (report.roots, report.json["subject"]["kind"]) == (["vllm-missing"], "system")
-    assert " venv " in report.first["remedy"]["commands"][0]
+    assert " --dest " in report.first["remedy"]["commands"][0]
 
 
 @pytest.mark.parametrize("setting", ["driver", "no-driver", "stale-nvjitlink"])

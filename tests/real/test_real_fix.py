@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.real import built, site
+from tests.support.real import OWN, built, site
 from tests.support.repair_harness import (
     SERVICE_GID,
     SERVICE_UID,
@@ -22,13 +22,6 @@ from tests.support.repair_harness import (
 )
 from tests.support.running import DOCTOR, ROOT, check, doctor, run
 
-# The index, its certificates and uv's cache are the developer's own.
-OWN = {
-    **{k: v for k, v in os.environ.items() if k.startswith(("UV_", "PIP_", "SSL_", "HOME"))},
-    **{k: v for k, v in os.environ.items() if k.upper().endswith("_PROXY")},
-    "UV_CACHE_DIR": subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip(),
-    "VLLM_NO_USAGE_STATS": "1",
-}
 CLASSES = {
     "cu121": ["3090-r530", "a100-r535", "v100", "t4", "2xa10", "4xh20", "8xh100"],
     "cu128": ["rtx5090-r570", "rtx5090", "8xh100"],

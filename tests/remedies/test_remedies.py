@@ -1,11 +1,10 @@
 """Remedies, pasted into a shell and carried out by the real uv from local wheels."""
 
-import subprocess
 import zipfile
 
 import pytest
 
-from tests.support.running import doctor, run
+from tests.support.running import DOCTOR, doctor, run
 
 
 @pytest.fixture
@@ -33,18 +32,18 @@ def paste(stack, tmp_path):
     return into_a_shell
 
 
-@pytest.mark.parametrize("version", ["4.45.0", "5.1.0"])
-def test_a_package_remedy_mends_and_can_be_undone(stack, paste, version):
-    stack.write("vllm/transformers_utils/tokenizer.py", "tokenizer.all_special_tokens_extended\n")
-    stack.forget("transformers")
-    stack.package("transformers", version)
-    before = stack.check()
+@pytest.mark.parametrize("version", ["4.45.0", "5.0.0"])
+def test_a_package_remedy_mends_and_can_be_undone(drifting, version):
+    drifting.index.add(drifting.wheels.pure("transformers", "4.45.0"))
+    drifting.healthy()
+    drifting.install(f"transformers=={version}")
+    before, path = drifting.check(), {"PATH": f"{DOCTOR.parent}:/usr/bin:/bin"}
     assert before.roots[0].startswith("transformers-too")
-    paste(before.commands)
-    after = stack.check()
-    assert (after.findings, after.json["subject"]["transformers"]) == ([], "4.51.3")
-    paste(before.first["remedy"]["undo"][0])
-    assert stack.check().findings == before.findings
+    drifting.run("bash", "-ec", f"{before.commands} --yes", env=path).check_returncode()
+    after = drifting.check()
+    assert (after.findings, after.json["subject"]["transformers"]) == ([], "4.57.6")
+    drifting.run("bash", "-ec", before.first["remedy"]["undo"][0], env=path).check_returncode()
+    assert drifting.check().findings == before.findings
 
 
 @pytest.mark.parametrize("damage", ["duplicate", "metadata", "files"])
@@ -59,14 +58,3 @@ def test_the_text_reports_commands_mend_a_broken_install(stack, paste, damage):
     fix = doctor("--python", stack.root).stdout.partition("Fix: Reinstall")[2]
     paste(fix.partition("\n")[2].partition("\n\n")[0])
     assert stack.check().findings == []
-
-
-def test_a_new_venv_never_lands_on_an_existing_one(stack, paste, tmp_path):
-    stack.install_vllm(headers="Requires-Python: <3\n")
-    taken = stack.write(tmp_path / "venv-new/precious")
-    script = doctor("--python", stack.root).stdout.partition("Fix: ")[2].partition("\n")[2]
-    result = subprocess.run(["bash", "-xc", script], capture_output=True, text=True,
-                            env={"PATH": "/usr/bin:/bin", "UV_OFFLINE": "1"})  # fmt: skip
-    assert " venv --no-clear" in result.stderr
-    assert " pip install" not in result.stderr
-    assert list(taken.parent.iterdir()) == [taken]

@@ -109,7 +109,7 @@ def test_an_incompatible_package_is_named_and_left_out(harness):
         "cowsay==1.0",
     )
     words = harness.fix("--vllm", "0.9.2", "--yes").words
-    assert "old-fashioned 1 does not fit: it requires torch<2.7, and the new venv has 2.7" in words
+    assert "old-fashioned 1 does not fit: it requires torch<2.7, and the new stack has 2.7" in words
     assert "follower 1 does not fit: it requires old-fashioned" in words
     assert "flash-attn 2.7 does not fit: flash_attn/_C.so needs" in words
     assert {"old-fashioned", "follower", "flash-attn"}.isdisjoint(harness.versions())

@@ -2,13 +2,17 @@
 
 import json
 import os
+import shutil
 from itertools import count
 
 import pytest
 
+from doctor.repair.rollback import last_change, roll_back
+from doctor.repair.venvs import moves
+from doctor.repair.venvs.store import Store
 from tests.support.kills import killed_at, restorer
 from tests.support.repair_harness import fingerprint
-from tests.support.running import THOROUGH
+from tests.support.running import ROOT, THOROUGH
 from tests.support.wheels import wheel
 
 MOVES = "os.rename os.rmdir os.mkdir subprocess.Popen"
@@ -184,3 +188,24 @@ def test_a_rollback_that_is_killed_is_finished_by_the_next(conda):
         assert fingerprint(conda.venv) == old, step
         restore()
     assert step > 10
+
+
+def test_a_stored_change_in_place_still_rolls_back(tmp_path):
+    store = Store(tmp_path / "env")
+    shutil.copytree(ROOT / "tests/stored/repair/store.schema-2", store.folder)
+    for listing in store.folder.rglob("*.json"):
+        listing.write_text(listing.read_text().replace("/srv", str(tmp_path)))
+    kept = store.folder / "previous-1"
+    moves.place_in(kept, tmp_path).parent.mkdir(parents=True)
+    moves.place_in(kept, "/srv").rename(moves.place_in(kept, tmp_path))
+    site = "env/lib/python3.12/site-packages"
+    for name in (f"{site}/demo.py", f"{site}/demo-1.dist-info/METADATA", "env/cuda-compat/a"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "requirements.txt").write_text("demo<2\n")
+
+    roll_back(store, last_change(store))
+    assert sorted(os.listdir(tmp_path / site)) == ["demo-2.dist-info", "demo.py"]
+    assert (tmp_path / site / "demo.py").read_text() == "VERSION = 2\n"
+    assert (tmp_path / "requirements.txt").read_text() == "demo\n"
+    assert (os.listdir(tmp_path / "env"), store.journal().changes) == (["lib"], ())

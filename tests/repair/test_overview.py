@@ -27,5 +27,5 @@ def test_without_a_gpu_the_driver_is_the_one_for_all_of_its_gpus():
 def test_forward_compatibility_is_not_taken_for_having_no_gpu(stack):
     command = [running.WITH_RIG, rigs.MACHINES / "a100-r535-compat", running.DOCTOR, "targets"]
     listing = running.run(command, rig=None, env={"VIRTUAL_ENV": stack.root}).stdout
-    assert "not known: the driver's CUDA version" in listing
+    assert "Here, auto takes vLLM 0.36.0" in listing
     assert "no GPU is visible" not in listing

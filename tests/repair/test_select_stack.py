@@ -11,7 +11,7 @@ UP_TO_HOPPER = ("70", "75", "80", "90")
 @pytest.mark.parametrize(
     ("target", "rig", "reason", "advice"),
     [
-        ("cu121", "rtx5090", "no kernels for the NVIDIA GeForce RTX 5090", "--vllm 0.10.2"),
+        ("cu121", "rtx5090", "no kernels for the NVIDIA GeForce RTX 5090", "--vllm 0.34.0"),
         ("cu130", "a100-r535", "needs CUDA 13, and the driver stops at CUDA 12.2", "to 580"),
         ("cu130", "v100", "no kernels for the", "--vllm 0.19.1"),
     ],
@@ -54,6 +54,8 @@ def test_a_host_with_no_driver_is_verified_statically(harness):
 
 
 def test_the_version_changes_only_on_a_yes_to_that_question(harness):
+    # A shipped lock would name the real wheels' hashes.
+    harness.know_releases_up_to("0.10.2")
     harness.index.add(harness.wheels.vllm("0.8.5.post1", "2.6.0", kernels=UP_TO_HOPPER))
     harness.index.add(harness.wheels.vllm("0.10.2", "2.8.0"), date="2025-09-13")
     harness.index.add(harness.wheels.torch("2.8.0", new_abi=True))
@@ -92,7 +94,7 @@ def test_another_build_of_the_same_release_comes_first(harness, built_for_cuda_1
 
 
 @pytest.mark.usefixtures("built_for_cuda_13")
-def test_then_the_nearest_release_and_then_the_driver(harness):
+def test_then_another_release_and_then_the_driver(harness):
     dead = {"VLLM_DOCTOR_VLLM_INDEX": "http://127.0.0.1:1"}
     words = harness.fix("--yes", expect=2, env=dead).words
     assert "another build of it may exist" in words

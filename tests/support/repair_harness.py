@@ -91,6 +91,11 @@ class RepairHarness:
         self.healthy(*others)
         self.install("torch==2.7.0")
 
+    def know_releases_up_to(self, version):
+        table = json.loads((path := self.folder / "releases.json").read_text())
+        del table["releases"][[r["version"] for r in table["releases"]].index(version) + 1 :]
+        path.write_text(json.dumps(table))
+
     def into_a_prefix(self, *, conda):
         """Make the venv an installation of its own, with the library beside its interpreter."""
         site, prefix = self.site, self.venv

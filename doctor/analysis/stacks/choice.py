@@ -7,16 +7,18 @@ from packaging.version import Version
 
 from doctor.analysis.packages import satisfies
 from doctor.analysis.stacks.compatibility import (
+    Fit,
     LeastDriver,
     blockers,
+    build_on,
+    fit_of,
     is_compatible,
     machine_with_its_gpus,
     needed_driver,
 )
 from doctor.analysis.stacks.machine import Machine, machine_for_target
 from doctor.analysis.stacks.release import Build, Release
-from doctor.analysis.stacks.table import TABLE_ARCH, build_of, table
-from doctor.data.cuda import FIRST_ARM_TORCH_WITH_CUDA
+from doctor.analysis.stacks.table import TABLE_ARCH, table
 from doctor.data.cuda_compat import DATA_CENTRE_GPU, CudaCompat, compat_packages
 from doctor.data.release_index.launch import Releases, having
 from doctor.data.targets import GENERATIONS, Target
@@ -41,11 +43,13 @@ class Needs(NamedTuple):
 
 
 class Upgrade(NamedTuple):
-    """A newer release, and what each of the ways to run it takes."""
+    """What the driver keeps from a machine."""
 
     release: Release
+    """The newest that its GPUs could run."""
     driver: LeastDriver | None
-    compat: CudaCompat | None
+    forward: Release | None
+    """The best with a forward-compatibility libcuda, if that is a better one than without."""
 
 
 def candidates(machine: Machine, needs: Needs, *, with_compat: bool = False) -> Iterator[Release]:
@@ -54,14 +58,14 @@ def candidates(machine: Machine, needs: Needs, *, with_compat: bool = False) -> 
     Those for which the driver is too old only in some models come last. `with_compat` allows a
     forward-compatibility libcuda.
     """
+    packages = _allowed_packages(machine) if with_compat else []
+    machines = [machine, *(with_libcuda_of(package, machine) for package in packages)]
     partly = []
     for release in filter(needs.are_met_by, reversed(table().releases)):
-        build = _build_on(release, machine)
-        if build and (
-            is_compatible(build, machine) or (with_compat and compat_for(build, machine))
-        ):
+        fit = max(fit_of(release, each) for each in machines)
+        if fit is Fit.WHOLLY:
             yield release
-        elif build and not blockers(build, machine):
+        elif fit is Fit.PARTLY:
             partly.append(release)
     yield from partly
 
@@ -82,12 +86,13 @@ def heeding(
 
 
 def upgrade_from(machine: Machine, needs: Needs) -> Upgrade | None:
-    """Return the newest release that these GPUs could run, if the driver keeps it from them."""
     newest = choose(machine._replace(driver=None), needs)
-    build = newest and _build_on(newest, machine)
-    if not (newest and build) or is_compatible(build, machine):
+    if newest is None or fit_of(newest, machine) is Fit.WHOLLY:
         return None
-    return Upgrade(newest, needed_driver(build, machine), compat_for(build, machine))
+    forward = choose(machine, needs, with_compat=True)
+    is_better = forward and forward is not choose(machine, needs)
+    driver = needed_driver(build_on(newest, machine.architecture), machine)
+    return Upgrade(newest, driver, forward if is_better else None)
 
 
 def release_of(target: Target) -> Release | None:
@@ -109,13 +114,21 @@ def newer_releases(target: Target) -> dict[str, list[str]]:
 def compat_for(build: Build, machine: Machine) -> CudaCompat | None:
     """Return the oldest forward-compatibility package with which all of a build runs here.
 
-    Where no GPU is visible, it is the one for all the GPUs that the build has kernels for.
+    Failing that, it is one with which the build starts at all. Where no GPU is visible, it is
+    for all the GPUs that the build has kernels for.
     """
-    if why_no_compat(machine) or (machine.driver and is_compatible(build, machine)):
+    if machine.driver and is_compatible(build, machine):
         return None
+    packages, starts = _allowed_packages(machine), machine.driver and not blockers(build, machine)
     machine = machine if machine.gpus else machine_with_its_gpus(build)
-    allowed = (p for p in compat_packages() if machine.branch in (None, *p.drivers))
-    return next((p for p in allowed if is_compatible(build, with_libcuda_of(p, machine))), None)
+    whole = (p for p in packages if is_compatible(build, with_libcuda_of(p, machine)))
+    partly = (p for p in packages[::-1] if not blockers(build, with_libcuda_of(p, machine)))
+    return next(whole, None) or (None if starts else next(partly, None))
+
+
+def newest_compat(machine: Machine) -> CudaCompat | None:
+    """For a build whose kernels are not known yet."""
+    return next(reversed(_allowed_packages(machine)), None)
 
 
 def with_libcuda_of(package: CudaCompat, machine: Machine) -> Machine:
@@ -139,10 +152,8 @@ def why_no_compat(machine: Machine) -> str | None:
     return None
 
 
-def _build_on(release: Release, machine: Machine) -> Build | None:
-    """The table has the kernels of x86-64 alone. Elsewhere, only a build's CUDA is judged."""
-    build = build_of(release)
-    if machine.architecture == TABLE_ARCH:
-        return build
-    has_cuda = satisfies(release.pins["torch"], f">={FIRST_ARM_TORCH_WITH_CUDA}")
-    return build.without_kernels() if has_cuda else None
+def _allowed_packages(machine: Machine) -> list[CudaCompat]:
+    if why_no_compat(machine):
+        return []
+    newer = (p for p in compat_packages() if p.cuda > (machine.driver or (0, 0)))
+    return [package for package in newer if machine.branch in (None, *package.drivers)]

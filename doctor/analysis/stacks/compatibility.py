@@ -1,16 +1,18 @@
 """Whether a build runs on a machine, by the analysis that `check` applies to installed files."""
 
 from collections.abc import Iterator
+from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from doctor.analysis.kernel_fit import KernelStack, Obstacle, obstacles
+from doctor.analysis.kernel_fit import Capability, KernelStack, Obstacle, obstacles
 from doctor.analysis.packages import satisfies
 from doctor.analysis.stacks.machine import DRIVER_BRANCHES, Machine
-from doctor.analysis.stacks.release import Build, WheelBinaries
-from doctor.analysis.stacks.table import build_of, table
-from doctor.data.cuda import LEAST_TOOLKIT, OLDEST_CAPABILITY
+from doctor.analysis.stacks.release import Build, Release, WheelBinaries
+from doctor.analysis.stacks.table import TABLE_ARCH, build_of, table
+from doctor.data.cuda import FIRST_ARM_TORCH_WITH_CUDA, LEAST_TOOLKIT, OLDEST_CAPABILITY
 from doctor.data.kernels import CUDA_OF_PTX, XFORMERS_BY_DEFAULT
 from doctor.data.targets import GENERATIONS
 from doctor.snapshot.cuda import DriverCuda, dotted
@@ -35,6 +37,50 @@ class LeastDriver(NamedTuple):
         return f"{self.branch} (CUDA {self.cuda})"
 
 
+class Fit(IntEnum):
+    """How much of a release runs on a machine."""
+
+    NOT = 0
+    PARTLY = 1
+    """The driver is too old for the kernels of some models."""
+    WHOLLY = 2
+
+
+def build_on(release: Release, architecture: str) -> Build:
+    """The table has the kernels of x86-64 alone. Elsewhere, only a build's CUDA is judged."""
+    build = build_of(release)
+    return build if architecture == TABLE_ARCH else build.without_kernels()
+
+
+def fit_of(release: Release, machine: Machine) -> Fit:
+    """For a release of the table. The chooser asks this many times over."""
+    limits = (machine.driver, machine.architecture, machine.glibc)
+    return _fit(release.version, tuple(machine.gpus), *limits)
+
+
+@cache
+def _fit(
+    version: str,
+    capabilities: tuple[Capability, ...],
+    driver: DriverCuda | None,
+    architecture: str,
+    glibc: tuple[int, int] | None,
+) -> Fit:
+    release = next(release for release in table().releases if release.version == version)
+    if default_torch_lacks_cuda(release.pins.get("torch"), architecture):
+        return Fit.NOT
+    machine = Machine(driver, dict.fromkeys(capabilities, ""), architecture, glibc)
+    found = incompatibilities(build_on(release, architecture), machine)
+    if any(incompatibility.fatal for incompatibility in found):
+        return Fit.NOT
+    return Fit.PARTLY if any(i.has_too_new_ptx for i in found) else Fit.WHOLLY
+
+
+def default_torch_lacks_cuda(version: str | None, machine: str) -> bool:
+    is_early = version and satisfies(version, f"<{FIRST_ARM_TORCH_WITH_CUDA}")
+    return machine == "aarch64" and bool(is_early)
+
+
 def incompatibilities(build: Build, machine: Machine) -> list[Incompatibility]:
     """List them with the fatal ones first. What is not known of the machine counts as no fault."""
     return sorted(dict.fromkeys(_incompatibilities(build, machine)), key=lambda i: not i.fatal)
@@ -52,11 +98,10 @@ def is_compatible(build: Build, machine: Machine) -> bool:
 
 def without_display_cards(machine: Machine) -> Machine:
     """Drop the GPUs that no release has kernels for, so that they do not decide for the others."""
-    builds = list(map(build_of, table().releases))
     usable = {
         capability: name
         for capability, name in machine.gpus.items()
-        if any(not blockers(build, Machine(gpus={capability: name})) for build in builds)
+        if any(fit_of(r, Machine(gpus={capability: name})) for r in reversed(table().releases))
     }
     return machine._replace(gpus=usable or machine.gpus)
 

@@ -229,7 +229,8 @@ def _code(kernels: KernelSet) -> str:
 def _for_this_gpu(snapshot: Snapshot, gpu: Gpu, found: list[Obstacle]) -> Remedy:
     arch_list = f"TORCH_CUDA_ARCH_LIST={dotted(gpu.capability or (0, 0))}"
     packages = sorted({obstacle.file.package for obstacle in found if obstacle.file})
-    ours = not {"vllm", "torch"}.isdisjoint(packages)
+    # A release pins these two.
+    ours = not {"vllm", "torch", "xformers"}.isdisjoint(packages)
     if ours and has_another_release(snapshot):
         return Remedy("Install a vLLM that covers this GPU", [InstallVllm()])
     names = " and ".join(packages)

@@ -51,8 +51,8 @@ def _install_vllm(action: InstallVllm, snapshot: Snapshot) -> Instructions:
         suits = "this machine" if machine.architecture == TABLE_ARCH else "this driver"
         words = f". The newest that {f'suits {suits}' if machine.gpus else 'is known'} is "
         words += describe_release(release, snapshot.taken_at) + _about_the_upgrade(found)
-    elif upgrade and upgrade.compat:
-        release, flags = upgrade.release, ("--cuda-compat",)
+    elif upgrade and upgrade.forward:
+        release, flags = upgrade.forward, ("--cuda-compat",)
         words = (
             f". No {_wanted(action, found)} runs on this driver as it is{_about_the_upgrade(found)}"
         )
@@ -79,14 +79,13 @@ def _wanted(action: InstallVllm, found: Offer) -> str:
 
 
 def _about_the_upgrade(found: Offer) -> str:
-    if not ((upgrade := found.upgrade) and upgrade.driver):
-        return ""
-    words = f". vLLM {upgrade.release.version} needs driver {upgrade.driver.branch}"
-    return words + (
-        ", or NVIDIA's newer libcuda, which --cuda-compat adds with no root"
-        if upgrade.compat
-        else ""
-    )
+    upgrade, words = found.upgrade, ""
+    if upgrade and upgrade.driver:
+        words += f". vLLM {upgrade.release.version} needs driver {upgrade.driver.branch}"
+    if upgrade and upgrade.forward:
+        how = "--cuda-compat, which adds NVIDIA's newer libcuda and needs no root"
+        words += f". With {how}, this driver runs vLLM {upgrade.forward.version}"
+    return words
 
 
 def _why_not_here(snapshot: Snapshot, names: Iterable[str], *, is_new: bool = False) -> str | None:

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from doctor.analysis.packages import public_version, satisfies
 from doctor.analysis.releases import in_index
+from doctor.analysis.stacks.compatibility import default_torch_lacks_cuda
 from doctor.analysis.stacks.table import TABLE_ARCH, find_release, table
 from doctor.causes.binaries import cuda_runtime_missing, torch_abi_mismatch
 from doctor.causes.packages import (
@@ -17,7 +18,7 @@ from doctor.causes.packages import (
     transformers_too_new,
     transformers_too_old,
 )
-from doctor.data.cuda import DEFAULT_BUILDS, FIRST_ARM_TORCH_WITH_CUDA, SAME_FILES_FOR_EACH_CUDA
+from doctor.data.cuda import DEFAULT_BUILDS, SAME_FILES_FOR_EACH_CUDA
 from doctor.data.release_index.launch import contents
 from doctor.findings import Cause
 from doctor.repair.locks.bounds import affects_release, broken_bounds
@@ -37,11 +38,6 @@ def tagged_cuda(version: str) -> tuple[int, int] | None:
     """Return (12, 9) for 2.11.0+cu129, and for a nightly's 0.1.dev1+gabc.cu129."""
     tag = re.search(r"[+.]cu(\d\d)(\d)(?!\d)", version)
     return (int(tag[1]), int(tag[2])) if tag else None
-
-
-def default_torch_lacks_cuda(version: str | None, machine: str) -> bool:
-    is_early = version and satisfies(version, f"<{FIRST_ARM_TORCH_WITH_CUDA}")
-    return machine == "aarch64" and bool(is_early)
 
 
 def cuda_faults(pins: Sequence[Pin], machine: str) -> Iterator[Fault]:

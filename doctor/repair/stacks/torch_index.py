@@ -8,6 +8,7 @@ from urllib.parse import urljoin
 
 from packaging.utils import parse_wheel_filename
 
+from doctor.analysis.stacks.compatibility import default_torch_lacks_cuda
 from doctor.analysis.stacks.table import table
 from doctor.data.cuda import ON_PYTORCHS_INDEX
 from doctor.repair.errors import NotFound, RepairError
@@ -15,7 +16,7 @@ from doctor.repair.locks.lock import file_name
 from doctor.repair.locks.sources import Sources
 from doctor.repair.locks.torch_builds import ListedWheel, TorchBuilds
 from doctor.repair.locks.web import Web
-from doctor.repair.stacks.lock_faults import default_torch_lacks_cuda, tagged_cuda
+from doctor.repair.stacks.lock_faults import tagged_cuda
 
 DEFAULT_INDEX = "https://download.pytorch.org/whl"
 

@@ -1,10 +1,11 @@
 """Exchange files of an environment for others, in a way that can be resumed and reversed.
 
 FOLDER/files/ABSOLUTE/PATH   the files that are to come in, or that have been moved out
-       displaces.msgpack      what has to leave before they come in
+       displaces.json      what has to leave before they come in
 """
 
 import errno
+import json
 import os
 import shutil
 import stat
@@ -12,24 +13,24 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import Struct, ValidationError, convert, to_builtins
 
 from doctor.files import list_folder
 from doctor.repair.errors import RepairError
 from doctor.repair.venvs.files import remove_tree, replace_file
 from doctor.repair.venvs.permissions import copy_permissions
 
-_FILES, _DISPLACES = "files", "displaces.msgpack"
+_FILES, _DISPLACES = "files", "displaces.json"
 
 
 class Paths(Struct, frozen=True):
-    """Parts of an environment, by absolute path. They are bytes, as a name need not be UTF-8."""
+    """Parts of an environment, by absolute path."""
 
-    files: list[bytes]
+    files: list[str]
     """The bytecode of each Python file among them counts too."""
-    folders: list[bytes] = []
+    folders: list[str] = []
     """Each is removed if it is empty by then."""
-    trees: list[bytes] = []
+    trees: list[str] = []
     """Folders with all that they hold."""
 
 
@@ -68,16 +69,16 @@ def prepare(folder: Path, leaving: Iterable[str], emptied: Collection[str], late
         if not os.access(path, os.W_OK | os.X_OK):
             raise RepairError(f"{path} may not be written by this user, so nothing was changed")
     displaced = Displaced(
-        Paths([*_encoded(leaving), *later.files], _encoded(emptied), later.trees),
-        Paths([*_encoded(files), *later.files], _encoded(created), later.trees),
+        Paths([*leaving, *later.files], list(emptied), later.trees),
+        Paths([*files, *later.files], list(created), later.trees),
     )
-    replace_file(folder / _DISPLACES, msgpack.encode(displaced), durable=True)
+    _write(folder, displaced)
 
 
 def displaced_by(folder: Path) -> Displaced:
     try:
-        return msgpack.decode((folder / _DISPLACES).read_bytes(), type=Displaced)
-    except (DecodeError, FileNotFoundError) as error:
+        return convert(json.loads((folder / _DISPLACES).read_bytes()), Displaced)
+    except (FileNotFoundError, RecursionError, ValidationError, ValueError) as error:
         raise RepairError(f"the list of files in {folder} cannot be read: {error}") from None
 
 
@@ -86,11 +87,10 @@ def move_out(incoming: Path, outgoing: Path) -> None:
     displaced = displaced_by(incoming)
     outgoing.mkdir(exist_ok=True)
     if displaced.on_return:
-        back = msgpack.encode(Displaced(displaced.on_return))
-        replace_file(outgoing / _DISPLACES, back, durable=True)
+        _write(outgoing, Displaced(displaced.on_return))
     leaving = displaced.leaving
-    files, folders = _decoded(leaving.files), _decoded(leaving.folders)
-    for tree in _decoded(leaving.trees):
+    files, folders = list(leaving.files), list(leaving.folders)
+    for tree in leaving.trees:
         for parent, inside, names in os.walk(tree):
             folders.append(parent)
             entries = [*names, *(name for name in inside if os.path.islink(f"{parent}/{name}"))]
@@ -118,6 +118,11 @@ def move_in(incoming: Path) -> None:
     for path in files:
         _move(place_in(incoming, path), Path(path))
     remove_tree(incoming)
+
+
+def _write(folder: Path, displaced: Displaced) -> None:
+    """Unlike msgspec's, the standard library's JSON takes names that are not UTF-8."""
+    replace_file(folder / _DISPLACES, json.dumps(to_builtins(displaced)).encode(), durable=True)
 
 
 def _bytecode_of(files: Iterable[str]) -> Iterator[str]:
@@ -148,11 +153,3 @@ def _move(source: Path | str, destination: Path) -> None:
             copy_permissions(Path(source), partial)
         partial.replace(destination)
         os.unlink(source)
-
-
-def _encoded(paths: Iterable[str]) -> list[bytes]:
-    return list(map(os.fsencode, paths))
-
-
-def _decoded(paths: Iterable[bytes]) -> list[str]:
-    return list(map(os.fsdecode, paths))

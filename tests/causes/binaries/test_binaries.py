@@ -5,14 +5,24 @@ import shutil
 
 import pytest
 
+from doctor.engine.diagnose import diagnose
+from doctor.remedies.render.rebuild import PackageGoals, package_goals
+from doctor.snapshot import store
 from tests.support.fake_venv import NEW_ABI_SYMBOL, OLD_ABI_SYMBOL, SUFFIX, TORCH_SYMBOL
 from tests.support.native import library
+from tests.support.running import doctor
 
 
 def add_companion(stack, name, path, requires=(), **extension):
     file = stack.extension(path, **extension)
     stack.record(name, "1.0", path.split("/")[0], requires=requires)
     return file
+
+
+def goals(stack):
+    """What `fix` takes the first remedy to ask for."""
+    snapshot = store.load(doctor("snapshot", "--python", stack.root).stdout.encode())
+    return next(package_goals(diagnose(snapshot).findings[0].remedy))
 
 
 def test_a_healthy_stack_raises_no_alarm(stack):
@@ -40,7 +50,8 @@ def test_a_newer_torch_is_the_cause_and_its_other_victims_are_folded(stack):
         "an older torch",
     ):
         assert words in report.words
-    assert report.commands.endswith("vllm==0.8.5 torch==2.6.0")
+    assert report.commands == f"vllm-doctor fix --python {stack.root}"
+    assert goals(stack) == PackageGoals({"torch": "==2.6.0"})
 
 
 def test_an_older_torch_lacks_the_stable_interface(stack):
@@ -64,7 +75,7 @@ def test_the_right_torch_in_the_wrong_build_is_reinstalled(stack):
     report = stack.check()
     assert "another build of torch" in report.words
     assert "uses the new (cxx11)" in report.words
-    assert "--reinstall-package=torch" in report.commands
+    assert goals(stack).afresh == ("torch",)
 
 
 def test_a_cpu_torch(stack):
@@ -72,7 +83,7 @@ def test_a_cpu_torch(stack):
     report = stack.check()
     assert not stack.really_loads()
     assert report.roots == ["torch-cpu-build"]
-    assert "--reinstall-package=torch" in report.commands
+    assert goals(stack).afresh == ("torch",)
 
 
 def test_a_cpu_vllm_with_a_cpu_torch_is_healthy_without_a_gpu(stack):
@@ -208,7 +219,10 @@ def test_a_lost_nvidia_wheel(stack, uninstalled):
         stack.forget("nvidia_cufile")
     report = stack.check()
     assert (report.roots, len(report.findings)) == (["cuda-runtime-missing"], 2)
-    assert report.commands.endswith("torch==2.6.0" if uninstalled else "nvidia-cufile==1.0")
+    if uninstalled:
+        assert goals(stack).wanted == {"torch": "==2.6.0"}
+    else:
+        assert report.commands.endswith("nvidia-cufile==1.0")
 
 
 def test_a_wheel_overwritten_by_its_twin_for_another_cuda(stack):
@@ -235,7 +249,7 @@ def test_going_back_to_vllms_torch_restores_what_the_other_overwrote(stack):
     stack.record("nvidia-nccl-cu12", "2.21", "nvidia/nccl")
     library(stack.site / "nvidia/nccl/lib/libnccl.so.2", source="char pad[99999] = {1};")
     stack.record("nvidia-nccl-cu13", "2.30", "nvidia/nccl")
-    assert stack.check().commands.endswith("torch==2.6.0 --reinstall-package=nvidia-nccl-cu12")
+    assert goals(stack) == PackageGoals({"torch": "==2.6.0"}, ("nvidia-nccl-cu12",))
 
 
 def test_a_missing_system_library(stack, tmp_path):

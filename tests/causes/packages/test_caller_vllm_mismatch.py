@@ -43,7 +43,7 @@ def test_an_import_that_really_fails_is_named_with_its_line_range_and_both_ways_
     assert "a newer trainer" in finding["remedy"]["summary"]
     assert "vllm>=0.8.0,<=0.11.2" in finding["remedy"]["summary"]
     (command,) = finding["remedy"]["commands"]
-    assert shlex.split(command)[-2:] == ["vllm==0.35.0", "trainer[vllm]>1.0"]
+    assert shlex.split(command)[-3::2] == ["trainer[vllm]>1.0", "vllm==0.35.0"]
 
 
 def test_the_installed_files_outrank_the_index(new):
@@ -231,7 +231,7 @@ def test_with_the_environment_the_owner_and_the_command_are_exact(new):
     checked = explained(new, run([new.python, "-c", "import trainer.serve"]).stderr)
     assert checked.graded == [f"error {ID}", f"warning {ID}"]
     assert checked.first["title"].startswith("acme-trainer uses")
-    assert shlex.split(checked.commands)[-2:] == ["vllm==0.35.0", "acme-trainer[vllm]>1.0"]
+    assert shlex.split(checked.commands)[-3::2] == ["acme-trainer[vllm]>1.0", "vllm==0.35.0"]
     assert checked.json["subject"]["vllm"] == "0.35.0"
 
 
@@ -250,7 +250,7 @@ def test_the_environments_own_remedy_replaces_a_general_one(stack):
     error = run([stack.python, "-c", "import torch, vllm._C"]).stderr
     checked = explained(stack, error)
     assert checked.roots == ["torch-abi-mismatch"]
-    assert checked.commands == stack.check().commands != ""
+    assert checked.commands == f"{stack.check().commands} --with torch==2.6.0"
 
 
 def test_an_environment_that_is_not_there_is_refused():

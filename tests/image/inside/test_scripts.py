@@ -14,8 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from doctor.image.inside import health, toolkit
+from doctor.image.inside import health
 from doctor.image.stack import INSIDE
+from doctor.repair.cuda import toolkit
 from tests.support.build_contexts import authority
 from tests.support.native import library
 
@@ -155,7 +156,13 @@ def test_nvcc_is_fetched_with_a_login_and_only_if_its_hash_holds(
     (tmp_path / "pins").write_text(f"linux-64/nvcc.conda {digest}\n")
     (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login me password {login}\n")
     env = {"CONDA_CHANNEL": f"{index.root}/channel/", "NETRC": str(tmp_path / "netrc")}
-    command = [sys.executable, "-I", CUDA / "conda_packages.py", "pins", "cuda"]
+    command = [
+        sys.executable,
+        "-I",
+        Path(toolkit.__file__).with_name("conda_packages.py"),
+        "pins",
+        "cuda",
+    ]
     result = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
     assert said in result.stderr
     assert not (tmp_path / "cuda").exists()

@@ -28,23 +28,21 @@ from tests.support.logs import snapshot_of
 from tests.support.snapshots import dist, host, interpreter, machine
 
 OLDER_NUMPY = Remedy("Go back", [Require({"numpy": "<2"})])
-PYTHON = "/srv/venv/bin/python"
 
 
 @pytest.mark.parametrize(
     ("snapshot", "summary", "command"),
     [
-        (machine(), "Go back", f"uv pip install --python {PYTHON} vllm==0.8.5 'numpy<2'"),
-        (machine(dist("pip", "25")), "Go back", f"{PYTHON} -m pip install vllm==0.8.5 'numpy<2'"),
-        (snapshot_of("ValueError: no"), "Go back", "python -m pip install 'numpy<2'"),
+        (machine(), "Go back", "vllm-doctor fix --python /srv/venv"),
+        (snapshot_of("ValueError: no"), "Go back", "vllm-doctor fix --with 'numpy<2'"),
         (
             machine(interpreter=interpreter(externally_managed=True)),
             "Go back, in a new venv: the system's package manager owns this Python",
-            "uv venv --no-clear --python 3.12 /srv/venv-new",
+            "vllm-doctor fix --python /srv/venv --dest ~/vllm-env",
         ),
     ],
 )
-def test_a_requirement_takes_the_environments_own_installer(snapshot, summary, command):
+def test_a_requirement_is_left_to_fix(snapshot, summary, command):
     instructions = render(OLDER_NUMPY, snapshot)
     assert (instructions.summary, shell.line(instructions.commands[0])) == (summary, command)
 
@@ -56,7 +54,7 @@ def test_a_container_is_mended_in_its_image_or_at_its_start():
     assert summary(OLDER_NUMPY) == "Go back, in the image's Dockerfile"
     variables = Remedy("Set it", [SetEnv("A", "1"), SetEnv("B", "")])
     assert summary(variables) == "Set it: start the container with A=1 and without B"
-    other = Remedy("Install another", [InstallVllm(["vllm"]), UpdateDriver(580, alternative=True)])
+    other = Remedy("Install another", [InstallVllm(), UpdateDriver(580, alternative=True)])
     assert summary(other, incompatible=True) == (
         "On the host, make an image that suits this machine, or update the host's NVIDIA driver "
         "to 580 or newer"
