@@ -166,7 +166,7 @@ class _Fix:
             raise RepairError(
                 f"pixi installs {self._place.venv}, so fix changes nothing there",
                 next_steps=plan.by_hand
-                or [Instructions("Install it afresh", (("pixi", "reinstall"),))],
+                or [Instructions("In its project, run", (("pixi", "reinstall", "--all"),))],
             )
         return plan
 

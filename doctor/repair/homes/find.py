@@ -25,8 +25,7 @@ def uv_project_of(venv: Path, context: Context) -> Path | None:
 
 def other_project_of(environment: Path, context: Context) -> OtherProject | None:
     if environment.parts[-3:-1] == (".pixi", "envs"):
-        feature = None if environment.name == "default" else environment.name
-        return OtherProject("pixi", environment.parents[2], feature)
+        return OtherProject("pixi", environment.parents[2])
     cwd = Path(context.cwd)
     for lock, tool in _LOCKS.items():
         # Each may keep its venvs in a folder of its own: pypoetry/virtualenvs, or pdm/venvs.

@@ -14,8 +14,6 @@ class OtherProject(NamedTuple):
 
     tool: str
     folder: Path
-    feature: str | None = None
-    """The name of a pixi environment other than the default one."""
 
     def python(self, present: str | None) -> str | None:
         return present
@@ -24,19 +22,19 @@ class OtherProject(NamedTuple):
         return Wishes()
 
     def plan(self, change: StackChange) -> HomePlan:
-        if not change.moved:
+        if not (change.moved or change.unwanted):
             return HomePlan()
         wanted = [change.pin("vllm").requirement, *change.added, *map(str, change.bounds)]
         summary = f"{self.tool} installs from its own lock. To mend that, run"
-        return HomePlan(by_hand=(Instructions(summary, ((*self._add, *wanted),)),))
+        commands = [(*self.command("add"), *wanted)]
+        commands += [(*self.command("remove"), *sorted(change.unwanted))] if change.unwanted else []
+        return HomePlan(by_hand=(Instructions(summary, tuple(commands)),))
 
-    @property
-    def _add(self) -> Argv:
-        """From each tool's `add --help`."""
+    def command(self, verb: str) -> Argv:
+        """From each tool's `--help`."""
         folder = str(self.folder)
-        feature = ("--feature", self.feature) if self.feature else ()
         return {
-            "Poetry": ("poetry", "--directory", folder, "add"),
-            "PDM": ("pdm", "add", "--project", folder),
-            "pixi": ("pixi", "add", "--manifest-path", folder, *feature, "--pypi"),
+            "Poetry": ("poetry", "--directory", folder, verb),
+            "PDM": ("pdm", verb, "--project", folder),
+            "pixi": ("pixi", verb, "--manifest-path", folder, "--pypi"),
         }[self.tool]

@@ -170,8 +170,10 @@ class UvProject:
     @cached_property
     def _manifests(self) -> list[Path]:
         """The root's `pyproject.toml`, and those of a workspace's members."""
+        text = EditedText.read(self._lock).text
         try:
-            lock = toml.decode(EditedText.read(self._lock).text, type=_UvLock)
+            # Parsing takes a quarter of a second, and most projects have no members.
+            lock = toml.decode(text if "members" in text else "", type=_UvLock)
         except (DecodeError, RecursionError) as error:
             raise RepairError(
                 f"{self._lock} cannot be read: {error}; --venv-only leaves it out"

@@ -9,6 +9,7 @@ from doctor.analysis.packages import public_version, satisfies, undeclared
 from doctor.data.cuda import BINDINGS, RUNTIMES
 from doctor.data.drift import IN_STEP, KNOWN_DRIFT, Drift
 from doctor.repair.locks.resolver import Packages, solvable_subset
+from doctor.repair.locks.uv import Unsolvable
 from doctor.repair.locks.wishes import Bound
 
 Versions = Mapping[str, str]
@@ -38,10 +39,15 @@ def within_bounds(
     known: list[Bound] = []
     while True:
         required = [bound for bound in known if bound.required]
-        cached(*required)
         optional = [*(bound for bound in known if not bound.required), *preferences]
-        applied = required + solvable_subset(optional, lambda some: cached(*some), base=required)
-        versions = cached(*applied)
+        try:
+            versions = cached(*(applied := required + optional))
+        except Unsolvable:
+            if not optional:
+                raise
+            cached(*required)
+            applied = required + solvable_subset(optional, lambda b: cached(*b), base=required)
+            versions = cached(*applied)
         fresh = [b for b in broken_bounds(versions, concerns, staying or {}) if b not in known]
         if not fresh:
             break
