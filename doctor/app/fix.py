@@ -125,11 +125,12 @@ class _Fix:
     @property
     def _subject(self) -> tuple[str, ...]:
         """The flags that name the environment to `fix`, once it is there."""
-        source = self._place.source
-        if not (source and self._place.file_by_file) or source.kind == "venv":
-            return ("--python", str(self._place.venv))
-        flag = ("--system",) if self._options.in_place else ()
-        return ("--python", source.environment or source.python, *flag)
+        source, flag = self._place.source, "--in-place"
+        if source and self._place.file_by_file and source.kind != "venv":
+            path, flag = source.environment or source.python, "--system"
+        else:
+            path = str(self._place.venv)
+        return ("--python", path, flag) if self._options.in_place else ("--python", path)
 
     def _ask(self, question: str) -> bool:
         options, ask = self._options, self._dialog.ask
@@ -162,6 +163,8 @@ class _Fix:
         if not self._home:
             return plan._replace(by_hand=self._homes.offer(self._subject) if plan.changes else ())
         plan = with_home(plan, self._home, self._old, self._request, self._builder)
+        if plan.edits and self._place.by_default:
+            refuse_unless_ours(self._place, self._inspected, self._request, rebuilding=True)
         if self._is_pixis and plan.changes_packages:
             raise RepairError(
                 f"pixi installs {self._place.venv}, so fix changes nothing there",

@@ -21,7 +21,7 @@ class Require(Struct, frozen=True):
 
 
 class MoveCaller(Struct, frozen=True):
-    """Move a package that calls vLLM into a range. Unlike `Require`, `fix` never applies this."""
+    """Move a package that calls vLLM into a range. `fix` applies this only if asked to."""
 
     name: str
     extra: str

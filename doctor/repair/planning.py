@@ -1,7 +1,7 @@
 """From an inspected environment and a request to a plan. Nothing is written."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +10,8 @@ from doctor.findings import Finding, Tag
 from doctor.remedies.actions import Fix
 from doctor.remedies.render.rebuild import package_goals
 from doctor.repair.carry_over import carry_over
-from doctor.repair.cuda.compiler import with_compiler
+from doctor.repair.cuda.compiler import cuda_of, with_compiler
+from doctor.repair.cuda.supply import TOOLKIT
 from doctor.repair.findings import calls_for_packages, roots
 from doctor.repair.inspection import InspectedEnv
 from doctor.repair.installed_packages import InstalledPackages, described
@@ -78,7 +79,7 @@ def make_plan(
     lock = chosen.lock.for_python(chosen.python.version, builder.machine.architecture)
     kept = {package.name: package.version for package in chosen.kept}
     cuda = CudaParts(chosen.compat)
-    if selector.request.nvcc:
+    if selector.request.nvcc or _outgrows_its_toolkit(place, old, kept | lock.versions):
         lock, nvcc = with_compiler(lock, kept, builder.resolver(chosen.python.version))
         cuda = cuda._replace(nvcc=nvcc)
     chosen = chosen._replace(lock=lock)
@@ -114,6 +115,15 @@ def make_plan(
         unfixable=tuple(f for f in found if f not in gone and place.is_examined),
         notes=tuple(notes),
     )
+
+
+def _outgrows_its_toolkit(
+    place: Destination, old: InstalledPackages | None, stack: Mapping[str, str]
+) -> bool:
+    """An earlier `--nvcc` has set `CUDA_HOME` to links into the wheels of the old CUDA."""
+    if not (old and place.is_examined and (place.venv / TOOLKIT).is_dir()):
+        return False
+    return cuda_of({name: d.version for name, d in old.packages.items()}) != cuda_of(stack)
 
 
 def _with_what_is_carried(

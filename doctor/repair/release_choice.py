@@ -21,7 +21,7 @@ from doctor.analysis.stacks.choice import (
 from doctor.analysis.stacks.compatibility import blockers, needed_driver
 from doctor.analysis.stacks.machine import Machine, machine_for_target
 from doctor.analysis.stacks.release import Build
-from doctor.analysis.stacks.table import build_of, table
+from doctor.analysis.stacks.table import build_of, pythons_of, table
 from doctor.data.cuda_compat import CudaCompat
 from doctor.data.targets import NIGHTLY, TARGETS
 from doctor.remedies.instructions import Instructions
@@ -115,6 +115,17 @@ class ReleaseChoice(NamedTuple):
         settled = {n for n in met if satisfies(old.packages[n].version, wanted[n].specifier)}
         scopes = [Scope([f"vllm=={old.vllm.version}"])]
         return self.with_packages(python, scopes, settled | old.of_vllm)
+
+    def require_python_of(self, version: str) -> None:
+        """Raise if a release does not support the Python that a project or an environment has."""
+        python, supported = self.builder.pythons.asked_for, pythons_of(version)
+        if python and python not in supported and not self.request.python:
+            step = self.builder.rerun(f"Take the newest for Python {python}", "--target", "auto")
+            raise RepairError(
+                f"vLLM {version} is for Python {', '.join(supported)}, and the environment has to "
+                f"keep {python}",
+                next_steps=[step],
+            )
 
     def compat(self, build: Build | None) -> CudaCompat | None:
         """Return the forward-compatibility package for a build, if one is asked for and helps."""

@@ -206,6 +206,7 @@ class StackSelector(NamedTuple):
         return [builder.rerun(summary, "--vllm", versions["vllm"])]
 
     def _release(self, version: str) -> SelectedStack:
+        self._choice.require_python_of(version)
         build = self.builder.known_build(version)
         if build and not self.request.force and (reasons := self._choice.blockers(build)):
             wheel, index_errors = self._other_build(build)

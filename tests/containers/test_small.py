@@ -159,3 +159,10 @@ def test_a_login_in_a_build_argument_is_refused(image, builder, argument):
         builder.folder / "small",
     )
     assert re.search(r"login\.", podman("build", *flags, expect=1).stderr)
+
+
+def test_cuda_compat_is_what_the_loader_finds(builder, tmp_path):
+    builder.build("compat", "--cuda-compat")
+    program = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(open('/proc/self/maps').read())"
+    image = Image("localhost/compat:1", tmp_path)
+    assert "/opt/cuda/compat/libcuda.so.575" in image.run("python", "-c", program, rig=None).stdout

@@ -147,3 +147,18 @@ def test_a_model_that_cannot_be_read_stops_a_lock_but_not_an_image(harness):
         in harness.doctor("lock", *flags, expect=2).words
     )
     assert "chosen without the model" in BuildContext(harness, *flags).words
+
+
+def test_a_wheel_by_its_address(harness):
+    plugin = harness.wheels.pure("my-plugin", "1", requires=["cowsay"])
+    versions, _ = locked(harness, "--vllm=0.8.5", f"--with=My_Plugin @ {plugin.as_uri()}")
+    assert (versions["my-plugin"], versions["cowsay"]) == ("1", "2.0")
+
+
+def test_auto_keeps_to_what_an_installed_caller_allows(harness):
+    files = {"trainer/__init__.py": "import vllm\n"}
+    harness.index.add(harness.wheels.pure("trainer", "2", files=files, requires=["vllm<=0.9.2"]))
+    harness.healthy("trainer")
+    words = harness.fix("--target=auto", "--dry-run").words
+    assert "vLLM 0.8.5 -> 0.9.2" in words
+    assert "vLLM 0.19.1 runs here too, but an installed package does not allow it" in words

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
 from doctor.analysis.packages import public_version, satisfies
 from doctor.repair.locks.bounds import Versions, additions, affects_release, within_bounds
@@ -14,6 +15,7 @@ from doctor.repair.locks.metadata_wheel import write_metadata_wheel
 from doctor.repair.locks.resolver import Resolver
 from doctor.repair.locks.uv import Unsolvable
 from doctor.repair.locks.wishes import Bound, Wishes
+from doctor.snapshot.packages import normalized
 
 
 def anchors(lock: Lock) -> list[str]:
@@ -59,10 +61,9 @@ def extended(
             staying=locked,
         )
     versions = {n: v for n, v in outcome.versions.items() if foreign.get(n) != v}
-    by_address = [line for line in added if " @ " in line]
-    named = {line.partition(" @ ")[0].partition("[")[0] for line in by_address}
+    named = {normalized(r.name): str(r) for r in map(Requirement, added) if r.url}
     new = [Pin(n, v).strict for n, v in versions.items() if locked.get(n) != v and n not in named]
-    wanted = [*new, *by_address]
+    wanted = [*new, *named.values()]
     found = resolver.lock(resolver.find_wheels([*lock.options, *wanted] if wanted else []), "")
     pins = {p.name: p for p in (*lock.pins, *found.pins) if p.name in versions}
     return replace(
