@@ -16,7 +16,8 @@ from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.locks.lock import TITLE, Lock, as_requirements
 from doctor.repair.locks.projects import PROJECT_FILES, PROJECT_NAME, as_project, as_pylock
 from doctor.repair.locks.wheelhouse import fill
-from doctor.repair.select_stack import SelectedStack, StackSelector
+from doctor.repair.select_stack import StackSelector
+from doctor.repair.stack_steps import SelectedStack
 from doctor.report import shell
 from doctor.snapshot.secrets import without_logins
 

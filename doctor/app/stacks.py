@@ -16,7 +16,7 @@ from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.locks.sources import is_local, read_sources
 from doctor.repair.locks.uv import Uv
 from doctor.repair.plan import StackRequest
-from doctor.repair.select_stack import SelectedStack
+from doctor.repair.stack_steps import SelectedStack
 from doctor.repair.stacks.pythons import Pythons, examined_python
 from doctor.repair.stacks.vllm_index import VllmIndex
 from doctor.report.chosen import chosen_rows

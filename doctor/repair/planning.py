@@ -28,7 +28,8 @@ from doctor.repair.plan import (
     VariableChange,
 )
 from doctor.repair.planning_in_place import plan_in_place
-from doctor.repair.select_stack import SelectedStack, StackSelector
+from doctor.repair.select_stack import StackSelector
+from doctor.repair.stack_steps import SelectedStack
 from doctor.repair.venvs.access import lost_access, read_access, refuse_to_lock_out
 from doctor.repair.venvs.accounts import owner_to_act_for, require_usable_by
 from doctor.repair.venvs.destination import Destination

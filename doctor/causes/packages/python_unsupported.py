@@ -1,7 +1,7 @@
 """This Python is outside the range that vLLM or torch was made for.
 
 Seen as: `requires a different Python`, `No module named 'torch._C'`
-Remedy: install vLLM in a new venv on a Python that it supports.
+Remedy: rebuild the venv on a Python that it supports.
 Source: `Requires-Python` in vLLM's metadata, and the names of the compiled modules.
 """
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,13 +24,13 @@ _MARKS = {
 
 
 class EditedText(NamedTuple):
-    """`text` has no byte order mark. If all the file's lines end in CRLF, its own end in LF."""
+    """`text` has no byte order mark. Its lines end in LF, unless the file mixes line ends."""
 
     path: Path
     data: bytes
     text: str
     mark: bytes
-    crlf: bool
+    line_end: str
 
     @classmethod
     def read(cls, path: Path) -> EditedText:
@@ -46,10 +47,11 @@ class EditedText(NamedTuple):
             raise RepairError(f"{path} is not text: {error}") from None
         if "\0" in text:
             raise RepairError(f"{path} is not text")
-        crlf = text.count("\r\n") == text.count("\n") > 0
-        return cls(path.resolve(), data, text.replace("\r\n", "\n") if crlf else text, mark, crlf)
+        ends = set(re.findall(r"\r\n?|\n", text))
+        end = ends.pop() if len(ends) == 1 else "\n"
+        return cls(path.resolve(), data, text.replace(end, "\n"), mark, end)
 
     def edit(self, text: str) -> FileEdit:
-        text = text.replace("\n", "\r\n") if self.crlf else text
+        text = text.replace("\n", self.line_end)
         data = self.mark + text.encode(_MARKS[self.mark], "surrogateescape")
         return FileEdit(str(self.path), self.data, data)

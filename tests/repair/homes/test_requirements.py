@@ -47,12 +47,16 @@ def test_the_smallest_edit(harness, before, after):
 
 
 @pytest.mark.parametrize(
-    ("mark", "encoding"),
-    [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (b"", "cp1252")],
+    ("mark", "encoding", "end"),
+    [
+        (codecs.BOM_UTF8, "utf-8", "\r"),
+        (codecs.BOM_UTF16_LE, "utf-16-le", "\r\n"),
+        (b"", "cp1252", "\r\n"),
+    ],
 )
-def test_a_file_is_written_as_it_was_saved(harness, mark, encoding):
+def test_a_file_is_written_as_it_was_saved(harness, mark, encoding, end):
     def saved(text):
-        return mark + f"# Caf\u00e9\nvllm==0.8.5\n{text}".replace("\n", "\r\n").encode(encoding)
+        return mark + f"# Caf\u00e9\nvllm==0.8.5\n{text}".replace("\n", end).encode(encoding)
 
     harness.install("vllm==0.8.5")
     (file := harness.folder / "real.txt").write_bytes(saved(""))
