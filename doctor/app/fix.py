@@ -230,6 +230,15 @@ class _Fix:
 
     def _carry_out(self, plan: Plan) -> FixResult:
         options, request, place, old = self._options, self._request, self._place, self._old
+        # --yes-if-new consents to a new venv, and not to edits of files that exist.
+        if (
+            options.yes_if_new
+            and plan.edits
+            and not (plan.exists or options.yes or self._dialog.ask)
+        ):
+            left = ", ".join(edit.path for edit in plan.edits)
+            note = f"A later install may undo this: without --yes, {left} will not be edited"
+            plan = plan._replace(edits=(), notes=(*plan.notes, note))
         if plan.does_something and not options.dry_run:
             self._refuse_if_running()
         self._dialog.show_plan(plan)
@@ -237,7 +246,7 @@ class _Fix:
             return FixResult(plan, None, _has_errors(plan.unfixable, request, changed=False))
         if options.dry_run:
             return FixResult(plan, None, False)
-        if plan.exists or not options.yes_if_new:
+        if plan.exists or plan.edits or not options.yes_if_new:
             confirm(options, self._dialog)
         self._lock()
         before = self._inspected.report if place.is_examined and old and old.vllm else None

@@ -76,13 +76,13 @@ def holds(requirements: Sequence[Requirement], bound: Bound) -> bool:
     own = [r for r in requirements if r.name == bound.name]
     if bound.is_addition:
         return bool(own)
+    pins = list(filter(None, map(exact_version, own)))
     clauses = [clause for requirement in own for clause in requirement.specifier]
 
     def is_implied(wanted: str) -> bool:
-        alike = (c for c in clauses if c.operator[0] in (wanted[0], "=", "~"))
-        return any(
-            str(c) == wanted or satisfies(c.version.removesuffix(".*"), wanted) for c in alike
-        )
+        limits = (c.version for c in clauses if c.operator[0] == wanted[0] and wanted[0] in "<>")
+        is_named = wanted in map(str, clauses)
+        return is_named or any(satisfies(version, wanted) for version in (*pins, *limits))
 
     return all(map(is_implied, bound.specifier.split(",")))
 

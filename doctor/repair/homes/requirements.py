@@ -13,7 +13,7 @@ from doctor.repair.homes.mirror import mirrored
 from doctor.repair.homes.requirements_file import RequirementsFile
 from doctor.repair.locks.requirements import parse_versions
 from doctor.repair.locks.uv import Uv, UvFailed
-from doctor.repair.locks.wishes import Wishes
+from doctor.repair.locks.wishes import Bound, Wishes
 from doctor.repair.plan import FileEdit
 from doctor.repair.stacks.lock_faults import version_faults
 from doctor.snapshot.packages import normalized
@@ -25,7 +25,7 @@ class RequirementFiles:
     """The files at `paths`. One with "constraint" in its name installs nothing."""
 
     def __init__(self, paths: Sequence[Path], uv: Uv) -> None:
-        self._paths, self._uv = paths, uv
+        self._paths, self._uv = [Path(os.path.normpath(path)) for path in paths], uv
 
     def python(self, present: str | None) -> str | None:
         return None
@@ -81,19 +81,26 @@ class RequirementFiles:
         def requirements(among: list[RequirementsFile]) -> list[Requirement]:
             return [found for file in among for found in file.requirements(markers)]
 
-        wanted = [*change.added, *(bound.name for bound in change.bounds if bound.is_addition)]
-        for requirement in map(Requirement, wanted):
+        bounds = [*change.bounds]
+        wanted = [*change.added, *(bound.name for bound in bounds if bound.is_addition)]
+        for text, requirement in ((text, Requirement(text)) for text in wanted):
             name = normalized(requirement.name)
-            if name in change.versions and all(r.name != name for r in requirements(installing)):
-                if main.is_constraints:
-                    yield f"{name} has to be installed too, which constraints cannot ask for"
-                elif (
-                    requirement.specifier or requirement.url or str(requirement) not in change.added
-                ):
-                    main.append(str(requirement))
-                else:
-                    main.append(with_specifier(str(requirement), f"=={change.versions[name]}"))
-        for bound in change.bounds:
+            present = [found for found in requirements(installing) if found.name == name]
+            if name not in change.versions:
+                continue
+            if any(requirement.extras <= found.extras for found in present):
+                bounds += [Bound(name, str(requirement.specifier))] if requirement.specifier else []
+            elif main.is_constraints:
+                yield f"{name} has to be installed too, which constraints cannot ask for"
+            elif main.has_hashes and not requirement.url:
+                main.append(
+                    with_specifier(text, f"=={change.versions[name]}"), change.pin(name).hashes
+                )
+            elif requirement.specifier or requirement.url or text not in change.added:
+                main.append(text)
+            else:
+                main.append(with_specifier(text, f"=={change.versions[name]}"))
+        for bound in bounds:
             is_held = bound.is_addition or holds(requirements(files), bound)
             if not (is_held or any(file.narrow(bound, markers) for file in files)):
                 main.append(str(bound), comment=bound.effect and f"Otherwise {bound.effect}.")

@@ -79,6 +79,7 @@ class UvProject:
             return HomePlan(notes=(f"{note}, so uv sync would undo any change",))
         bounds = [b for b in change.bounds if moves or not _is_met(b, locked, "vllm" in locked)]
         differing = {n for n in change.moved if n in locked and locked[n] != change.versions[n]}
+        differing |= change.unwanted & locked.keys()
         if not (bounds or differing or change.added or (moves and "vllm" not in locked)):
             return HomePlan(notes=tuple(self._on_what_differs(locked, change)))
         # A package that the change leaves alone may be newer in the lock than in the venv.

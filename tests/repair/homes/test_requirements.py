@@ -123,3 +123,16 @@ def test_a_file_that_cannot_be_used_changes_nothing(harness, data, reason):
         (harness.folder / "requirements.txt").write_bytes(data)
     assert reason in mend(harness, expect=2).words
     assert not harness.store.exists()
+
+
+def test_what_with_asks_for_holds_after_a_reinstall(harness):
+    harness.index.add(harness.wheels.pure("tool", "1", requires=['cowsay; extra == "loud"']))
+    (file := harness.folder / "requirements.txt").write_text(
+        "vllm==0.8.5\ntransformers~=4.50\ntool\n"
+    )
+    reinstalled(harness)
+    (harness.folder / "sub").mkdir()
+    flags = ("--with=transformers<4.54", "--with=tool[loud]")
+    harness.fix("--yes", "--requirements=sub/../requirements.txt", *flags)
+    assert "transformers~=4.50," in file.read_text()
+    assert reinstalled(harness).items() >= {"transformers": "4.53.3", "cowsay": "2.0"}.items()

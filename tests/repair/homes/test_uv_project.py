@@ -220,3 +220,9 @@ def test_pixis_environment_is_left_to_pixi(harness):
     words = harness.fix("--yes", expect=2).words
     assert f"pixi add --manifest-path {harness.folder} --pypi vllm==0.8.5 'transformers<5'" in words
     assert fingerprint(harness.venv) == before
+
+
+def test_yes_if_new_edits_no_file(harness):
+    folder = project(harness, sync=False)
+    assert "will not be edited" in harness.fix("--vllm=0.9.2", "--yes-if-new").words
+    assert ((folder / "pyproject.toml").read_text(), harness.loads()) == (PROJECT, True)
