@@ -17,7 +17,7 @@ from doctor.causes.binaries import torch_abi_mismatch
 from doctor.causes.packages import requirement_conflict
 from doctor.data.cuda import RECOMMENDED_PYTHON
 from doctor.engine.catalog import CHECK_RULES
-from doctor.engine.diagnose import diagnose
+from doctor.engine.diagnose import diagnose, in_report_order
 from doctor.errors import DoctorError
 from doctor.findings import Diagnosis, Finding, NotChecked, Severity, Tag
 from doctor.remedies.actions import Remedy, Run
@@ -68,7 +68,7 @@ def check_lock(
     gaps = [*_not_judged(lock), *report.not_checked]
     failures = () if in_index(vllm.version) else (why_not_indexed(vllm.version),)
     report = Diagnosis(
-        tuple(sorted(found, key=lambda f: (f.caused_by is not None, f.severity.rank))),
+        in_report_order(found),
         tuple(gap for gap in gaps if gap.id not in ignored),
         tuple(dict.fromkeys([*failures, *report.failures])),
     )

@@ -44,9 +44,13 @@ def diagnose(
         findings = [finding for finding in findings if finding.id not in ignore]
 
     folded = [replace(f, caused_by=_root_cause(f, findings), follows=()) for f in findings]
-    folded.sort(key=lambda finding: (finding.caused_by is not None, finding.severity.rank))
     not_checked = tuple(NotChecked(cause_id, gap.reason) for cause_id, gap in gaps)
-    return Diagnosis(tuple(folded), not_checked, tuple(dict.fromkeys(failures)))
+    return Diagnosis(in_report_order(folded), not_checked, tuple(dict.fromkeys(failures)))
+
+
+def in_report_order(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """Causes come before their consequences, and among each the gravest first."""
+    return tuple(sorted(findings, key=lambda f: (f.caused_by is not None, f.severity.rank)))
 
 
 def findings_of(snapshot: Snapshot, rules: Sequence[Rule]) -> list[Finding]:

@@ -51,9 +51,9 @@ def offer(snapshot: Snapshot, action: InstallVllm) -> Offer:
     return Offer(choose(machine, needs), upgrade_from(machine, needs), machine, model)
 
 
-def has_another_release(snapshot: Snapshot) -> bool:
-    """Whether the best release for this machine is not the one that is installed."""
-    release, vllm = offer(snapshot, InstallVllm()).release, installed(snapshot).get("vllm")
+def is_another_release(release: Release | None, snapshot: Snapshot) -> bool:
+    """Whether there is a release to offer, and it is not the one that is installed."""
+    vllm = installed(snapshot).get("vllm")
     # A build for other GPUs is mended by the index's wheel of the same number.
     same = release and vllm and vllm.origin == "index" and vllm.version == release.version
     return bool(release) and not same

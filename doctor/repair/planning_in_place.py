@@ -11,6 +11,7 @@ from doctor.analysis.callers import declared_ranges, is_allowed
 from doctor.analysis.packages import is_in_user_site, parse_version, requirements_of
 from doctor.findings import Finding, Tag
 from doctor.remedies.instructions import Instructions
+from doctor.remedies.render.fix import NEW_VENV
 from doctor.repair.carry_over import PART_OF_CUDA, conflicts, is_superseded
 from doctor.repair.errors import RepairError
 from doctor.repair.installed_packages import InstalledPackages, described
@@ -154,7 +155,7 @@ def _refuse_to_touch_others(old: InstalledPackages, site: Path, wanted: dict[str
     if not (held := [d for d in present if not _comes_after(old, d, site)]):
         return
     interpreter = old.snapshot.interpreter.require()
-    command = ("vllm-doctor", "fix", "--python", interpreter.executable, "--dest", "~/vllm-env")
+    command = ("vllm-doctor", "fix", "--python", interpreter.executable, "--dest", NEW_VENV)
     steps = [Instructions("Build a new venv elsewhere, and leave this as it is", (command,))]
     if interpreter.kind == "conda" and all(d.location == str(site) for d in held):
         specs = (_conda_spec(package, wanted[package.name]) for package in held)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.requirements import Requirement
 
 from doctor.analysis.packages import public_version
-from doctor.analysis.stacks.age import describe_advisories, describe_age
+from doctor.analysis.stacks.age import age_and_advisories
 from doctor.analysis.stacks.table import find_release
 from doctor.data.cuda import RUNTIMES
 from doctor.data.cuda_compat import LICENCE, LICENCE_URL, CudaCompat
@@ -29,7 +29,7 @@ def chosen_rows(
         return now if was == now else f"{was} -> {now}"
 
     release = find_release(public_version(versions["vllm"]))
-    about = f" ({describe_age(release, today)}; {describe_advisories(release)})" if release else ""
+    about = f" ({age_and_advisories(release, today)})" if release else ""
     yield "vLLM", shown("vllm") + about
     for label, names in {
         "torch": ["torch"],

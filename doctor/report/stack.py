@@ -10,7 +10,7 @@ from doctor.analysis.packages import installed, public_version
 from doctor.analysis.rehearsal import played
 from doctor.analysis.sizes import amount
 from doctor.analysis.stack import vllm_cuda_major
-from doctor.analysis.stacks.age import advisories_of, describe_advisories, describe_age
+from doctor.analysis.stacks.age import advisories_of, age_and_advisories
 from doctor.analysis.stacks.table import find_release
 from doctor.remedies.releases import describe_alternative
 from doctor.report.wording import counted
@@ -95,7 +95,7 @@ def _packages(snapshot: Snapshot) -> Iterator[Row]:
 def _age(snapshot: Snapshot) -> Iterator[Row]:
     vllm = installed(snapshot).get("vllm")
     if release := vllm and find_release(public_version(vllm.version)):
-        yield "", f"{describe_age(release, snapshot.taken_at)}; {describe_advisories(release)}"
+        yield "", age_and_advisories(release, snapshot.taken_at)
         notices = advisories_of(release.version)
         yield from (("Advisory", f"{n.summary} ({n.id})") for n in notices if n.summary)
         if others := ", ".join(notice.id for notice in notices if not notice.summary):

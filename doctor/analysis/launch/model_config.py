@@ -49,6 +49,10 @@ class ModelConfig:
             next((v for key in keys if isinstance(v := self.values.get(key), dict)), {})
         )
 
+    @property
+    def has_remote_code(self) -> bool:
+        return "AutoConfig" in self.part("auto_map").values
+
 
 def model_of(snapshot: Snapshot) -> Model:
     return launch_facts(snapshot).model.require()
@@ -144,7 +148,7 @@ def knows_model_type(snapshot: Snapshot) -> bool | None:
 
 
 def has_remote_code(snapshot: Snapshot) -> bool:
-    return "AutoConfig" in whole_config(snapshot).part("auto_map").values
+    return whole_config(snapshot).has_remote_code
 
 
 def describe_unknown_type(snapshot: Snapshot) -> str:

@@ -54,8 +54,7 @@ def needs_of(config: ModelConfig) -> ModelNeeds | None:
     if not (names := config.names("architectures")):
         return None
     kind, types = config.text("model_type"), model_types()
-    has_code = "AutoConfig" in config.part("auto_map").values
-    first = None if has_code else types.transformers.get(kind)
+    first = None if config.has_remote_code else types.transformers.get(kind)
     own = in_spans(types.vllm.get(kind, ""))
     listed = frozenset().union(*(having("architectures", name) for name in names))
     readable = (r for r in listed if not first or r in own or Version(first) <= _newest_beside(r))

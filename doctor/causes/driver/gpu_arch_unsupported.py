@@ -33,7 +33,7 @@ from doctor.remedies.actions import InstallVllm, Remedy, RunDoctor, SetFlag
 from doctor.remedies.attention import portable_backend
 from doctor.remedies.gpus import use_supported_gpus
 from doctor.remedies.refusals import change_options
-from doctor.remedies.releases import has_another_release, offer
+from doctor.remedies.releases import is_another_release, offer
 from doctor.remedies.torch import restore_torch
 from doctor.snapshot.cuda import dotted, major_minor
 from doctor.snapshot.kernels import KernelFile, KernelSet
@@ -229,14 +229,15 @@ def _code(kernels: KernelSet) -> str:
 def _for_this_gpu(snapshot: Snapshot, gpu: Gpu, found: list[Obstacle]) -> Remedy:
     arch_list = f"TORCH_CUDA_ARCH_LIST={dotted(gpu.capability or (0, 0))}"
     packages = sorted({obstacle.file.package for obstacle in found if obstacle.file})
-    # A release pins these two.
+    # These come with a release of vLLM.
     ours = not {"vllm", "torch", "xformers"}.isdisjoint(packages)
-    if ours and has_another_release(snapshot):
+    best = offer(snapshot, InstallVllm()).release if ours else None
+    if ours and is_another_release(best, snapshot):
         return Remedy("Install a vLLM that covers this GPU", [InstallVllm()])
     names = " and ".join(packages)
     summary = f"Install a build of {names} for this GPU, or compile one with {arch_list}"
     # With no release to name, its words say which driver would give one.
-    none_runs = ours and offer(snapshot, InstallVllm()).release is None
+    none_runs = ours and best is None
     return Remedy(summary, [InstallVllm()] if none_runs else [])
 
 

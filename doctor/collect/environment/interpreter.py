@@ -7,7 +7,7 @@ import errno
 import os
 from typing import Any
 
-from doctor.collect.environment.target import NoTarget
+from doctor.collect.environment.target import NoTarget, is_conda_base
 from doctor.collect.runtime.context import Context
 from doctor.files import exists, list_folder, read_text
 from doctor.process.child import NoAnswer, TimedOut, describe
@@ -104,7 +104,7 @@ def _interpreter(answer: dict[str, Any], context: Context) -> Interpreter:
         user_site=answer["user_site"] and os.fsdecode(answer["user_site"]),
         unrun_hooks=tuple(hooks),
         externally_managed=not answer["is_venv"] and os.path.isfile(marker),
-        is_conda_base=is_conda and os.path.isdir(f"{prefix}/condabin"),
+        is_conda_base=is_conda and is_conda_base(prefix),
         include=os.fsdecode(answer["include"]),
     )
 

@@ -65,6 +65,11 @@ def venv_settings(folder: str) -> dict[str, str]:
     return {key.strip().lower(): value.strip() for key, _, value in lines}
 
 
+def is_conda_base(folder: str) -> bool:
+    """Of all conda environments, only the base has `condabin`."""
+    return os.path.isdir(f"{folder}/condabin")
+
+
 def _given(given: str, context: Context) -> ChosenPython:
     if not given:
         raise NoTarget("--python was given an empty path")

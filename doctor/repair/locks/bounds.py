@@ -65,22 +65,16 @@ def within_bounds(
 def packages_within_bounds(
     resolve: Callable[[list[Bound]], Packages],
     vllm: str,
-    locked: Versions,
     preferences: Sequence[Bound] = (),
 ) -> tuple[Packages, list[str]]:
-    """Resolve within the bounds for this release of vLLM, beside versions that are `locked`.
-
-    Returns the packages that are not locked yet, and the notes.
-    """
+    """Resolve within the bounds for this release of vLLM. Returns the packages and the notes."""
     solved: dict[tuple[Bound, ...], Packages] = {}
 
     def solve(bounds: list[Bound]) -> Versions:
-        new = solved[tuple(bounds)] = {n: p for n, p in resolve(bounds).items() if n not in locked}
-        return {**{name: package.version for name, package in new.items()}, **locked}
+        packages = solved[tuple(bounds)] = resolve(bounds)
+        return {name: package.version for name, package in packages.items()}
 
-    resolution = within_bounds(
-        solve, affects_release(vllm), preferences=preferences, staying=locked
-    )
+    resolution = within_bounds(solve, affects_release(vllm), preferences=preferences)
     return solved[tuple(resolution.applied)], resolution.notes
 
 

@@ -32,7 +32,7 @@ def lock_release(
             wanted = [requirement, *additions(bounds)]
             return resolver.packages(wanted, map(str, bounds), flags if day else ())
 
-        packages, notes = packages_within_bounds(resolve, vllm.version, {}, ceilings)
+        packages, notes = packages_within_bounds(resolve, vllm.version, ceilings)
         dated = f"{about}, as of {day}" if day else about
         return resolver.lock(resolver.with_every_wheel(packages), dated).noting(*notes)
 

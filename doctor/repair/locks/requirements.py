@@ -35,7 +35,7 @@ def parse_requirements(text: str, folder: Path) -> Lock:
     """Parse pinned requirements. Relative paths in index options start at `folder`."""
     header = _header(text)
     pins, options = [], []
-    for number, line in logical_lines(text):
+    for number, line in _logical_lines(text):
         try:
             if found := _INDEX_OPTION.fullmatch(line):
                 address = found[2] if "://" in found[2] else (folder / found[2]).as_uri()
@@ -52,7 +52,7 @@ def parse_requirements(text: str, folder: Path) -> Lock:
 def parse_versions(text: str) -> Lock:
     """Parse what is pinned in any requirements file. The other requirements become notes."""
     pins, others = [], []
-    for _, line in logical_lines(text):
+    for _, line in _logical_lines(text):
         if not line.startswith("-") or line.startswith(("-e", "-r", "-c")):
             try:
                 pins.append(parse_pin(line))
@@ -81,7 +81,7 @@ def _header(text: str) -> Lock:
     )
 
 
-def logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     first = 0
     for number, raw in enumerate([*text.split("\n"), ""], 1):

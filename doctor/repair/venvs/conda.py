@@ -26,7 +26,3 @@ def files_of_conda(prefix: Path) -> frozenset[str]:
             ) from None
         files.update(f"{prefix}/{name}" for name in listed)
     return frozenset(files)
-
-
-def is_base(prefix: Path) -> bool:
-    return (prefix / "condabin").is_dir()

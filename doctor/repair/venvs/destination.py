@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from doctor.collect.environment.target import NoTarget, choose_target
+from doctor.collect.environment.target import NoTarget, choose_target, is_conda_base
 from doctor.collect.runtime.context import Context
 from doctor.files import list_folder, on_path
 from doctor.remedies.instructions import Instructions
+from doctor.remedies.render.fix import NEW_VENV
 from doctor.repair.errors import RepairError
-from doctor.repair.venvs.conda import is_base
 from doctor.repair.venvs.store import Store, venv_id
 from doctor.snapshot.python import ChosenPython
 
@@ -58,7 +58,7 @@ def locate(
     source = _chosen(given, context)
     if source and source.kind == "venv" and source.environment:
         return Destination(Path(source.environment).resolve(), source, file_by_file=in_place)
-    if source and (in_place or (source.environment and not is_base(Path(source.environment)))):
+    if source and (in_place or (source.environment and not is_conda_base(source.environment))):
         return Destination(Path(source.environment or source.python).resolve(), source, False, True)
     return Destination(Path(context.cwd, ".venv").resolve(), source, by_default=True)
 
@@ -122,6 +122,6 @@ def _chosen(given: str | None, context: Context) -> ChosenPython | None:
     except NoTarget as error:
         if given is None and not context.env.get("VIRTUAL_ENV"):
             return None
-        command = ("vllm-doctor", "fix", "--dest", "~/vllm-env")
+        command = ("vllm-doctor", "fix", "--dest", NEW_VENV)
         step = Instructions("Build a new venv elsewhere", (command,))
         raise RepairError(f"{error}; it was left alone", next_steps=[step]) from None

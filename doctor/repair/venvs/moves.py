@@ -49,12 +49,9 @@ def place_in(folder: Path, path: Path | str) -> Path:
 
 def held_in(folder: Path) -> tuple[list[str], list[str]]:
     """Return the absolute paths of the folders, outermost first, and of the files."""
-    root, folders, files = str(folder / _FILES), [], []
-    for parent, inside, names in os.walk(root):
-        links = [name for name in inside if os.path.islink(f"{parent}/{name}")]
-        folders.append(parent.removeprefix(root) or "/")
-        files += [f"{parent}/{name}".removeprefix(root) for name in (*names, *links)]
-    return folders, files
+    root = str(folder / _FILES)
+    folders, files = _below(root)
+    return [f.removeprefix(root) or "/" for f in folders], [f.removeprefix(root) for f in files]
 
 
 def prepare(folder: Path, leaving: Iterable[str], emptied: Collection[str], later: Paths) -> None:
@@ -91,10 +88,9 @@ def move_out(incoming: Path, outgoing: Path) -> None:
     leaving = displaced.leaving
     files, folders = list(leaving.files), list(leaving.folders)
     for tree in leaving.trees:
-        for parent, inside, names in os.walk(tree):
-            folders.append(parent)
-            entries = [*names, *(name for name in inside if os.path.islink(f"{parent}/{name}"))]
-            files += [f"{parent}/{name}" for name in entries]
+        its_folders, its_files = _below(tree)
+        folders += its_folders
+        files += its_files
     compiled = list(_bytecode_of(files))
     folders += {os.path.dirname(path) for path in compiled}
     folders += {f"{folder}/__pycache__" for folder in folders}
@@ -118,6 +114,16 @@ def move_in(incoming: Path) -> None:
     for path in files:
         _move(place_in(incoming, path), Path(path))
     remove_tree(incoming)
+
+
+def _below(root: str) -> tuple[list[str], list[str]]:
+    """Return the folders, outermost first, and the files. A link to a folder counts as a file."""
+    folders, files = [], []
+    for parent, inside, names in os.walk(root):
+        links = [name for name in inside if os.path.islink(f"{parent}/{name}")]
+        folders.append(parent)
+        files += [f"{parent}/{name}" for name in (*names, *links)]
+    return folders, files
 
 
 def _write(folder: Path, displaced: Displaced) -> None:
