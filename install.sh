@@ -8,11 +8,16 @@
 #
 # With --target, --vllm or --lock it goes on to build that vLLM, by vllm-doctor fix.
 # With --print-uv it only makes sure of uv, and prints its path.
+#
+# In a folder that `vllm-doctor lock --wheelhouse` filled, it uses no network. It takes the doctor
+# and uv from there, and with no command goes on to build that folder's vLLM.
 set -eu
 
 home=${VLLM_DOCTOR_HOME:-${XDG_DATA_HOME:-$HOME/.local/share}/vllm-doctor}
 bin=${VLLM_DOCTOR_BIN:-$HOME/.local/bin}
-scratch=
+here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
+scratch='' own_wheels=''
+[ ! -f "$here/vllm-doctor/requirements.txt" ] || own_wheels=$here/vllm-doctor
 
 say() { printf 'install.sh: %s\n' "$*" >&2; }
 fail() { say "$*"; exit 2; }
@@ -76,6 +81,36 @@ find_uv() {
     clean_up
 }
 
+# Sets python to the version that the wheelhouse is for.
+find_wheelhouse_python() {
+    machine=$(sed -n 's/^# machine: \([a-z0-9_]*\).*/\1/p' "$own_wheels/requirements.txt")
+    [ "$machine" = "$(uname -m)" ] || fail "these wheels are for $machine, and this is $(uname -m)"
+    version=$(sed -n 's/^# python: \([0-9.]*\).*/\1/p' "$own_wheels/requirements.txt")
+    for python in "python$version" python3 python "${PYENV_ROOT:-${HOME:-}/.pyenv}/versions/$version".*/bin/python \
+        "${XDG_DATA_HOME:-${HOME:-}/.local/share}/uv/python/cpython-$version".*/bin/python; do
+        if is_that_python "$python"; then
+            python=$("$python" -I -S -c 'import os, sys; print(os.path.realpath(sys.executable))')
+            return
+        fi
+    done
+    fail "these wheels are for Python $version, which is not on PATH. Install it, or fill the folder again with --python-version"
+}
+
+is_that_python() {
+    [ "$("$1" -I -S -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null)" = "$version" ]
+}
+
+unpack_uv() {
+    uv=$home/uv
+    scratch=$(mktemp -d)
+    for wheel in "$own_wheels"/uv-*.whl; do :; done
+    "$python" -I -S -m zipfile -e "$wheel" "$scratch" 2>/dev/null ||
+        fail "$wheel is missing or damaged; copy it again"
+    mv -f "$scratch"/uv-*.data/scripts/uv "$uv"
+    chmod +x "$uv"
+    clean_up
+}
+
 # uv does not read pip's settings.
 inherit_pip_index() {
     [ -z "${UV_DEFAULT_INDEX:-}${UV_INDEX_URL:-}" ] || return 0
@@ -85,22 +120,37 @@ inherit_pip_index() {
 
 quoted() { printf "'%s'" "$(printf '%s' "$1" | sed "s/'/'\\\\''/g")"; }
 
-install_doctor() {
-    # These are for the environment to be examined.
-    unset PYTHONHOME PYTHONPATH VIRTUAL_ENV CONDA_PREFIX
-    source=${VLLM_DOCTOR_SOURCE:-$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)}
+make_venv() {
+    [ ! -e "$home/venv" ] || [ -f "$home/venv/pyvenv.cfg" ] || fail "$home/venv is not a venv"
+    rm -rf "$home/venv"
+    "$uv" venv --quiet --no-project --python "$1" "$home/venv" ||
+        fail "found no Python 3.10 or newer, and uv could not fetch one"
+}
+
+install_from_source() {
+    source=${VLLM_DOCTOR_SOURCE:-$here}
     [ -n "${VLLM_DOCTOR_SOURCE:-}" ] || [ -f "$source/doctor/__init__.py" ] ||
         fail "run this from a clone of vllm-doctor, or set VLLM_DOCTOR_SOURCE"
     inherit_pip_index
-    if ! "$home/venv/bin/python" -I -c '' 2>/dev/null; then
-        [ ! -e "$home/venv" ] || [ -f "$home/venv/pyvenv.cfg" ] || fail "$home/venv is not a venv"
-        rm -rf "$home/venv"
-        "$uv" venv --quiet --no-project --python '>=3.10' "$home/venv" ||
-            fail "found no Python 3.10 or newer, and uv could not fetch one"
-    fi
-    say "installing into $home"
+    "$home/venv/bin/python" -I -c '' 2>/dev/null || make_venv '>=3.10'
     "$uv" pip install --quiet --python "$home/venv/bin/python" --compile-bytecode \
         --reinstall-package vllm-env-doctor "$source" || fail "uv could not install $source"
+}
+
+install_from_wheelhouse() {
+    is_that_python "$home/venv/bin/python" || make_venv "$python"
+    # From that folder, since uv splits a path at its spaces.
+    cd "$own_wheels"
+    "$uv" pip sync --quiet --python "$home/venv/bin/python" --compile-bytecode --no-config --no-cache \
+        --offline --no-index --find-links . --require-hashes --reinstall-package vllm-env-doctor \
+        requirements.txt || fail "a wheel in $own_wheels is missing or damaged; copy that folder again"
+}
+
+install_doctor() {
+    # These are for the environment to be examined.
+    unset PYTHONHOME PYTHONPATH VIRTUAL_ENV CONDA_PREFIX
+    say "installing into $home"
+    if [ -n "$own_wheels" ]; then install_from_wheelhouse; else install_from_source; fi
     # -I keeps PYTHONPATH, PYTHONHOME and the working directory away from the doctor's own Python.
     printf '#!/bin/sh\nexec %s -I -m doctor "$@"\n' "$(quoted "$home/venv/bin/python")" >"$home/run.new"
     chmod +x "$home/run.new"
@@ -124,13 +174,25 @@ link_command() {
 
 mkdir -p "$home" || fail "cannot create $home; set VLLM_DOCTOR_HOME to a folder that you can write"
 home=$(CDPATH='' cd -- "$home" && pwd)
-find_uv
+if [ -n "$own_wheels" ]; then
+    find_wheelhouse_python
+    unpack_uv
+else
+    find_uv
+fi
 if [ "${1:-}" = --print-uv ]; then
     printf '%s\n' "$uv"
     exit
 fi
 (install_doctor)
 link_command
+case ${own_wheels:+wheelhouse}:${1:--} in
+*:--version | *:--help | *:-h) ;;
+wheelhouse:-*)
+    exec "$home/vllm-doctor" fix --yes-if-new --lock "$here/requirements.txt" --find-links "$here" \
+        --offline "$@"
+    ;;
+esac
 # A stack named with no command is one to build.
 case ${1:-} in
 -*) for word; do

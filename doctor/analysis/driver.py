@@ -97,7 +97,7 @@ def describe_limit(snapshot: Snapshot) -> str:
 def require_the_drivers_own_libcuda(snapshot: Snapshot) -> None:
     """Raise `NotKnown` if a forward-compatibility libcuda may lift the driver's limits."""
     if forward := forward_libcuda(snapshot):
-        proof = "a start" if snapshot.published else "--deep"
+        proof = "a start" if snapshot.published or snapshot.is_image else "--deep"
         raise NotKnown(
             f"{forward.source}, a forward-compatibility library, is in use, and only {proof} shows "
             f"whether it works with driver {snapshot.driver.require().version}"

@@ -6,7 +6,7 @@ from typing import Literal
 from doctor.data.cuda import BASE_IMAGE_BRANCHES, LAST_BASE_IMAGE_FOR_GEFORCE
 from doctor.data.libraries import COMPATIBILITY_SWITCH, compatibility_is_on
 from doctor.data.release_index.launch import having
-from doctor.snapshot.cuda import dotted
+from doctor.snapshot.cuda import dotted, major_minor
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.machine import Gpu
 from doctor.snapshot.model import Snapshot
@@ -41,10 +41,31 @@ def how_it_starts(snapshot: Snapshot) -> Start:
     if is_listed and any(map(supports_forward_compatibility, snapshot.gpus.value)):
         has_switch = release.version in having("variables", COMPATIBILITY_SWITCH)
         return "forward-if-set" if has_switch and not compatibility_is_on(env) else "forward"
-    # The values are those of Go's `strconv.ParseBool`.
-    is_lifted = env.get(DISABLE_REQUIRE) in ("1", "t", "T", "true", "TRUE", "True")
     is_admitted = is_listed and cuda <= LAST_BASE_IMAGE_FOR_GEFORCE
-    return "plain" if is_lifted or is_admitted else "refused"
+    return "plain" if _is_lifted(env) or is_admitted else "refused"
+
+
+def refused_for_cuda(snapshot: Snapshot) -> tuple[int, int] | None:
+    """The CUDA that an image demands, if NVIDIA's runtime is sure to refuse it on this driver.
+
+    `NVIDIA_REQUIRE_CUDA` lists alternatives, as in `cuda>=12.8 brand=tesla,driver>=535,driver<536`
+    ("Constraints" in the container toolkit's manual). A brand is taken to match.
+    """
+    if image := snapshot.published and snapshot.published.image:
+        return image.cuda if how_it_starts(snapshot) == "refused" else None
+    env, driver = snapshot.env.value or {}, snapshot.driver.value
+    least, *others = env.get("NVIDIA_REQUIRE_CUDA", "").split() or [""]
+    cuda = major_minor(least[6:]) if re.fullmatch(r"cuda>=\d{1,2}\.\d{1,2}", least) else None
+    if not (snapshot.is_image and cuda and driver and driver.cuda) or _is_lifted(env):
+        return None
+    branches = [re.search(r"driver>=(\d+),driver<", other) for other in others]
+    may_match = any(not b or b[1] == driver.version.partition(".")[0] for b in branches)
+    return None if driver.cuda >= cuda or may_match else cuda
+
+
+def _is_lifted(env: dict[str, str]) -> bool:
+    # The values are those of Go's `strconv.ParseBool`.
+    return env.get(DISABLE_REQUIRE) in ("1", "t", "T", "true", "TRUE", "True")
 
 
 def about_forward_compatibility(snapshot: Snapshot) -> list[str]:

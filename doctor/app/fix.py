@@ -26,8 +26,9 @@ from doctor.repair.inspection import Inspector
 from doctor.repair.installed_packages import InstalledPackages
 from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.locks.lock import linux_markers
+from doctor.repair.locks.missing_wheels import require_wheels
 from doctor.repair.locks.wishes import Wishes
-from doctor.repair.plan import Plan, RepairResult, StackRequest
+from doctor.repair.plan import NewVenv, Plan, RepairResult, StackRequest
 from doctor.repair.planning import make_plan, needs_packages
 from doctor.repair.planning_in_place import foreign_packages, site_to_install_into
 from doctor.repair.refusals import refuse_unless_ours
@@ -244,6 +245,7 @@ class _Fix:
         self._dialog.show_plan(plan)
         if not plan.does_something:
             return FixResult(plan, None, _has_errors(plan.unfixable, request, changed=False))
+        self._require_wheels(plan)
         if options.dry_run:
             return FixResult(plan, None, False)
         if plan.exists or plan.edits or not options.yes_if_new:
@@ -259,6 +261,14 @@ class _Fix:
                 self._say(f"{plan.venv} {'is as it was' if plan.exists else 'was not created'}")
             raise
         return FixResult(plan, result, _has_errors(result.remaining, request, changed=True))
+
+    def _require_wheels(self, plan: Plan) -> None:
+        """In a real run, uv compares the hashes."""
+        if packages := plan.new or plan.in_place:
+            lock = packages.lock if isinstance(packages, NewVenv) else packages.incoming
+            python = plan.new.python if plan.new else str(self._old and self._old.python)
+            machine, sources = self._builder.machine.architecture, self._builder.uv.sources
+            require_wheels(lock, python, machine, sources, compare_hashes=self._options.dry_run)
 
     def _refuse_if_running(self) -> None:
         place, old = self._place, self._old

@@ -6,22 +6,22 @@ from pathlib import Path
 
 from doctor.app.inspection import inspect
 from doctor.app.options import Progress
-from doctor.app.outputs import has_content, save, text_if_readable
+from doctor.app.outputs import has_content, make_executable, save, text_if_readable
 from doctor.app.stacks import StackOptions, lock_builder, model_needs, say_what_was_chosen
 from doctor.engine.diagnose import diagnose
+from doctor.portable.wheelhouse import INSTALL_SCRIPT, add_doctor
 from doctor.repair.errors import RepairError
 from doctor.repair.inspection import InspectedEnv
 from doctor.repair.installed_packages import InstalledPackages
 from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.locks.lock import TITLE, Lock, as_requirements
 from doctor.repair.locks.projects import PROJECT_FILES, PROJECT_NAME, as_project, as_pylock
-from doctor.repair.locks.wheelhouse import fill
+from doctor.repair.locks.wheelhouse import LOCK, fill
 from doctor.repair.select_stack import StackSelector
 from doctor.repair.stack_steps import SelectedStack
 from doctor.report import shell
 from doctor.snapshot.secrets import without_logins
 
-_WHEELHOUSE_LOCK = "requirements.txt"
 _PYLOCK = r"pylock\.(?:[^.]+\.)?toml"
 _OURS = re.compile(rf'\A(?:{TITLE}|# Written by vllm-doctor)|^name = "{PROJECT_NAME}"$', re.M)
 
@@ -103,10 +103,31 @@ def _texts(lock_format: str, lock: Lock, builder: LockBuilder) -> list[str]:
 def _fill_wheelhouse(folder: Path, lock: Lock, builder: LockBuilder) -> None:
     (python,) = lock.pythons
     local = fill(folder, lock, builder.resolver(python), builder.say)
-    _write({folder / _WHEELHOUSE_LOCK: as_requirements(local)}, builder.say)
-    flags = ("--lock", str(folder / _WHEELHOUSE_LOCK), "--find-links", str(folder), "--offline")
-    builder.say(f"These wheels are for Python {python}. To install them:")
-    builder.say(f"    {shell.line(('vllm-doctor', 'fix', *flags))}")
+    _write({folder / LOCK: as_requirements(local)}, builder.say)
+    builder.say("Adding the doctor and uv")
+    command: tuple[str, ...]
+    try:
+        add_doctor(folder, builder.resolver(python), builder.say)
+        command = ("sh", str(_write_install_script(folder, builder.say)))
+    except RepairError as error:
+        # vLLM's wheels are still of use, as from an index that holds nothing else.
+        builder.say(f"The doctor is left out, and must be installed there some other way: {error}")
+        for line in error.details:
+            builder.say(f"  {line}")
+        flags = ("--lock", str(folder / LOCK), "--find-links", str(folder), "--offline")
+        command = ("vllm-doctor", "fix", *flags)
+    builder.say(f"These wheels are for Python {python}. To install them, with no network:")
+    builder.say(f"    {shell.line(command)}")
+
+
+def _write_install_script(folder: Path, say: Callable[[str], object]) -> Path:
+    """Another script of that name is the user's, and stays."""
+    text, path = INSTALL_SCRIPT.read_text(), folder / INSTALL_SCRIPT.name
+    if has_content(path) and text_if_readable(path).split("\n")[:2] != text.split("\n")[:2]:
+        path = folder / "install-vllm.sh"
+    _write({path: text}, say)
+    make_executable(path)
+    return path
 
 
 def _destinations(options: LockOptions) -> list[Path]:
@@ -129,7 +150,7 @@ def _destinations(options: LockOptions) -> list[Path]:
         raise RepairError(
             f"installers take only pylock.toml or pylock.NAME.toml, not {paths[0].name}"
         )
-    house = [Path(options.wheelhouse, _WHEELHOUSE_LOCK)] if options.wheelhouse else []
+    house = [Path(options.wheelhouse, LOCK)] if options.wheelhouse else []
     for path in (*paths, *house):
         if has_content(path) and not (options.overwrite or _OURS.search(text_if_readable(path))):
             raise RepairError(

@@ -17,7 +17,7 @@ from doctor.snapshot.machine import Driver, Gpu, Host
 from doctor.snapshot.model import Snapshot
 
 NO_MACHINE = "no GPU is known for it; describe one with --gpu, as in 8xH100"
-_NO_DRIVER = unknown("the driver is not known; name it with --driver")
+NO_DRIVER = unknown("the driver is not known; name it with --driver")
 
 
 class Description(NamedTuple):
@@ -57,15 +57,15 @@ def with_machine(
     named = deployment.gpu_type if deployment else None
     in_file = described.gpu_type(named) if named else None
     kind, because = given.kind or in_file, f"given by {'--gpu' if given.kind else 'the file'}"
-    driver = known(given.driver) if given.driver else _NO_DRIVER
+    driver = known(given.driver) if given.driver else NO_DRIVER
     facts: dict[str, Any] = {"gpus": unknown(NO_MACHINE), "driver": driver}
     machine = None
     if deployment and deployment.other_hardware:
         why = unknown(f"{deployment.other_hardware} shows that it runs on other hardware")
         facts, because = {"gpus": why, "driver": why}, ""
     elif real and real.gpus.value and not given.kind:
-        idle = tuple(map(_idle, real.gpus.value))
-        facts = {"gpus": known(idle), "peer_links": real.peer_links, "driver": real.driver}
+        gpus = tuple(map(idle, real.gpus.value))
+        facts = {"gpus": known(gpus), "peer_links": real.peer_links, "driver": real.driver}
         machine, because = real.host.value.machine if real.host.value else None, real_is
     elif kind:
         facts |= described.gpu_facts(kind, given.gpus or _as_many_as_it_takes(snapshot))
@@ -81,8 +81,8 @@ def with_machine(
     )
 
 
-def _idle(gpu: Gpu) -> Gpu:
-    """What runs on it now may be the very launch that the file describes."""
+def idle(gpu: Gpu) -> Gpu:
+    """What runs on it now may be the very launch that is being judged."""
     return replace(gpu, memory_used=gpu.memory_reserved, processes=())
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct, convert
 
 from doctor.data import timeouts
+from doctor.snapshot.remote import Remote
 from doctor.snapshot.trials import Trial
 
 _T = TypeVar("_T")
@@ -44,6 +45,23 @@ class MachineOptions(Options, frozen=True):
 
     gpu: str | None = None
     driver: str | None = None
+
+
+class RemoteOptions(MachineOptions, frozen=True):
+    """A place to examine, in place of this machine. The GPUs and the driver are for an image."""
+
+    image: str | None = None
+    container: str | None = None
+    pod: str | None = None
+    ssh: str | None = None
+
+    @property
+    def remote(self) -> Remote | None:
+        # With a pod, `container` is one of its containers.
+        for kind in ("image", "pod", "container", "ssh"):
+            if name := getattr(self, kind):
+                return Remote(kind, name)
+        return None
 
 
 class IgnoreOptions(Options, frozen=True):

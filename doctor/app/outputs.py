@@ -36,6 +36,13 @@ def save(
     return files
 
 
+def make_executable(path: Path) -> None:
+    """For all who may read it. Some removable disks have no modes."""
+    with suppress(OSError):
+        mode = path.stat().st_mode
+        path.chmod(mode | (mode & 0o444) >> 2)
+
+
 def has_content(path: Path) -> bool:
     """Whether it is a file that is not empty. This user need not be able to read it."""
     return path.is_file() and path.stat().st_size > 0

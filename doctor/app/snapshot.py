@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from doctor.app.inspection import inspect, require_environment
-from doctor.app.options import InspectOptions, Progress
+from doctor.app.options import InspectOptions, Progress, RemoteOptions
 from doctor.app.outputs import save, text_if_readable
 from doctor.collect.capabilities.probes import capability_probes
 from doctor.errors import DoctorError
@@ -21,6 +21,17 @@ def take_snapshot(options: InspectOptions, progress: Progress) -> Snapshot:
     if options.saved is not None:
         return snapshot
     return without_personal_details(snapshot)
+
+
+def take_remote_snapshot(
+    where: RemoteOptions, options: InspectOptions, progress: Progress
+) -> Snapshot:
+    """Do as `take_snapshot` does, for an image, a container, a pod or another host."""
+    from doctor.app.remote import inspect_remote
+
+    snapshot = inspect_remote(where, options, progress, to_share=True)
+    # The far side has hidden its own details, and an image is given this host's GPUs.
+    return anonymize(snapshot, home="", user="") if snapshot.is_image else snapshot
 
 
 def without_personal_details(snapshot: Snapshot) -> Snapshot:

@@ -15,13 +15,21 @@ class Subcommand(NamedTuple):
     examples: Sequence[str]
     """Each follows `vllm-doctor` and the command's name."""
     aliases: Sequence[str] = ()
+    needs_install: bool = False
+    """The one file that `portable` writes lacks its dependencies, such as uv."""
 
 
 COMMANDS = {
     "check": Subcommand(
         "diagnose an environment and this machine",
         "flags.add_check",
-        ["--python /srv/venv", "--pid 4242 --deep", "--expect-gpus 0 --strict --format json"],
+        [
+            "--python /srv/venv",
+            "--pid 4242 --deep",
+            "--container vllm",
+            "--image team/vllm:1 --gpu 8xH100 --driver 580",
+            "--expect-gpus 0 --strict --format json",
+        ],
         aliases=["diagnostics"],
     ),
     "explain": Subcommand(
@@ -42,7 +50,7 @@ COMMANDS = {
     "snapshot": Subcommand(
         "save the facts, without secrets or personal details",
         "flags.add_snapshot",
-        ["-o working.json", "--pid 4242 > service.json"],
+        ["-o working.json", "--pid 4242 > service.json", "--ssh gpu7 -o gpu7.json"],
     ),
     "diff": Subcommand(
         "show what changed since it worked, or which machines are the odd ones out",
@@ -58,6 +66,7 @@ COMMANDS = {
             "--requirements requirements.txt",
             "--rollback",
         ],
+        needs_install=True,
     ),
     "lock": Subcommand(
         "write the pinned lock of a target, a release or this venv",
@@ -67,16 +76,24 @@ COMMANDS = {
             "--target auto --with trl",
             "--vllm 0.9.2 --wheelhouse wheels",
         ],
+        needs_install=True,
     ),
     "targets": Subcommand(
         "list the targets, and which suit this machine",
         "repair_flags.add_targets",
         ["--format json", "--from node7.json"],
+        needs_install=True,
     ),
     "docker": Subcommand(
         "write the build context of a container image, and build it",
         "docker_flags.add_docker",
         ["--build", "--target cu130 --with bitsandbytes -o image"],
+        needs_install=True,
+    ),
+    "portable": Subcommand(
+        "write the doctor as one file, which runs with no install and no network",
+        "flags.add_portable",
+        ["-o vllm-doctor.pyz"],
     ),
     "rules": Subcommand(
         "list the rules, or explain one", "flags.add_rules", ["mixed-gpus", "--format json"]
@@ -93,5 +110,6 @@ COMMANDS = {
             "bash > ~/.local/share/bash-completion/completions/vllm-doctor",
             "fish > ~/.config/fish/completions/vllm-doctor.fish",
         ],
+        needs_install=True,
     ),
 }

@@ -5,10 +5,13 @@ import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
+from typing import NoReturn
 
+from doctor import unpacked
+from doctor.cli.commands import COMMANDS
 from doctor.cli.import_path import leave_pythonpath
 from doctor.cli.parser import parse
 from doctor.errors import EXIT_REFUSED, DoctorError
@@ -24,8 +27,18 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _dispatch(args: Namespace) -> int:
+    if unpacked.current and COMMANDS[args.command].needs_install:
+        return _complain(
+            f"the one file has no {args.command} command; install the doctor with install.sh, or "
+            "with no network from a folder that `vllm-doctor lock --wheelhouse` has filled"
+        )
+    return reporting_failures(lambda: import_module(f"doctor.cli.{args.command}").run(args))
+
+
+def reporting_failures(command: Callable[[], int]) -> int:
+    """Return the command's exit status, or else that of its failure."""
     try:
-        status: int = import_module(f"doctor.cli.{args.command}").run(args)
+        status = command()
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
@@ -65,8 +78,14 @@ def run() -> None:
     if args.command == "check":
         # Collecting garbage and tearing modules down would take a tenth of so short a run.
         gc.disable()
-        os._exit(_dispatch(args))
+        exit_at_once(_dispatch(args))
     if (status := _dispatch(args)) >= EXIT_REFUSED:
         # A normal exit would wait for downloads under way, and flush a broken pipe again.
-        os._exit(status)
+        exit_at_once(status)
     sys.exit(status)
+
+
+def exit_at_once(status: int) -> NoReturn:
+    """Exit without Python's own shutdown."""
+    unpacked.remove()
+    os._exit(status)

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from typing import NoReturn
 
+from doctor import unpacked
 from doctor.app.inspection import require_environment
 from doctor.app.options import IgnoreOptions, InspectOptions, MachineOptions
 from doctor.app.preflight import preflight
@@ -44,6 +45,7 @@ def _exec(command: LaunchSpec, context: Context) -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     try:
         os.chdir(context.cwd)
+        unpacked.remove()
         os.execvpe(command.words[0], command.words, context.env)
     except OSError as error:
         raise DoctorError(f"cannot run {command.words[0]}: {error.strerror}") from None

@@ -69,7 +69,11 @@ def add_lock(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="PATH", help="for uv, a folder (default: standard output)"
     )
-    parser.add_argument("--wheelhouse", metavar="DIR", help="fetch the wheels into this folder")
+    parser.add_argument(
+        "--wheelhouse",
+        metavar="DIR",
+        help="fetch the wheels into this folder, with the doctor, uv and an install script",
+    )
     parser.add_argument(
         "--force",
         dest="overwrite",

@@ -3,19 +3,16 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 from doctor import __version__
 from doctor.collect.environment.interpreter import read_interpreter, start_interpreter
 from doctor.collect.environment.target import NoTarget, choose_target
 from doctor.collect.machine.host import find_nvswitches, find_uv, read_host
-from doctor.collect.machine.nvml import gpu_facts
-from doctor.collect.machine.nvml_query import query_nvml
+from doctor.collect.machine.nvml import gpu_facts, start_nvml
 from doctor.collect.runtime.context import Context
 from doctor.collect.runtime.venv_variables import read_overrides, with_overrides
 from doctor.data import timeouts
-from doctor.process.forked import Forked
 from doctor.process.group import Facts, ProbeGroup, Probes, run_probes
 from doctor.snapshot.fact import failed, known
 from doctor.snapshot.model import Snapshot
@@ -63,8 +60,7 @@ def start_gathering(
         facts["target"] = known(chosen)
     except NoTarget as error:
         facts["target"] = facts["interpreter"] = failed(str(error))
-    nvml = Forked("NVML", [partial(query_nvml, context)], timeouts.for_nvml(timeout), urgent=False)
-    children.enter_context(nvml)
+    nvml = children.enter_context(start_nvml(context, timeout))
     # These are a heavy import, so the interpreter and NVML are started first.
     from doctor.collect.environment.callers import requiring_vllm
     from doctor.collect.environment.probes import environment_probes

@@ -55,13 +55,13 @@ class Purpose(Struct, frozen=True):
 
 
 _CORE = Purpose("vLLM's core kernels", vital_on=None)
-_MOE = Purpose("mixture-of-experts models")
+MOE_KERNELS = Purpose("mixture-of-experts models")
 PURPOSES = {
     ("torch", "libtorch_cuda"): Purpose("every tensor operation", vital_on=None),
     ("vllm", "_C"): _CORE,
     ("vllm", "_C_stable_libtorch"): _CORE,
-    ("vllm", "_moe_C"): _MOE,
-    ("vllm", "_moe_C_stable_libtorch"): _MOE,
+    ("vllm", "_moe_C"): MOE_KERNELS,
+    ("vllm", "_moe_C_stable_libtorch"): MOE_KERNELS,
     ("vllm", "_vllm_fa2_C"): Purpose("FlashAttention 2", (8, 12), (8, 9, 10, 11, 12), True),
     ("vllm", "_vllm_fa3_C"): Purpose("FlashAttention 3", (9,), (9,), True),
     ("xformers", "_C"): Purpose("xFormers attention", (7,), is_attention=True),

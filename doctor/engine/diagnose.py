@@ -12,9 +12,10 @@ from doctor.engine.catalog import CHECK_RULES, OF_AN_INSTALL, OF_ONE_RELEASE
 from doctor.engine.logs.combine import merge_with_log, require_whole_log
 from doctor.engine.logs.trials import with_known_causes
 from doctor.engine.published import adjust_for_published
-from doctor.findings import Diagnosis, Finding, NotChecked
+from doctor.findings import Diagnosis, Finding, NotChecked, Tag
 from doctor.findings.cause import Rule
 from doctor.findings.finding import is_among
+from doctor.remedies.render.remote import render_for_remote
 from doctor.remedies.render.shell import render
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
@@ -89,6 +90,10 @@ def _noting_gaps(cause_id: str, gaps: list[tuple[str, NotKnown]]) -> Iterator[No
 
 
 def _rendered(finding: Finding, snapshot: Snapshot) -> Finding:
+    if snapshot.remote:
+        incompatible = Tag.INCOMPATIBLE_MACHINE in finding.tags
+        instructions = render_for_remote(finding.remedy, snapshot, incompatible=incompatible)
+        return replace(finding, instructions=instructions)
     return replace(finding, instructions=render(finding.remedy, snapshot))
 
 

@@ -42,6 +42,8 @@ class Finding(Struct, frozen=True):
     """The causes that explain this finding if they are found too, by name or by tag."""
     subject: str = ""
     """A few words that stand for the title when several findings of one id are folded."""
+    details: tuple[str, ...] = ()
+    """Further evidence, which a text report shows only with `--verbose`."""
     location: Place | None = None
     trial: Trial | None = None
     """A failed step of `--deep`. If a log signature knows its error, that cause takes over."""

@@ -2,25 +2,22 @@
 
 import filecmp
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-import doctor
 from doctor.data.cuda_compat import COMPAT
 from doctor.image.compose import compose
 from doctor.image.container_run import ContainerRun
 from doctor.image.dockerfile import CERTIFICATES, EXTRAS, Recipe, dockerfile
+from doctor.portable.own_files import lock_files, source_files
 from doctor.repair.errors import RepairError
 from doctor.repair.locks.lock import as_requirements
 from doctor.repair.output_files import backup_path, write_files
-from doctor.repair.stacks.shipped import shipped_lock, shipped_names
 from doctor.snapshot.secrets import without_credentials
 
 Files = dict[str, bytes | Path]
 """Contents by path in the context. A `Path` is a wheel, which is too large to read in."""
 
-_PACKAGE = Path(doctor.__file__).parent
-_SOURCE_SUFFIXES = (".py", ".json", ".gz", ".txt", ".sh", ".in", ".typed")
 _MOST_NAMED = 8
 
 
@@ -45,17 +42,8 @@ def files_of(recipe: Recipe, launch: ContainerRun) -> Files:
         ".dockerignore": "\n".join(ignored),
         **texts,
     }
-    return {name: text.encode() for name, text in texts.items()} | dict(_doctor_source()) | wheels
-
-
-def _doctor_source() -> Iterator[tuple[str, bytes]]:
-    """The image cannot install the doctor from an index, where its name is another project's."""
-    for path in sorted(_PACKAGE.rglob("*")):
-        name = path.relative_to(_PACKAGE)
-        if path.suffix in _SOURCE_SUFFIXES and name.parts[0] != "lockfiles" and path.is_file():
-            yield f"doctor/{name.as_posix()}", path.read_bytes()
-    for shipped in shipped_names():
-        yield f"doctor/lockfiles/{shipped}.txt", as_requirements(shipped_lock(shipped)).encode()
+    own = dict([*source_files(), *lock_files()])
+    return {name: text.encode() for name, text in texts.items()} | own | wheels
 
 
 def write(folder: Path, files: Files, say: Callable[[str], object], *, overwrite: bool) -> bool:

@@ -57,7 +57,7 @@ def finding_document(finding: Finding) -> documents.Finding:
         id=finding.id,
         severity=finding.severity.value,
         title=finding.title,
-        evidence=list(finding.evidence),
+        evidence=[*finding.evidence, *finding.details],
         remedy=documents.Remedy(
             summary=remedy.summary,
             commands=[shell.line(command) for command in remedy.commands],
@@ -116,6 +116,7 @@ def _subject(snapshot: Snapshot) -> documents.Subject:
         vllm=versions.get("vllm"),
         torch=versions.get("torch"),
         transformers=versions.get("transformers"),
+        remote=str(snapshot.remote) if snapshot.remote else None,
     )
 
 

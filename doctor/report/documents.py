@@ -33,6 +33,8 @@ class Subject(Document, frozen=True):
     vllm: str | None
     torch: str | None
     transformers: str | None
+    remote: str | None = None
+    """Such as `container vllm`, for `--image`, `--container`, `--pod` and `--ssh`."""
 
 
 class Remedy(Document, frozen=True):

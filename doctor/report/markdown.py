@@ -12,6 +12,7 @@ from doctor.report import shell
 from doctor.report.stack import stack_rows
 from doctor.report.wording import (
     at_its_line,
+    gravest_first,
     headline,
     not_checked_by_reason,
     stage_and_owner,
@@ -30,27 +31,29 @@ def render_markdown(
 ) -> str:
     lines = [f"## vllm-doctor: {headline(report)}", *_body(report, snapshot, launch)]
     lines += _not_checked(report)
-    if launch and launch.command:
-        lines += ["", "### Corrected command", *_block([" ".join(launch.command)], "sh"), ""]
-        lines += [f"- {escaped(note)}" for note in launch.notes]
     return "\n".join(lines) + "\n"
 
 
 def render_sections_as_markdown(report: Diagnosis, sections: Sequence[Section]) -> str:
     lines = [f"## vllm-doctor: {headline(report)}"]
-    for section in sections:
+    for section in gravest_first(sections):
         lines += ["", f"## {escaped(section.title)}", *_body(*section)]
     return "\n".join([*lines, *_not_checked(report), ""])
 
 
 def _body(report: Diagnosis, snapshot: Snapshot, launch: LaunchReport | None) -> Iterator[str]:
+    for finding, consequences in with_consequences(report):
+        yield from _finding(finding, consequences)
+    if launch and launch.command:
+        yield from ("", "### Corrected command", *_block([" ".join(launch.command)], "sh"), "")
+        yield from (f"- {escaped(note)}" for note in launch.notes)
+    if report.findings:
+        yield from ("", "### Examined")
     yield from ("", "| | |", "|---|---|")
     rows = stack_rows(snapshot) + (launch.rows if launch else [])
     yield from (f"| {label} | {escaped(value)} |" for label, value in rows)
     if launch and launch.parts:
         yield from ("", escaped(launch.budget_title), *_block(list(launch.drawn(60)), "text"))
-    for finding, consequences in with_consequences(report):
-        yield from _finding(finding, consequences)
 
 
 def _not_checked(report: Diagnosis) -> Iterator[str]:
@@ -65,11 +68,13 @@ def _finding(finding: Finding, consequences: list[Finding]) -> Iterator[str]:
     yield from ("", heading, "", escaped(finding.title))
     if origin := stage_and_owner(finding):
         yield from ("", escaped(origin))
-    yield from _block([printable(line) for line in finding.evidence], "text")
+    yield from remedy_lines(finding.instructions)
+    if finding.evidence:
+        yield from ("", "Evidence:")
+    yield from _block([printable(line) for line in (*finding.evidence, *finding.details)], "text")
     if consequences:
         yield from ("", "From the same cause:", "")
         yield from (f"- `{other.id}`: {escaped(other.title)}" for other in consequences)
-    yield from remedy_lines(finding.instructions)
 
 
 def remedy_lines(remedy: Instructions) -> Iterator[str]:

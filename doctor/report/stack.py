@@ -1,8 +1,9 @@
 """The stack at a glance, as labelled rows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from doctor.analysis.gpus import visible_gpus
 from doctor.analysis.jit import nvcc_users
@@ -25,7 +26,7 @@ Row = tuple[str, str]
 def stack_rows(snapshot: Snapshot, *, verbose: bool = False) -> list[Row]:
     """The labelled rows at the top of a report, for those facts that are known."""
     rows: list[Row] = []
-    parts = (
+    parts: tuple[Callable[[Snapshot], Iterator[Row]], ...] = (
         _python,
         _launch,
         _packages,
@@ -35,11 +36,11 @@ def stack_rows(snapshot: Snapshot, *, verbose: bool = False) -> list[Row]:
         _gpus,
         _runtime,
         _driver,
-        _toolkits,
+        partial(_toolkits, unused_too=verbose),
         _host,
         _deep,
     )
-    for part in (_pasted, *parts, _rehearsal):
+    for part in (_pasted, _remote, *parts, _rehearsal):
         with suppress(NotKnown):
             rows += part(snapshot)
     return rows
@@ -61,6 +62,11 @@ def _pasted(snapshot: Snapshot) -> Iterator[Row]:
         vllm = installed(snapshot).get("vllm") if logged else None
         if logged and vllm and public_version(logged) != public_version(vllm.version):
             yield "", f"It comes from vLLM {logged}, and not from this environment's {vllm.version}"
+
+
+def _remote(snapshot: Snapshot) -> Iterator[Row]:
+    if remote := snapshot.remote:
+        yield "Examined", f"{remote}, through {remote.through}"
 
 
 def _python(snapshot: Snapshot) -> Iterator[Row]:
@@ -185,12 +191,14 @@ def _driver(snapshot: Snapshot) -> Iterator[Row]:
         )
 
 
-def _toolkits(snapshot: Snapshot) -> Iterator[Row]:
+def _toolkits(snapshot: Snapshot, *, unused_too: bool) -> Iterator[Row]:
     toolkits = sorted(snapshot.toolkits.require(), key=lambda toolkit: not toolkit.selected_by)
     users = nvcc_users(snapshot) if snapshot.distributions.value is not None else None
-    if not toolkits:
-        yield "CUDA toolkit", "none  only just-in-time kernel builds need one"
-    for position, toolkit in enumerate(toolkits):
+    shown = [toolkit for toolkit in toolkits if toolkit.selected_by or unused_too]
+    if not shown:
+        none = "none in use;" if toolkits else "none "
+        yield "CUDA toolkit", f"{none} only just-in-time kernel builds need one"
+    for position, toolkit in enumerate(shown):
         version = dotted(toolkit.version) if toolkit.version else "?   "
         where = "pip's nvcc" if toolkit.found_by == ("pip",) else toolkit.root
         yield "" if position else "CUDA toolkit", f"{version}  {where}, {_use(toolkit, users)}"

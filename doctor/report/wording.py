@@ -1,7 +1,13 @@
 """What the text and Markdown reports both say."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from doctor.findings import Diagnosis, Finding, Severity
 from doctor.snapshot.log import NO_OUTCOME
+
+if TYPE_CHECKING:
+    from doctor.report.sections import Section
 
 
 def counted(number: int, noun: str) -> str:
@@ -37,6 +43,12 @@ def with_consequences(report: Diagnosis) -> list[tuple[Finding, list[Finding]]]:
         if finding.caused_by:
             followers.setdefault(finding.caused_by, []).append(finding)
     return [(f, followers.pop(f.id, [])) for f in report.findings if f.caused_by is None]
+
+
+def gravest_first(sections: "Sequence[Section]") -> "list[Section]":
+    """Those with errors, then those with warnings, each in the order of their files."""
+    order = ("errors", "warnings", "incomplete", "healthy")
+    return sorted(sections, key=lambda section: order.index(section.report.verdict))
 
 
 def at_its_line(finding: Finding) -> str:

@@ -26,6 +26,7 @@ from doctor.snapshot.packages import Distribution, MissingFiles, NumpyUser, Torc
 from doctor.snapshot.python import ChosenPython, Interpreter, VllmImports
 from doctor.snapshot.rehearsal import Rehearsal
 from doctor.snapshot.release import ChosenRelease
+from doctor.snapshot.remote import Remote
 from doctor.snapshot.runtime import Caches, JitTools, LaunchOrigin, VllmVariable
 from doctor.snapshot.trials import Trial
 
@@ -47,6 +48,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     """From `--expect-gpus`."""
     deep: bool = False
     """Whether `--deep` was given."""
+    remote: Remote | None = None
+    """From `--image`, `--container`, `--pod` or `--ssh`."""
     log: Log | None = None
     """Set by `explain`. Pasted text tells only some of each fact."""
 
@@ -121,6 +124,11 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     def deployment(self) -> Deployment | None:
         """What the launch's file says, if it is written in one."""
         return self.serving.command.deployment if self.serving else None
+
+    @property
+    def is_image(self) -> bool:
+        """Whether the facts are from inside an image, which ran with no GPU."""
+        return self.remote is not None and self.remote.kind == "image"
 
     @property
     def is_pasted(self) -> bool:

@@ -23,7 +23,7 @@ from doctor.analysis.driver import (
 )
 from doctor.analysis.link_faults import evidence, known_faults_of, worst
 from doctor.analysis.logs.context import MatchContext
-from doctor.analysis.official_image import DISABLE_REQUIRE, how_it_starts
+from doctor.analysis.official_image import DISABLE_REQUIRE, refused_for_cuda
 from doctor.analysis.stack import cuda_major_needed, describe_vllm, require_nvidia, vllm_cuda_major
 from doctor.causes.binaries import cuda_runtime_missing, torch_abi_mismatch
 from doctor.causes.driver import compat_lib_mismatch
@@ -161,12 +161,11 @@ def driver_evidence(ctx: MatchContext) -> tuple[str, ...]:
 
 def _refused_image(snapshot: Snapshot) -> Iterator[Finding]:
     """A driver of the image's major version runs it, if the container starts at all."""
-    image = snapshot.published.image if snapshot.published else None
-    if image is None or how_it_starts(snapshot) != "refused":
+    if (required := refused_for_cuda(snapshot)) is None:
         return
-    driver, cuda = snapshot.driver.require(), dotted(image.cuda)
+    driver, cuda = snapshot.driver.require(), dotted(required)
     if _cuda_major(driver) >= cuda_major_needed(snapshot):
-        update = UpdateDriver(DRIVER_BRANCH_OF_CUDA.get(image.cuda), alternative=True)
+        update = UpdateDriver(DRIVER_BRANCH_OF_CUDA.get(required), alternative=True)
         yield Finding(
             Severity.WARNING,
             f"The image requires a driver for CUDA {cuda}, and {driver.version} is older",

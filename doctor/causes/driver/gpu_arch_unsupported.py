@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterator
 
 from doctor.analysis.kernel_fit import Obstacle
+from doctor.analysis.kernel_reach import reach
 from doctor.analysis.kernels import (
     blocked_gpus,
     describe_gpu,
@@ -63,6 +64,8 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
             for obstacle in found
             if obstacle.file
         ]
+        if not found[0].fatal:
+            lines[:0] = reach(snapshot, gpu, found)
         wrong_torch = files[0].package == "torch" and _torch_is_not_vllms(snapshot)
         yield Finding(
             severity,

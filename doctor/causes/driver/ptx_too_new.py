@@ -14,17 +14,14 @@ from contextlib import suppress
 
 from doctor.analysis.driver import describe_limit, driver_in_effect
 from doctor.analysis.kernel_fit import Obstacle, purpose_of
+from doctor.analysis.kernel_reach import is_marlin, needs_marlin, reach
 from doctor.analysis.kernels import (
     blocked_gpus,
     describe_gpu,
-    describe_kernel_file,
     obstacles_by_gpu,
     require_all_read,
 )
 from doctor.analysis.launch.hardware import weakest_gpu
-from doctor.analysis.launch.precision import method_of, quant_format_of
-from doctor.analysis.launch.settings import launch_flags
-from doctor.analysis.launch.shape import shape_of
 from doctor.analysis.link_faults import short_path
 from doctor.analysis.logs.context import MatchContext
 from doctor.causes.driver import driver_too_old, gpu_arch_unsupported
@@ -61,9 +58,9 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
         ptx = max(obstacle.ptx or (0, 0) for obstacle in found)
         cuda = CUDA_OF_PTX.get(ptx)
         needs = f"CUDA {dotted(cuda)}" if cuda else "a newer CUDA"
-        lines = [_only_as_ptx(obstacle) for obstacle in found]
+        lines = reach(snapshot, gpu, found)
         if severity is Severity.WARNING and _launch_lacks_marlin(snapshot):
-            severity, lines = Severity.ERROR, [_NEEDS_MARLIN, *lines]
+            severity, lines = Severity.ERROR, [_NEEDS_MARLIN, *lines[1:]]
         yield Finding(
             severity,
             f"{'Needed' if found[0].fatal else 'Some'} kernels reach the {describe_gpu(gpu)} only "
@@ -73,6 +70,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
             use_supported_gpus(snapshot, found) or _for_this_driver(snapshot, severity, found),
             follows=(driver_too_old.cause, gpu_arch_unsupported.cause),
             subject=gpu.name,
+            details=tuple(map(_only_as_ptx, found)),
         )
     for _, _, found in blocked_gpus(snapshot, "unknown-ptx"):
         version = dotted(found[0].ptx or (0, 0))
@@ -97,20 +95,12 @@ def _new_ptx(ctx: MatchContext) -> Match:
 
 
 def _launch_lacks_marlin(snapshot: Snapshot) -> bool:
-    """Whether a launch is given whose quantization needs Marlin, and Marlin is blocked. On
-    Hopper, Machete comes first for dense layers. Source: `_POSSIBLE_KERNELS` in vLLM.
-    """
+    """Whether a launch is given whose quantization needs Marlin, and Marlin is blocked."""
     with suppress(NotKnown):
-        quant, (gpu, capability) = quant_format_of(snapshot), weakest_gpu(snapshot)
-        chosen = any(
-            name in launch_flags(snapshot) for name in ("--moe-backend", "--linear-backend")
-        )
-        if not quant or chosen or method_of(snapshot) == "moe_wna16":
-            return False
-        in_groups = quant.family in ("gptq", "awq") or quant.scheme == "wNa16"
-        needs_it = in_groups and (capability != 90 or bool(shape_of(snapshot).experts))
-        return needs_it and any(
-            o.kind == "newer-ptx" and _is_marlin(o) for o in obstacles_by_gpu(snapshot).get(gpu, ())
+        gpu, _ = weakest_gpu(snapshot)
+        blocked = obstacles_by_gpu(snapshot).get(gpu, ())
+        return needs_marlin(snapshot, gpu) and any(
+            obstacle.kind == "newer-ptx" and is_marlin(obstacle) for obstacle in blocked
         )
     return False
 
@@ -132,19 +122,6 @@ def _only_as_ptx(obstacle: Obstacle) -> str:
     assert obstacle.file
     file, version = obstacle.file, dotted(obstacle.ptx or (0, 0))
     count, total = (sum(s.count for s in sets) for sets in (obstacle.sets, file.sets))
-    line = f"{count} of {total} fat binaries have only PTX {version} for it"
-    if not obstacle.general:
-        marlin = " (Marlin, for quantized models)" if _is_marlin(obstacle) else ""
-        return f"{short_path(file.path)}: {line}{marlin}"
-    if purpose_of(file).is_attention:
-        line += (
-            "; it is the default attention" if obstacle.fatal else "; some models fall back to it"
-        )
-    return f"{describe_kernel_file(file)}: {line}"
-
-
-def _is_marlin(obstacle: Obstacle) -> bool:
-    """The kernels that vLLM's CMakeLists.txt builds as `8.0+PTX`."""
-    in_vllm = obstacle.file is not None and obstacle.file.package == "vllm"
-    archs = {ptx.arch for kernels in obstacle.sets for ptx in kernels.ptx}
-    return in_vllm and not obstacle.general and "80" in archs
+    return (
+        f"{short_path(file.path)}: {count} of {total} fat binaries have only PTX {version} for it"
+    )

@@ -2,14 +2,17 @@
 
 import os
 import re
+import sys
 
+from doctor import unpacked
 from doctor.collect.runtime.context import Context
 from doctor.collect.runtime.venv_variables import read_hook, site_folders
-from doctor.files import is_file, on_path, read_text, status_of
+from doctor.files import is_file, list_folder, on_path, read_text, status_of
 from doctor.process.child import describe
 from doctor.snapshot.python import ChosenPython
 
 ACTIVE_CONDA, LAST_RESORT = "the active conda environment", "python3 on PATH"
+_RUNS_THE_FILE = "runs the doctor's file"
 
 
 class NoTarget(Exception):
@@ -40,6 +43,8 @@ def _choose(given: str | None, context: Context) -> ChosenPython:
         python := program if _named_like_python(program) else _interpreter_of(program, context)
     ):
         return _at(python, "runs the launch")
+    if unpacked.current and _has_vllm(sys.executable):
+        return _at(sys.executable, _RUNS_THE_FILE)
     if venv := env.get("VIRTUAL_ENV"):
         return _at(context.absolute(venv), "the active venv")
     if (conda := env.get("CONDA_PREFIX")) and _python_in(conda):
@@ -50,6 +55,8 @@ def _choose(given: str | None, context: Context) -> ChosenPython:
         return _at(owner, "runs the vllm on PATH")
     if python := next(on_path("python3", env, context.cwd), None):
         return _at(python, LAST_RESORT)
+    if unpacked.current:
+        return _at(sys.executable, _RUNS_THE_FILE)
     raise NoTarget("no environment is active and python3 is not on PATH; name one with --python")
 
 
@@ -68,6 +75,14 @@ def venv_settings(folder: str) -> dict[str, str]:
 def is_conda_base(folder: str) -> bool:
     """Of all conda environments, only the base has `condabin`."""
     return os.path.isdir(f"{folder}/condabin")
+
+
+def _has_vllm(python: str) -> bool:
+    """Whether it is a venv's or conda's, with vLLM installed in that environment."""
+    folder = os.path.dirname(os.path.dirname(python))
+    is_environment = is_file(f"{folder}/pyvenv.cfg") or os.path.isdir(f"{folder}/conda-meta")
+    sites = site_folders(folder) if is_environment else []
+    return any(re.match(r"vllm-\d.*-info$", name) for site in sites for name in list_folder(site))
 
 
 def _given(given: str, context: Context) -> ChosenPython:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from glob import glob
 
 from doctor.binaries.elf import Elf, ElfError
 from doctor.binaries.search import Requester, Search
@@ -50,6 +51,12 @@ def find_driver_libraries(
         for library in (*_loadable(name, preloaded, program.machine), *copies):
             libraries.setdefault(library.path, library)
     return known(tuple(libraries.values()))
+
+
+def compat_libraries() -> tuple[DriverLibrary, ...]:
+    """Return the forward-compatibility libcuda that a container runtime looks for in an image."""
+    paths = sorted(glob("/usr/local/cuda/compat/libcuda.so.*.*"))
+    return tuple(_describe(LIBCUDA, path, "NVIDIA's container toolkit") for path in paths)
 
 
 def _loadable(name: str, found: Iterable[tuple[str, str]], machine: int) -> list[DriverLibrary]:

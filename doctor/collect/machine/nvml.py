@@ -5,12 +5,15 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from doctor.collect.machine.host import process_name
-from doctor.collect.machine.nvml_query import NvmlAnswer
+from doctor.collect.machine.nvml_query import NvmlAnswer, query_nvml
+from doctor.collect.runtime.context import Context
+from doctor.data import timeouts
 from doctor.data.nvml import DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND
 from doctor.files import read_text
 from doctor.process.child import Crashed, NoAnswer, TimedOut
@@ -27,8 +30,13 @@ _KERNEL_MODULE = "/proc/driver/nvidia/version"
 _SLOW_SECONDS = 2
 
 
+def start_nvml(context: Context, timeout: float) -> Forked[NvmlAnswer]:
+    """Start the fork that asks NVML. `timeout` is that of `--timeout`."""
+    return Forked("NVML", [partial(query_nvml, context)], timeouts.for_nvml(timeout), urgent=False)
+
+
 def gpu_facts(child: Forked[NvmlAnswer], say: Callable[[str], object]) -> dict[str, Fact[Any]]:
-    """Wait for the fork that runs `query_nvml`, and return the facts about driver and GPUs."""
+    """Wait for that fork, and return the facts about driver and GPUs."""
     try:
         answer = _wait_for(child, say)
     except TimedOut as error:

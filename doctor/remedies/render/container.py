@@ -12,7 +12,9 @@ def render_for_container(remedy: Remedy, snapshot: Snapshot, *, incompatible: bo
     """`incompatible` says that the image was built for another driver, GPU or glibc."""
     on_host = render(remedy, snapshot, in_an_image=True)
     installs = on_host.commands and any(isinstance(action, Install) for action in remedy.actions)
-    if installs and incompatible:
+    # `fix` is not in an image, and on the host it would change another environment.
+    needs_fix = snapshot.remote and any("fix" in command[1:2] for command in on_host.commands)
+    if installs and (incompatible or needs_fix):
         build = Run(("vllm-doctor", "docker", "--target", "auto", "--build"))
         updates = [
             replace(a, alternative=True) for a in remedy.actions if isinstance(a, UpdateDriver)

@@ -12,6 +12,7 @@ from doctor.repair.locks.pylock import LockedPackage, hashes_of
 from doctor.repair.locks.resolver import Resolver, address_of, most_compatible
 from doctor.repair.locks.web import Web, has_hash
 
+LOCK = "requirements.txt"
 _AT_ONCE = 4
 
 

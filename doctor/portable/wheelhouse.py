@@ -1,0 +1,66 @@
+"""Add the doctor, uv and the install script to a folder of wheels."""
+
+import base64
+import hashlib
+import io
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from doctor import __version__
+from doctor.portable.own_files import PINS, lock_files, pinned_dependencies, source_files
+from doctor.repair.locks.lock import Lock, Pin, as_requirements
+from doctor.repair.locks.requirements import parse_requirements
+from doctor.repair.locks.resolver import Resolver
+from doctor.repair.locks.web import hash_of
+from doctor.repair.locks.wheelhouse import LOCK, fill
+from doctor.repair.output_files import write_files
+
+OWN_FOLDER = "vllm-doctor"
+"""Apart from vLLM's wheels, since the two need other versions of the same packages."""
+INSTALL_SCRIPT = Path(__file__).with_name("install.sh")
+_NAME = "vllm_env_doctor"
+_INFO = f"{_NAME}-{__version__}.dist-info"
+
+
+def add_doctor(wheelhouse: Path, resolver: Resolver, say: Callable[[str], object]) -> None:
+    """Fetch the doctor's pinned dependencies for the resolver's platform, and add its own wheel."""
+    folder, platform = wheelhouse / OWN_FOLDER, resolver.platform
+    pinned = parse_requirements(PINS.read_text(), PINS.parent)
+    lock = fill(folder, pinned.for_python(platform.python, platform.machine), resolver, say)
+    wheel = folder / f"{_NAME}-{__version__}-py3-none-any.whl"
+    write_files({wheel: _own_wheel()}, {})
+    own = Pin(_NAME.replace("_", "-"), __version__, (hash_of(wheel),))
+    whole: Lock = replace(lock, pins=(*lock.pins, own), about="vllm-doctor itself")
+    write_files({folder / LOCK: as_requirements(whole).encode()}, {})
+
+
+def _own_wheel() -> bytes:
+    """An installed doctor has no project to build. Format: "Binary distribution format" at
+    packaging.python.org.
+    """
+    needs = (line.partition(" --hash")[0] for _, line in pinned_dependencies())
+    metadata = ["Metadata-Version: 2.1", f"Name: {_NAME}", f"Version: {__version__}"]
+    texts = {
+        "METADATA": [*metadata, *(f"Requires-Dist: {need}" for need in needs)],
+        "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
+        "entry_points.txt": ["[console_scripts]", "vllm-doctor = doctor.cli.main:run"],
+    }
+    files = dict([*source_files(), *lock_files()])
+    files |= {f"{_INFO}/{name}": "\n".join([*lines, ""]).encode() for name, lines in texts.items()}
+    rows = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
+    files[f"{_INFO}/RECORD"] = "".join([*rows, f"{_INFO}/RECORD,,\n"]).encode()
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as wheel:
+        for name, data in files.items():
+            # A bare `ZipInfo` has a fixed date, so the same files give the same hash.
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o100644 << 16
+            wheel.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    return archive.getvalue()
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
