@@ -139,7 +139,7 @@ install_from_source() {
 
 install_from_wheelhouse() {
     is_that_python "$home/venv/bin/python" || make_venv "$python"
-    # From that folder, since uv splits a path at its spaces.
+    # From that folder, since uv splits a path at its commas.
     cd "$own_wheels"
     "$uv" pip sync --quiet --python "$home/venv/bin/python" --compile-bytecode --no-config --no-cache \
         --offline --no-index --find-links . --require-hashes --reinstall-package vllm-env-doctor \

@@ -52,8 +52,8 @@ for name; do
         buildah add --quiet "$container" "$root" / >/dev/null
         TMPDIR=$work/tmp buildah commit --quiet --rm "$container" "$base" >/dev/null
     fi
-    tests=tests/containers/test_targets.py
-    [ "$name" != small ] || tests=tests/containers/test_small.py
-    TMPDIR=$work/tmp VLLM_DOCTOR_IMAGE=$name .venv/bin/python -m pytest "$tests" --durations=3 -rP --show-capture=stdout
+    tests=(tests/containers/test_targets.py)
+    [ "$name" != small ] || tests=(tests/containers/test_{small,remote_containers}.py)
+    TMPDIR=$work/tmp VLLM_DOCTOR_IMAGE=$name .venv/bin/python -m pytest "${tests[@]}" --durations=3 -rP --show-capture=stdout
     forget
 done

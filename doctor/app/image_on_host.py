@@ -28,7 +28,9 @@ def on_this_host(
     facts = _machine(given, options, progress)
     facts |= dict.fromkeys(("nvswitches", "caches"), unknown(_AT_THE_START))
     may_use_it = any(map(supports_forward_compatibility, facts["gpus"].value or ()))
-    facts["driver_libraries"] = _forward_libcuda(image, facts["driver"].value if may_use_it else None)
+    facts["driver_libraries"] = _forward_libcuda(
+        image, facts["driver"].value if may_use_it else None
+    )
     if host := image.host.value:
         limits = ("memory_total", "memory_available", "memory_limit", "shm_total", "shm_free")
         facts["host"] = known(replace(host, **dict.fromkeys(limits)))

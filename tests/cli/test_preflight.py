@@ -84,7 +84,7 @@ def test_a_refusal_is_one_line_and_status_2(preflight):
     assert doctor("preflight").returncode == 2
 
 
-def test_the_report_draws_the_budget_and_ends_with_the_command(preflight):
+def test_the_report_gives_the_command_and_then_draws_the_budget(preflight):
     flags = (
         "--dtype",
         "bf16",
@@ -99,7 +99,8 @@ def test_the_report_draws_the_budget_and_ends_with_the_command(preflight):
     assert result.returncode == 1
     (bar,) = (line.strip() for line in result.stdout.splitlines() if line.startswith("    ["))
     assert "".join(dict.fromkeys(bar)) == "[WKAG.]"
-    printed = result.stdout[result.stdout.rindex("    vllm serve") :]
+    printed = result.stdout[result.stdout.rindex("    vllm serve") :].partition("\n\n")[0]
+    assert result.stdout.index(printed) < result.stdout.index(bar)
     words = read_by_a_shell(printed)
     assert words == [*SERVE, "--dtype", "bfloat16", *flags[2:]]
     assert preflight(*words).findings == []

@@ -56,5 +56,5 @@ def test_the_text_reports_commands_mend_a_broken_install(stack, paste, damage):
         (stack.site / "transformers/__init__.py").unlink()
     assert "broken-install" in stack.check().roots
     fix = doctor("--python", stack.root).stdout.partition("Fix: Reinstall")[2]
-    paste(fix.partition("\n")[2].partition("\n\n")[0])
+    paste(fix.partition("\n")[2].partition("  Evidence:")[0])
     assert stack.check().findings == []

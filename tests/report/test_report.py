@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from doctor.engine.catalog import CAUSES
 from doctor.engine.diagnose import diagnose
-from doctor.findings import Diagnosis, Finding, Severity
+from doctor.findings import Diagnosis, Finding, NotChecked, Severity
 from doctor.remedies.actions import Remedy
 from doctor.remedies.instructions import Instructions
 from doctor.report import shell
@@ -23,6 +23,7 @@ from doctor.report.markdown import render_markdown
 from doctor.report.screen import Screen
 from doctor.report.text import write_text
 from doctor.snapshot import store
+from doctor.snapshot.machine import Toolkit
 from tests.support.fake_venv import FakeVenv
 from tests.support.running import DOCTOR, ROOT, doctor
 from tests.support.snapshots import machine
@@ -31,9 +32,9 @@ STORED = ROOT / "tests/stored/wrong-torch.schema-1.json"
 WORDS = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), max_size=40)
 
 
-def as_text(report, snapshot):
+def as_text(report, snapshot, **options):
     out = io.StringIO()
-    write_text(report, snapshot, Screen(out, styled=False))
+    write_text(report, snapshot, Screen(out, styled=False), **options)
     return out.getvalue()
 
 
@@ -147,3 +148,41 @@ def test_diagnostics_and_no_command_both_mean_check():
         doctor(*words, "--from", STORED).stdout for words in ([], ["check"], ["diagnostics"])
     }
     assert len(reports) == 1
+
+
+def test_the_cause_and_the_command_come_before_all_else():
+    snapshot = store.load(STORED.read_bytes())
+    for render in (as_text, render_markdown):
+        text = render(diagnose(snapshot), snapshot)
+        parts = ("was built for torch", "vllm-doctor fix", "Evidence", "CUDA runtime")
+        assert list(map(text.index, parts)) == sorted(map(text.index, parts))
+
+
+def not_checked_lines(*reasons, findings=(), failures=(), **options):
+    gaps = tuple(NotChecked(f"rule-{n}", reason) for n, reason in enumerate(reasons))
+    text = as_text(Diagnosis(findings, gaps, failures), machine(), **options)
+    return text[text.index("Not checked") :].splitlines() if "Not checked" in text else []
+
+
+def test_not_checked_is_one_line_unless_it_changes_what_to_do():
+    long, advice = "of a reason " * 9, "describe one with --gpu"
+    assert not_checked_lines("it rains") == ["Not checked: rule-0, because it rains"]
+    assert not_checked_lines(long, "b", "c", "d") == ["Not checked: 4 rules; -v says why"]
+    assert len(not_checked_lines("a", "b", "c", verbose=True)) == 3
+    lines = not_checked_lines("a", "b", advice, "NVML hung", failures=("NVML hung",))
+    assert [line.rpartition(" ")[2] for line in lines] == ["--gpu", "hung", "why"]
+
+
+def test_nothing_is_listed_as_not_checked_where_vllm_is_not_installed():
+    missing = (Finding(Severity.ERROR, "No vLLM", (), Remedy(""), id="vllm-missing"),)
+    assert not_checked_lines("a", "b", findings=missing) == []
+    assert not_checked_lines("a", "b", findings=missing, failures=("b",))
+
+
+def test_toolkits_that_are_not_in_use_are_listed_only_if_verbose():
+    used = Toolkit("/used", ("PATH",), (12, 4), "/used/bin/nvcc", selected_by="PATH")
+    snapshot = machine(toolkits=(Toolkit("/idle", ("/opt",), (11, 8), "/idle/bin/nvcc"), used))
+    report = diagnose(snapshot)
+    assert "/used" in as_text(report, snapshot)
+    assert "/idle" not in as_text(report, snapshot)
+    assert "/idle" in as_text(report, snapshot, verbose=True)

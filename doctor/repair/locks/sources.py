@@ -77,7 +77,12 @@ class Sources(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
-        links = [f"--find-links={link}" for link in self.find_links]
+        # uv splits the value at commas, and reads them back from an address.
+        addresses = (
+            Path(link).absolute().as_uri() if "," in link and "://" not in link else link
+            for link in self.find_links
+        )
+        links = [f"--find-links={address}" for address in addresses]
         return [*links, "--no-index"] if self.no_index else links
 
     def indexes(self) -> list[str]:

@@ -214,6 +214,36 @@ def test_marlin_as_ptx_is_an_error_only_for_a_model_that_needs_it(config, flags,
     assert [f.severity.value for f in found if f.id == "ptx-too-new"] == [severity]
 
 
+MARLIN = (KernelSet(40, ("80", "90")), KernelSet(9, ("80",), (Ptx("80", (9, 2)),)))
+ONLY_PTX = (KernelSet(76, ("80",), (Ptx("80", (9, 2)),)),)
+
+
+@pytest.mark.parametrize(
+    ("module", "sets", "config", "flags", "verdict", "kinds"),
+    [
+        ("_C", MARLIN, m.QWEN3_8B, "", "This model is not hit", "GPTQ, AWQ"),
+        ("_C", MARLIN, QWEN3_8B_GPTQ, "", "Whether this model is hit is not known", "GPTQ, AWQ"),
+        ("_C", MARLIN, m.QWEN3_8B, "-q fp8", "Whether this model is hit is not known", "GPTQ"),
+        ("_moe_C", MARLIN, QWEN3_8B_GPTQ, "", "This model is not hit", "mixture-of-experts"),
+        ("_moe_C", ONLY_PTX, m.QWEN3_30B, "", "This model is hit", "mixture-of-experts"),
+        ("_vllm_fa2_C", ONLY_PTX, m.QWEN3_8B, "", "This model is not hit", "ALiBi"),
+        ("_vllm_fa2_C", ONLY_PTX, m.QWEN3_8B, "-ac.flash_attn_version=2", "Whether", "ALiBi"),
+        ("_vllm_fa2_C", ONLY_PTX, {**m.QWEN3_8B, "model_type": "bloom"}, "", "Whether", "ALiBi"),
+    ],
+)
+def test_a_kernel_warning_says_whom_it_hits(module, sets, config, flags, verdict, kinds):
+    files = (KernelFile("vllm", f"/site-packages/vllm/{module}.abi3.so", sets),)
+    driver = Driver("580.95.05", (13, 0))
+    snapshot = as_launched(launch(flags, config, vllm=NEW, kernel_files=files, driver=driver))
+    (found,) = (
+        f for f in diagnose(snapshot, (), PREFLIGHT_RULES).findings if f.id == "ptx-too-new"
+    )
+    assert found.evidence[0].startswith(verdict)
+    assert kinds in found.evidence[1]
+    assert "fat binaries" not in str(found.evidence)
+    assert "fat binaries" in found.details[0]
+
+
 def test_an_architecture_is_an_error_only_if_nothing_can_run_it(tiny):
     support = replace(tiny["vllm_support"], architectures=("LlamaForCausalLM",))
     unread = replace(support, model_types=("llama",))

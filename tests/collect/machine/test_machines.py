@@ -92,7 +92,7 @@ def test_toolkits_are_all_listed_and_an_unused_old_one_is_no_fault(stack, toolki
         ("11.8", "PATH"), ("12.0", None), ("12.1", None),
     ]  # fmt: skip
     assert report.findings == []
-    text = " ".join(doctor("--python", stack.root, env=env).stdout.split())
+    text = " ".join(doctor("-v", "--python", stack.root, env=env).stdout.split())
     assert f"11.8 {toolkits}/cuda-11.8, in use (PATH); not needed" in text
     assert f"12.1 {toolkits}/cuda-12.1, not in use" in text
 

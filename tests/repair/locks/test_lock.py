@@ -144,6 +144,24 @@ def test_a_wheelhouse_installs_with_no_network(harness):
     assert harness.loads()
 
 
+@pytest.mark.parametrize("mode", ["--dry-run", "--yes"])
+def test_every_wheel_that_a_wheelhouse_lacks_is_listed(harness, mode):
+    said = lock(harness, "--vllm=0.8.5", "--wheelhouse=house").words
+    assert "The doctor is left out" in said
+    offline = ("--lock=house/requirements.txt", "--find-links=house", "--offline")
+    harness.fix(*offline, "--dry-run")
+    house = harness.folder / "house"
+    next(house.glob("torch-*")).unlink()
+    vllm = next(house.glob("vllm-*.whl"))
+    vllm.rename(house / "vllm-0.8.5-cp27-cp27m-linux_x86_64.whl")
+    next(house.glob("transformers-*")).write_bytes(b"cut short")
+    words = harness.fix(*offline, mode, expect=2).words
+    assert "torch==2.6.0: not there" in words
+    assert "vllm==0.8.5: vllm-0.8.5-cp27-cp27m-linux_x86_64.whl is not for Python" in words
+    assert ("does not have the lock's hash" in words) == (mode == "--dry-run")
+    assert not harness.venv.exists()
+
+
 def test_a_nightly_installs_the_same_files_after_the_index_has_moved_on(harness):
     index, first = harness.index, nightly(harness, 1)
     index.publish("nightly", FIRST, {"cu129": nightly(harness, 1, "cu129"), "cu130": first})
