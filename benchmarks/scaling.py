@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 from startup import collect_env_of, variables_for
-from timing import DOCTOR, Command, argument_parser, timed
+from timing import DOCTOR, Command, argument_parser, empty_page_cache, timed
 
 FACTORS = (1, 2, 5, 10)
 # An environment has one of each, however large it is.
@@ -50,8 +50,7 @@ def _copy(info: Path, name: str) -> str:
 
 
 def cold_seconds(command: Command, env: dict[str, str]) -> float:
-    os.sync()
-    Path("/proc/sys/vm/drop_caches").write_text("3")
+    empty_page_cache()
     return timed(command, env).seconds
 
 
