@@ -4,6 +4,7 @@ It takes no snapshot, so it can be asked about a release that is not installed.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -61,6 +62,7 @@ def purpose_of(file: KernelFile) -> Purpose:
     return PURPOSES.get((file.package, file.module), Purpose(""))
 
 
+@lru_cache(maxsize=256)
 def general_kernels(file: KernelFile) -> KernelSet:
     """The kernels that were compiled for the build's whole list of GPUs, and not for particular
     ones.
@@ -142,7 +144,8 @@ def _meant_for(kernels: KernelSet, gpu: Capability) -> bool:
     return len({major for major, _ in plain}) > 1 and gpu > max(plain)
 
 
-def _deliberate(file: KernelFile) -> list[KernelSet]:
+@lru_cache(maxsize=256)
+def _deliberate(file: KernelFile) -> Sequence[KernelSet]:
     """The file's kernel sets, without those that got nvcc's default target for lack of any
     kernel.
     """
@@ -166,10 +169,12 @@ def _archs(kernels: KernelSet) -> set[str]:
     return {*kernels.machine_code, *(ptx.arch for ptx in kernels.ptx)}
 
 
-def _targets(kernels: KernelSet) -> set[Capability]:
-    return set(map(_capability, _archs(kernels)))
+@lru_cache(maxsize=1024)
+def _targets(kernels: KernelSet) -> frozenset[Capability]:
+    return frozenset(map(_capability, _archs(kernels)))
 
 
+@lru_cache(maxsize=256)
 def _capability(arch: str) -> Capability:
     capability = divmod(int(arch.rstrip("af")), 10)
     return RENAMED.get(capability, capability)

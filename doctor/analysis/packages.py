@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from doctor.analysis.cache import per_snapshot
 from doctor.data.usage import UNDECLARED
-from doctor.snapshot.fact import NotKnown, known
+from doctor.snapshot.fact import Fact, NotKnown, known
 from doctor.snapshot.log import NOT_IN_THE_TEXT
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import Distribution, Overwritten, in_use, normalized
@@ -157,6 +157,15 @@ def vllm_dependency_names(snapshot: Snapshot) -> frozenset[str]:
     return frozenset({"vllm", "torch", *(requirement.name for requirement in requirements)})
 
 
+def parse_requirements_ahead(
+    distributions: Fact[tuple[Distribution, ...]], interpreter: Fact[Interpreter]
+) -> None:
+    """Fill the caches while other probes still run: this is half of the rules' work."""
+    # A rule meets the same error, and the engine reports it.
+    with suppress(Exception):
+        vllm_dependency_names(Snapshot(distributions=distributions, interpreter=interpreter))
+
+
 def overwritten_wheels(snapshot: Snapshot) -> dict[str, Overwritten]:
     """For each wheel whose libraries another has overwritten, the first such file."""
     listed = snapshot.missing_files.value or ()
@@ -193,6 +202,8 @@ def required_names(distribution: Distribution) -> set[str]:
 
 def extras_of(line: str) -> list[str]:
     """The extras that a requirement belongs to, or the empty name."""
+    if "extra" not in line:
+        return [""]
     return [normalized(name) for name in _EXTRA.findall(line.partition(";")[2])] or [""]
 
 

@@ -1,11 +1,16 @@
 """Diagnose an environment and this machine."""
 
+from __future__ import annotations
+
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from doctor.app.inspection import start_inspection
 from doctor.app.options import IgnoreOptions, InspectOptions, Progress, RemoteOptions
-from doctor.findings import Diagnosis
 from doctor.snapshot.model import Snapshot
+
+if TYPE_CHECKING:
+    from doctor.findings import Diagnosis
 
 
 def check(
@@ -16,8 +21,10 @@ def check(
         finish = start_inspection(children, options, progress)
         # The rules are a heavy import, so the probes are started first.
         from doctor.app.ignoring import ignored_ids
+        from doctor.engine.areas import plain_check_rules
         from doctor.engine.diagnose import diagnose
 
+        plain_check_rules()
         ignored = ignored_ids(ignore, progress)
         snapshot = finish()
     return diagnose(snapshot, ignored), snapshot

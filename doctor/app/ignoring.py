@@ -9,7 +9,7 @@ from msgspec import DecodeError, Struct, ValidationError, convert, toml
 
 from doctor.app.options import IgnoreOptions, Progress
 from doctor.collect.runtime.context import Context
-from doctor.engine.catalog import CAUSES
+from doctor.engine.areas import AREAS, OF_A_PLAIN_CHECK, causes_in
 from doctor.errors import DoctorError
 from doctor.files import read_bytes
 from doctor.findings import Cause
@@ -42,9 +42,9 @@ def ignored_ids(options: IgnoreOptions, progress: Progress) -> list[str]:
 
 def find_cause(name: str) -> Cause:
     """Return the cause whose id is `name`, or raise a `DoctorError` that suggests one."""
-    causes = {cause.id: cause for cause in CAUSES}
-    if name in causes:
-        return causes[name]
+    for areas in (OF_A_PLAIN_CHECK, AREAS):
+        if name in (causes := {cause.id: cause for cause in causes_in(*areas)}):
+            return causes[name]
     near = get_close_matches(name, causes, n=1)
     hint = f"did you mean {near[0]}?" if near else "`vllm-doctor rules` lists them"
     raise DoctorError(f"there is no rule {name!r}; {hint}")

@@ -392,8 +392,9 @@ class Elf:
     def section_span(self, name: str) -> tuple[int, int] | None:
         """The offset and size of a named section."""
         try:
-            *_, table, _, _, size, count, names_index = _HEADER.unpack_from(self._data)
-            sections = [_SECTION.unpack_from(self._data, table + size * n) for n in range(count)]
+            *_, table, _, _, size, count, names_index = _HEADER.unpack(self._data[: _HEADER.size])
+            headers = self._data[table : table + size * count]
+            sections = [_SECTION.unpack_from(headers, size * n) for n in range(count)]
             names = sections[names_index][1]
         except _OUT_OF_BOUNDS:
             return None
@@ -405,8 +406,15 @@ class Elf:
 
 
 class _Headers(Elf):
+    """Unmapped: a first touch of a mapping reads up to megabytes around it from a cold disk."""
+
     def _contents(self, descriptor: int, size: int) -> mmap.mmap:
         return cast(mmap.mmap, Unmapped(descriptor, size))
+
+
+def section_span(path: str, name: str) -> tuple[int, int] | None:
+    """`Elf(path).section_span(name)`, for a file of which nothing more is asked."""
+    return _Headers(path).section_span(name)
 
 
 def needed_by(path: str) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """A file that is read piece by piece, as if it were mapped."""
 
 import os
+import weakref
 
 _STEP = 256
 
@@ -9,7 +10,9 @@ class Unmapped:
     """As much of `mmap` as the headers need. For a few pieces, reading costs less than mapping."""
 
     def __init__(self, descriptor: int, size: int) -> None:
-        self._descriptor = descriptor
+        """It keeps a descriptor of its own, as a mapping does."""
+        self._descriptor = os.dup(descriptor)
+        weakref.finalize(self, os.close, self._descriptor)
         self._size = size
 
     def __len__(self) -> int:

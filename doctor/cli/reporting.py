@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from doctor.cli.terminal import screen
 from doctor.errors import EXIT_FOUND, EXIT_OK
-from doctor.findings import Diagnosis
 from doctor.snapshot.model import Snapshot
 
 if TYPE_CHECKING:
+    from doctor.findings import Diagnosis
     from doctor.report.launch import LaunchReport
     from doctor.report.sections import Section
 

@@ -1,9 +1,9 @@
 """Run every probe, side by side, into one Snapshot."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from doctor import __version__
 from doctor.collect.environment.interpreter import read_interpreter, start_interpreter
@@ -17,6 +17,9 @@ from doctor.process.group import Facts, ProbeGroup, Probes, run_probes
 from doctor.snapshot.fact import failed, known
 from doctor.snapshot.model import Snapshot
 from doctor.snapshot.packages import in_use
+
+if TYPE_CHECKING:
+    from doctor.collect.environment.probes import Earlier
 
 ExtraProbes = Callable[[Facts, Context], Probes]
 """Makes further probes from the facts about the packages. Each gets a fork of its own."""
@@ -61,9 +64,8 @@ def start_gathering(
     except NoTarget as error:
         facts["target"] = facts["interpreter"] = failed(str(error))
     nvml = children.enter_context(start_nvml(context, timeout))
-    # These are a heavy import, so the interpreter and NVML are started first.
-    from doctor.collect.environment.callers import requiring_vllm
-    from doctor.collect.environment.probes import environment_probes
+    # The probes are a heavy import, so what needs none of them is started first.
+    from doctor.collect.environment.probes import Earlier, package_stages
 
     try:
         if facts["target"].value:
@@ -77,22 +79,19 @@ def start_gathering(
             ProbeGroup(name, facts, *probes, timeout=deadline, urgent=urgent)
         )
 
-    stages = environment_probes(facts, context, timeout)
-    slowest = stages.distributions, stages.packages, stages.libraries
-    packages = fork("reading the packages and their libraries", *slowest, urgent=True)
+    earlier = Earlier(facts, context)
+    packages = fork(
+        "reading the packages and their libraries", *package_stages(earlier), urgent=True
+    )
+    run_probes(_host_probes(facts, context), facts)
+    groups = [packages, *_after_the_packages(packages, earlier, fork, timeout)]
 
     def finish() -> Snapshot:
-        run_probes(_host_probes(facts, context), facts)
-        packages.finish_stage()
-        packages.finish_stage()
-        # Reading a caller takes long enough to be worth a fork, and finding none does not.
-        has_callers = requiring_vllm(in_use(facts["distributions"].value or ()))
-        files = stages.files if has_callers else {**stages.files, **stages.callers}
-        groups = [fork("reading the kernels and files", files), packages]
-        if has_callers:
-            groups.append(fork("reading the packages that call vLLM", stages.callers, urgent=True))
+        from doctor.analysis.packages import parse_requirements_ahead
+
         for name, probe in extra(facts, context).items() if extra else ():
             groups.append(fork("reading vLLM's source", {name: probe}))
+        parse_requirements_ahead(facts["distributions"], facts["interpreter"])
         facts.update(gpu_facts(nvml, say))
         for group in groups:
             group.finish_stage()
@@ -101,6 +100,27 @@ def start_gathering(
         return Snapshot(taken_at=taken_at, doctor_version=__version__, **facts)
 
     return finish
+
+
+def _after_the_packages(
+    packages: ProbeGroup, earlier: "Earlier", fork: Callable[..., ProbeGroup], timeout: float
+) -> Iterator[ProbeGroup]:
+    """Wait for the first two stages of `packages`, and start each fork as soon as it can run."""
+    from doctor.collect.environment import file_probes as later
+    from doctor.collect.environment.callers import requiring_vllm
+
+    packages.finish_stage()
+    yield fork("trying the compilers", later.tool_probes(earlier, timeout))
+    packages.finish_stage()
+    # On a cold disk, reading the kernels takes the longest.
+    yield fork("reading the kernels", later.kernel_probes(earlier), urgent=True)
+    files, callers = later.file_probes(earlier), later.caller_probes(earlier)
+    # Reading a caller takes long enough to be worth a fork, and finding none does not.
+    if requiring_vllm(in_use(earlier.facts["distributions"].value or ())):
+        yield fork("reading the packages that call vLLM", callers, urgent=True)
+    else:
+        files = {**files, **callers}
+    yield fork("reading the files", files)
 
 
 def _host_probes(facts: dict[str, Any], context: Context) -> Probes:

@@ -7,10 +7,7 @@ from msgspec.structs import replace
 
 from doctor.analysis.launch.release import UNKNOWN_RELEASE
 from doctor.analysis.published import why_not_examined
-from doctor.causes.other import unrecognized_error
-from doctor.engine.catalog import CHECK_RULES, OF_AN_INSTALL, OF_ONE_RELEASE
-from doctor.engine.logs.combine import merge_with_log, require_whole_log
-from doctor.engine.logs.trials import with_known_causes
+from doctor.engine.areas import is_of_an_install, plain_check_rules
 from doctor.engine.published import adjust_for_published
 from doctor.findings import Diagnosis, Finding, NotChecked, Tag
 from doctor.findings.cause import Rule
@@ -22,12 +19,16 @@ from doctor.snapshot.model import Snapshot
 
 
 def diagnose(
-    snapshot: Snapshot, ignore: Collection[str] = (), rules: Sequence[Rule] = CHECK_RULES
+    snapshot: Snapshot, ignore: Collection[str] = (), rules: Sequence[Rule] | None = None
 ) -> Diagnosis:
-    """Judge a snapshot. What follows from an ignored finding is still reported, on its own."""
+    """Judge a snapshot. What follows from an ignored finding is still reported, on its own.
+
+    The default `rules` are those of `check`. Half of the causes, and all that reads logs, are
+    imported only for a snapshot that they can apply to.
+    """
     findings: list[Finding] = []
     gaps: list[tuple[str, NotKnown]] = []
-    for rule in rules:
+    for rule in _check_rules(snapshot) if rules is None else rules:
         with _noting_gaps(rule.cause.id, gaps):
             for finding in _run(rule, snapshot):
                 findings.append(_rendered(finding, snapshot))
@@ -36,6 +37,9 @@ def diagnose(
     failures = [gap.reason for _, gap in gaps if gap.failed]
 
     if snapshot.log:
+        from doctor.causes.other import unrecognized_error
+        from doctor.engine.logs.combine import merge_with_log, require_whole_log
+
         log_gaps: list[tuple[str, NotKnown]] = []
         with _noting_gaps(unrecognized_error.cause.id, log_gaps):
             merged = merge_with_log(snapshot, snapshot.log, findings)
@@ -69,12 +73,25 @@ def _run(rule: Rule, snapshot: Snapshot) -> Iterator[Finding]:
     """One by one, since a rule may find something and then miss a fact."""
     if rule.scope == "deep" and not snapshot.deep:
         return
-    if (snapshot.published or snapshot.described is not None) and rule.cause in OF_AN_INSTALL:
+    if (snapshot.published or snapshot.described is not None) and is_of_an_install(rule.cause):
         raise NotKnown(why_not_examined(snapshot))
-    if snapshot.release_is_assumed and rule.cause in OF_ONE_RELEASE:
+    if snapshot.release_is_assumed and Tag.OF_ONE_RELEASE in rule.cause.tags:
         raise NotKnown(UNKNOWN_RELEASE)
-    for finding in with_known_causes(map(rule.cause.label, rule.check(snapshot)), snapshot):
+    findings: Iterator[Finding] = map(rule.cause.label, rule.check(snapshot))
+    if snapshot.deep or snapshot.rehearsal.value:
+        from doctor.engine.logs.trials import with_known_causes
+
+        findings = with_known_causes(findings, snapshot)
+    for finding in findings:
         yield adjust_for_published(finding, snapshot)
+
+
+def _check_rules(snapshot: Snapshot) -> Sequence[Rule]:
+    if not snapshot.deep:
+        return plain_check_rules()
+    from doctor.engine.catalog import CHECK_RULES
+
+    return CHECK_RULES
 
 
 @contextmanager

@@ -42,6 +42,9 @@ class Tag(Flag):
     HIDES_GPUS = auto()
     """It can make vLLM report that there is no GPU."""
 
+    OF_ONE_RELEASE = auto()
+    """It says nothing of a launch whose release is only assumed."""
+
     # How far its rule can be trusted on a pasted report.
     DISPROVED_BY_CUDA = auto()
     """It is dropped if the text shows that CUDA works."""

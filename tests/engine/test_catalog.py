@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from doctor.engine.catalog import CAUSES
+from doctor.engine.areas import plain_check_rules
+from doctor.engine.catalog import CAUSES, CHECK_RULES
 from doctor.snapshot import store
 from tests.support.running import ROOT, run
 from tests.support.snapshots import machine
@@ -32,6 +33,10 @@ def test_each_cause_has_its_own_place_in_the_order_and_a_module_named_after_it()
     assert len({cause.order for cause in CAUSES}) == len(CAUSES)
     modules = {path.stem for path in ROOT.glob("doctor/causes/*/[!_]*.py")}
     assert modules == {cause.id.replace("-", "_") for cause in CAUSES}
+
+
+def test_a_plain_check_loads_every_rule_that_it_runs():
+    assert plain_check_rules() == [rule for rule in CHECK_RULES if rule.scope == "check"]
 
 
 def test_an_id_is_a_string_only_where_its_cause_is_declared():

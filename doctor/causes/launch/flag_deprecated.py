@@ -14,12 +14,14 @@ from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.options import FLAG_IN_TEXT
 from doctor.data.flags import REMOVED_FLAGS
 from doctor.data.launch_traits import DEPRECATES_MODEL_FLAG, DEPRECATES_THE_MODULE
-from doctor.findings import Cause, Finding, Match, Priority, Role, Severity
+from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import Remedy
 from doctor.remedies.flags import as_positional, use_successor
 from doctor.snapshot.model import Snapshot
 
-cause = Cause("flag-deprecated", __doc__, order=590, priority=Priority.FLAG)
+cause = Cause(
+    "flag-deprecated", __doc__, order=590, tags=Tag.OF_ONE_RELEASE, priority=Priority.FLAG
+)
 
 
 @cause.rule("launch")

@@ -22,7 +22,7 @@ cause = Cause(
     "known-vllm-bug",
     __doc__,
     order=380,
-    tags=Tag.DEPENDS_ON_RELEASE | Tag.STOPS_LOADING,
+    tags=Tag.DEPENDS_ON_RELEASE | Tag.OF_ONE_RELEASE | Tag.STOPS_LOADING,
     priority=Priority.KNOWN_BUG,
 )
 

@@ -7,7 +7,6 @@ Formats: the core metadata and direct URL specifications at packaging.python.org
 import os
 import re
 from typing import Any
-from urllib.parse import unquote_to_bytes, urlsplit
 
 from msgspec import DecodeError, json
 from msgspec.structs import replace
@@ -99,6 +98,8 @@ def _origin(path: str) -> dict[str, Any]:
         return {"origin": "editable", "source": folder}
     if not (text := read_text(f"{path}/direct_url.json")):
         return {}
+    from urllib.parse import unquote_to_bytes, urlsplit
+
     try:
         record = json.decode(text)
         url = urlsplit(record["url"])

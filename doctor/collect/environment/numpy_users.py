@@ -7,7 +7,7 @@ NumPy's headers compile the name of its core module into every user (`_import_ar
 import os
 from contextlib import suppress
 
-from doctor.binaries.elf import Elf, ElfError
+from doctor.binaries.elf import ElfError, section_span
 from doctor.collect.environment.inventory import Inventory
 from doctor.files import if_present
 from doctor.snapshot.packages import NumpyUser
@@ -41,7 +41,7 @@ def find_numpy_users(inventory: Inventory) -> tuple[NumpyUser, ...]:
 
 
 def _supports_numpy_2(path: str) -> bool | None:
-    start, size = Elf(path).section_span(".rodata") or (0, 0)
+    start, size = section_span(path, ".rodata") or (0, 0)
     verdict = None
     with open(path, "rb") as file:
         for offset in range(start, min(start + size, os.path.getsize(path)), _CHUNK):

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 
 from doctor.collect.runtime.context import Context, is_relevant
-from doctor.collect.runtime.env_file import read_env_file
 from doctor.collect.runtime.pid import context_of
 from doctor.data.libraries import LIBCUDA, LIBNVML
 from doctor.errors import DoctorError
@@ -17,6 +16,8 @@ def launch_context(pid: int | None, env_file: str | None, cwd: str | None) -> Co
     """Start from the process `pid`, or else from this shell, and apply the file and directory."""
     context = Context.current() if pid is None else context_of(pid)
     if env_file is not None:
+        from doctor.collect.runtime.env_file import read_env_file
+
         base = context.env if pid else _without_settings(context.env)
         context = context._replace(env={**base, **read_env_file(env_file, base)}, env_file=env_file)
     if cwd is not None:
