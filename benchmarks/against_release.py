@@ -6,6 +6,7 @@ Both are installed the same way, with their bytecode. It needs strace, and root,
 the whole machine's page cache before each cold run.
 """
 
+import os
 import re
 import statistics
 import subprocess
@@ -14,7 +15,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from timing import ENV, Command, argument_parser, empty_page_cache, peak_megabytes, timed
+from timing import ENV, Command, argument_parser, peak_megabytes, timed
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parents[1]
@@ -36,7 +37,8 @@ def cold_run(command: Command) -> tuple[float, float]:
     def paged_in() -> int:
         return int(re.findall(r"pgpgin (\d+)", Path("/proc/vmstat").read_text())[0])
 
-    empty_page_cache()
+    os.sync()
+    Path("/proc/sys/vm/drop_caches").write_text("3")
     before = paged_in()
     return timed(command).seconds, (paged_in() - before) * 1024 / 1e6
 

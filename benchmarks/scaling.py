@@ -1,11 +1,9 @@
-"""Time `vllm-doctor check` with more and more packages, and with a cold page cache.
+"""Time `vllm-doctor check` with more and more packages.
 
-usage: python benchmarks/scaling.py VENV [--rounds N] [--cold]
+usage: python benchmarks/scaling.py VENV [--rounds N]
 
 A larger environment is VENV with renamed copies of its other packages, which vLLM is made to
 require. Their files are hard links, so it is built on VENV's disk. VENV is not changed.
-
---cold needs root: it empties the whole machine's page cache before each run.
 """
 
 import os
@@ -15,8 +13,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from startup import collect_env_of, variables_for
-from timing import DOCTOR, Command, argument_parser, empty_page_cache, timed
+from startup import variables_for
+from timing import DOCTOR, Command, argument_parser, timed
 
 FACTORS = (1, 2, 5, 10)
 # An environment has one of each, however large it is.
@@ -49,11 +47,6 @@ def _copy(info: Path, name: str) -> str:
     return name
 
 
-def cold_seconds(command: Command, env: dict[str, str]) -> float:
-    empty_page_cache()
-    return timed(command, env).seconds
-
-
 def by_size(venv: Path, rounds: int) -> None:
     env = variables_for(venv)
     with tempfile.TemporaryDirectory(dir=venv.parent) as folder:
@@ -69,20 +62,9 @@ def by_size(venv: Path, rounds: int) -> None:
         print(f"| {count} | {median:.2f} s | {each} |")
 
 
-def when_cold(venv: Path, rounds: int) -> None:
-    commands: list[Command] = [[DOCTOR, "--python", venv], collect_env_of(venv)]
-    times = [
-        [cold_seconds(command, variables_for(venv)) for command in commands] for _ in range(rounds)
-    ]
-    doctor, theirs = (statistics.median(samples) for samples in zip(*times, strict=True))
-    print(f"cold: check {doctor:.2f} s, collect_env {theirs:.2f} s, {theirs / doctor:.1f} x")
-
-
 def main() -> None:
-    parser = argument_parser(__doc__, "venv", rounds=9)
-    parser.add_argument("--cold", action="store_true")
-    options = parser.parse_args()
-    (when_cold if options.cold else by_size)(options.venv, options.rounds)
+    options = argument_parser(__doc__, "venv", rounds=9).parse_args()
+    by_size(options.venv, options.rounds)
 
 
 if __name__ == "__main__":

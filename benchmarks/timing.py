@@ -56,12 +56,6 @@ def timed(
     return timing
 
 
-def empty_page_cache() -> None:
-    """For the whole machine, so it needs root."""
-    os.sync()
-    Path("/proc/sys/vm/drop_caches").write_text("3")
-
-
 def peak_megabytes(command: Command, env: dict[str, str], cwd: str) -> tuple[float, int]:
     """Return the peak of all its processes together, shared pages counted once, and its status."""
     quiet = subprocess.DEVNULL

@@ -2,7 +2,8 @@
 # usage: scripts/try-clean-debian.sh [--tests] [--root ROOT] DIR [RELEASE]
 #
 # Follows the README in a new Debian root under DIR, as a user who is not root. The root has Python,
-# without its recommended packages; --tests then adds git and a C compiler and runs the tests.
+# without its recommended packages. pipx and git are then added, to install from a wheel and from a
+# git URL; --tests also adds a C compiler and runs the tests.
 # It needs root, and debootstrap unless --root names one from make-debian-root.sh to copy.
 set -euo pipefail
 tests=false base=
@@ -46,10 +47,22 @@ add() { as 0 "apt-get update -qq; apt-get install -qq --no-install-recommends $*
 
 add python3
 as 0 'useradd --create-home --uid 1000 user; rm -f /var/lib/apt/lists/*_*'
-as 1000 'mkdir ~/clone; cd ~/clone; tar -xf /tmp/source.tar; ./install.sh || [ $? = 1 ]' |
-    tee "$root/report"
-grep -q '^error: vllm-missing' "$root/report"
+# Each command ends by running the doctor, which must find that there is no vLLM.
+diagnose() {
+    as 1000 "$1 || [ \$? = 1 ]" | tee "$root/report"
+    grep -q '^error: vllm-missing' "$root/report"
+}
+diagnose 'mkdir ~/clone; cd ~/clone; tar -xf /tmp/source.tar; ./install.sh'
+diagnose 'cd; .local/bin/vllm-doctor portable; python3 vllm-doctor.pyz'
+
+add pipx git
+as 1000 'cd ~/clone; rm ~/.local/bin/vllm-doctor; ~/.local/share/vllm-doctor/uv build --quiet -o ~
+    git init --quiet; git add .; git -c user.name=test -c user.email=test@example.com commit -qm Add'
+for source in ./'vllm_env_doctor-*.whl' git+file://localhost/home/user/clone; do
+    diagnose "cd; pipx install $source; .local/bin/vllm-doctor portable -o - >/dev/null; .local/bin/vllm-doctor"
+    as 1000 'pipx uninstall vllm-env-doctor'
+done
 if $tests; then
-    add git gcc libc6-dev
+    add gcc libc6-dev
     as 1000 'cd ~/clone; scripts/test.sh'
 fi

@@ -1,5 +1,6 @@
 """Sets of vLLM's releases, and the words for them."""
 
+import re
 from functools import cache
 from itertools import groupby
 
@@ -71,3 +72,13 @@ def lifetime(releases: Releases) -> str:
             events.append(f"removed in {versions[versions.index(run[-1]) + 1]}")
     share = "every" if releases else "no"
     return ", ".join(events) or f"in {share} release from {versions[0]} to {versions[-1]}"
+
+
+def release_in_name(image: str) -> str | None:
+    """The release in the name of an unofficial image, or of a file that enroot made of one."""
+    # LMCache and Red Hat's server count their own releases.
+    if re.search("lmcache|rhaiis", image):
+        return None
+    pattern = r"vllm(?:[\w.-]*:|(?:-openai)?[_+-])v?(0\.\d+\.\d+(?:\.post\d+)?)(?!\.?(?:dev|rc|\d))"
+    found = re.search(pattern, image.rpartition("/")[2])
+    return found[1] if found else None

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from doctor.analysis.launch.arguments import normalize_flag
 from doctor.analysis.launch.release import UNKNOWN_RELEASE, launch_facts
 from doctor.analysis.packages import installed_if_known, parse_version, public_version
-from doctor.analysis.releases import after, before, in_index, why_not_indexed
+from doctor.analysis.releases import after, before, in_index, release_in_name, why_not_indexed
 from doctor.analysis.stacks.table import TABLE_ARCH, build_of, find_release
 from doctor.data.cuda import LEAST_TOOLKIT
 from doctor.data.release_index.launch import contents, having, indexed
@@ -27,7 +27,6 @@ from doctor.snapshot.model import Snapshot
 from doctor.snapshot.release import ChosenRelease, OfficialImage, Wheels
 
 _TAG = re.compile(r"(?:v(\d+(?:\.\d+)+(?:\.post\d+)?)|latest)((?:-[\w.]+)*)")
-_OTHER_TAG = r"vllm(?:[\w.-]*:|(?:-openai)?[_-])v?(0\.\d+\.\d+(?:\.post\d+)?)(?!\.?(?:dev|rc|\d))"
 # From the tags in vLLM's `.buildkite/release-pipeline.yaml`. They leave the kernels as they are.
 _SAME_BUILD = re.compile(r"x86_64|ubuntu\d+|efa|")
 _STRIDE = 5
@@ -74,11 +73,8 @@ def _named_by_image(container: Container) -> Wanted | None:
     if container.is_official:
         tag = _TAG.fullmatch(container.tag)
         return wanted_release(None, container) if tag and tag[1] else None
-    # LMCache and Red Hat's server count their own releases.
-    if re.search("lmcache|rhaiis", container.image):
-        return None
-    found = re.search(_OTHER_TAG, container.image.rpartition("/")[2])
-    return Wanted(in_index(found[1]) or found[1], "from the image's name") if found else None
+    named = release_in_name(container.image)
+    return Wanted(in_index(named) or named, "from the image's name") if named else None
 
 
 def with_assumed_release(

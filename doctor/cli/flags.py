@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from doctor.cli.commands import EXIT_STATUS
+from doctor.cli.remote_flags import add_remote
 
 FORMATS = ("text", "json", "markdown")
 
@@ -15,7 +16,7 @@ def add_check(parser: argparse.ArgumentParser) -> None:
         "--lock", metavar="FILE", help="judge this lock, before it is installed, and no environment"
     )
     _add_report(parser)
-    _add_remote(parser)
+    add_remote(parser)
 
 
 def add_explain(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +42,7 @@ def add_preflight(parser: argparse.ArgumentParser) -> None:
 def add_snapshot(parser: argparse.ArgumentParser) -> None:
     add_inspection(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
-    _add_remote(parser)
+    add_remote(parser)
 
 
 def add_diff(parser: argparse.ArgumentParser) -> None:
@@ -140,32 +141,6 @@ def add_inspection(
     )
 
 
-def _add_remote(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "somewhere else",
-        "The doctor goes there as one file, and leaves nothing behind. --python, --pid, --env-file "
-        "and --cwd then name what is there.",
-    )
-    places = group.add_mutually_exclusive_group()
-    places.add_argument(
-        "--image", type=_place, metavar="REF", help="an image that docker or podman has pulled"
-    )
-    group.add_argument(
-        "--container",
-        type=_place,
-        metavar="NAME",
-        help="a running container of docker or podman, or one in the --pod",
-    )
-    places.add_argument(
-        "--pod", type=_pod, metavar="[NAMESPACE/]NAME", help="a running pod, through kubectl"
-    )
-    places.add_argument("--ssh", type=_place, metavar="HOST", help="a host, as ssh names it")
-    group.add_argument(
-        "--gpu", metavar="GPUS", help="judge the --image for these, as in 8xH100, not this host's"
-    )
-    group.add_argument("--driver", metavar="BRANCH", help="and for this driver, as in 535")
-
-
 def _add_launch(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
         "%(prog)s [options] -- [VAR=value ...] vllm serve MODEL [flags]\n"
@@ -233,21 +208,6 @@ def _whole_number(least: int, most: int) -> Callable[[str], int]:
         return int(text)
 
     return convert
-
-
-def _place(text: str) -> str:
-    """The name becomes an argument of another program, which must not take it for an option."""
-    name = text.strip()
-    if not (0 < len(name) <= 1000 and name.isprintable()) or name[0] == "-" or " " in name:
-        raise argparse.ArgumentTypeError(f"{text[:80]!a} is not a name")
-    return name
-
-
-def _pod(text: str) -> str:
-    parts = _place(text).split("/")
-    if len(parts) > 2 or any(part[:1] in ("", "-") for part in parts):
-        raise argparse.ArgumentTypeError(f"{text[:80]!a} is not NAME or NAMESPACE/NAME")
-    return text.strip()
 
 
 def _seconds(text: str) -> float:

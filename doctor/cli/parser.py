@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from doctor import __version__
 from doctor.cli.commands import COMMANDS, EXIT_STATUS
+from doctor.cli.remote_flags import refuse_conflicts
 from doctor.snapshot.secrets import without_secrets
 
 _EXAMPLES = ("", "explain vllm.log", "preflight -- vllm serve Qwen/Qwen3-8B", "fix --dry-run")
@@ -30,7 +31,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
         args = with_files(parser, arguments, args)
     if args.command in ("check", "snapshot"):
-        _refuse_what_is_not_there(parser, args)
+        refuse_conflicts(parser, args)
     if getattr(args, "saved", None) is not None:
         # A rehearsal plays the snapshot's GPUs, in an environment on this machine.
         local = () if args.command == "preflight" and args.deep else ("python", "deep")
@@ -38,25 +39,6 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             if getattr(args, name, None) not in (None, False):
                 parser.error(f"--{name.replace('_', '-')} cannot be used with --from")
     return args
-
-
-def _refuse_what_is_not_there(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
-    """Refuse the flags that have no meaning for the place that is examined."""
-    others = {
-        "image": ("container", "pid", "deep"),
-        "pod": ("gpu", "driver"),
-        "ssh": ("container", "gpu", "driver"),
-        "container": ("gpu", "driver"),
-    }
-    if not (place := next((name for name in others if getattr(args, name)), None)):
-        if args.gpu is not None or args.driver is not None:
-            parser.error("--gpu and --driver describe the machine for an --image")
-        return
-    for name in (*others[place], "saved", "lock"):
-        if getattr(args, name, None) not in (None, False):
-            parser.error(f"--{name.replace('saved', 'from')} cannot be used with --{place}")
-    if args.env_file == "-":
-        parser.error(f"with --{place}, --env-file names a file there, and not standard input")
 
 
 def parser_for(names: Iterable[str]) -> argparse.ArgumentParser:

@@ -9,6 +9,7 @@ from posixpath import basename
 
 from msgspec.structs import replace
 
+from doctor.analysis.releases import release_in_name
 from doctor.deployments.found import Found
 from doctor.deployments.text import Text, group, split_at_spaces
 from doctor.launch.docker import size_in_bytes
@@ -75,9 +76,9 @@ def in_its_job(found: Found, directives: Options | None) -> Found:
     if at is not None:
         # Slurm gives each step its GPUs, and may put it on another node.
         found.host = None
-    named = re.search(r"vllm\S*?[:_+-]v?(0\.\d+\.\d+)", step.get("container-image", ""))
+    named = release_in_name(step.get("container-image", Text()))
     if named and found.command.release is None:
-        found.command.release = named[1]
+        found.command.release = named
     return found
 
 

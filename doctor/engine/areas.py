@@ -16,7 +16,9 @@ AREAS = (*OF_A_PLAIN_CHECK, "launch", "other")
 @cache
 def causes_in(*areas: str) -> list[Cause]:
     packages = [import_module(f"doctor.causes.{area}") for area in areas]
-    modules = (m.name for p in packages for m in iter_modules(p.__path__, f"{p.__name__}."))
+    names = (m.name for p in packages for m in iter_modules(p.__path__, f"{p.__name__}."))
+    # A module whose name starts with an underscore is a part of a large cause.
+    modules = (name for name in names if "._" not in name)
     return sorted((import_module(name).cause for name in modules), key=lambda cause: cause.order)
 
 

@@ -21,7 +21,6 @@ from doctor.snapshot.cuda import dotted
 BASE_IMAGE = "docker.io/library/debian:bookworm-20261104-slim"
 """Its gcc 12 and glibc 2.36 suit every nvcc from 12.4 to 13."""
 BASE_PYTHON, BASE_GLIBC = "3.11", (2, 36)
-INSIDE = Path(__file__).parent / "inside"
 
 _GOARCH = {"x86_64": "amd64", "aarch64": "arm64"}
 

@@ -1,7 +1,7 @@
 """Build the one file: a zip application with the doctor and its dependencies for each Python.
 
 shiv and pex would store whole wheels. Those of msgspec, tree-sitter and PyYAML alone come to
-20 MB for these Pythons, and both tools keep what they unpack in the home folder.
+19 MB for these Pythons, and both tools keep what they unpack in the home folder.
 """
 
 import io

@@ -11,6 +11,7 @@ if __name__ == "__main__" and sys.path[:1] == [""]:
     del sys.path[0]
 
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -41,6 +42,8 @@ def _serve(script: str, seconds: str) -> None:
     os.dup2(2, 1)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # vLLM imports 7,000 modules, and each full collection visits all that they have made.
+    gc.set_threshold(100_000, 20, 100)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, all_threads=False)
 

@@ -7,8 +7,6 @@ from fnmatch import fnmatchcase
 
 from doctor.data.code_pattern import CodePattern
 from doctor.pysource.source import Module, Package
-from doctor.pysource.syntax import parse
-from doctor.snapshot.fact import NotKnown
 
 
 def search(package: Package, patterns: Mapping[str, CodePattern]) -> dict[str, bool]:
@@ -26,35 +24,16 @@ def contains(package: Package, pattern: CodePattern) -> bool | None:
 def _in_module(module: Module, pattern: CodePattern) -> bool | None:
     if not _may_contain(module.text, pattern.code):
         return False
+    if (tree := module.tree.value) is None:
+        return None
     [statement] = ast.parse(pattern.code).body
     wanted = statement.value if isinstance(statement, ast.Expr) else statement
-    longest = max(re.findall(r"\w+", pattern.code), key=len)
-    text = _definitions_with(module.text, longest)
-    try:
-        tree = parse(text, module.name)
-    except NotKnown:
-        # The cut may have fallen inside a string.
-        if (whole := module.tree.value) is None:
-            return None
-        text, tree = module.text, whole
     if pattern.top_level:
         tried = (s for block in tree.body if isinstance(block, ast.Try) for s in block.body)
         return any(_matches(wanted, node) for node in (*tree.body, *tried))
-    lines = [n for n, line in enumerate(text.split("\n"), 1) if longest in line]
+    longest = max(re.findall(r"\w+", pattern.code), key=len)
+    lines = [n for n, line in enumerate(module.text.split("\n"), 1) if longest in line]
     return any(_matches(wanted, node) for node in _nodes_on(lines, tree.body))
-
-
-def _definitions_with(source: str, word: str) -> str:
-    """Cut the source before each top-level definition, and keep the pieces that have the word."""
-    pieces: list[str] = []
-    decorators = ""
-    for piece in re.split(r"\n(?=def |class |async def |@)", source):
-        if piece.startswith("@"):
-            decorators += f"{piece}\n"
-        else:
-            pieces.append(decorators + piece)
-            decorators = ""
-    return "\n".join(piece for piece in (*pieces, decorators) if word in piece)
 
 
 def _may_contain(source: str, code: str) -> bool:

@@ -17,9 +17,9 @@ try() {
 
 # Where no environment is active, the only one with vLLM in the usual places is meant.
 only_environment() {
-    found=
+    found='' home=${HOME:-/root}
     for parent in / /opt/ /srv/ /app/ /workspace/ /usr/local/ /opt/*/envs/ /opt/*/ /srv/*/ \
-        "${HOME:-/root}"/ "${HOME:-/root}"/*/envs/; do
+        "${home%/}"/ "${home%/}"/*/envs/; do
         for folder in "$parent"* "$parent".venv; do
             [ -x "$folder/bin/python" ] && [ ! -L "$folder" ] && [ "$folder" != "$found" ] || continue
             for package in "$folder"/lib/python3*/site-packages/vllm-[0-9]*-info; do

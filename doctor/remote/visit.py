@@ -12,10 +12,11 @@ from doctor.snapshot.remote import Remote
 
 _SCRIPT = Path(__file__).with_name("start.sh")
 _ARRIVED = "vllm-doctor has arrived"
-# It runs the file from memory, so the file itself is never written there.
+# It runs the file from memory, so the file itself is never written there. It reads by length,
+# since not every proxy before a daemon passes on the end of the input.
 _PROGRAM = """\
 import io, sys, zipfile
-archive = io.BytesIO(sys.stdin.buffer.read())
+archive = io.BytesIO(sys.stdin.buffer.read(%d))
 main = {"__name__": "main"}
 exec(zipfile.ZipFile(archive).read("__main__.py"), main)
 main["run"](archive, "doctor.cli.far_side")
@@ -48,7 +49,8 @@ def visit(
     `python` is tried first to run it. `container` is one in a pod. Raises `DoctorError`.
     """
     commands = routes(remote, container)
-    sent = _as_one_line(_SCRIPT.read_text(), [python or "", _PROGRAM, request]) + archive()
+    data = archive()
+    sent = _as_one_line(_SCRIPT.read_text(), [python or "", _PROGRAM % len(data), request]) + data
     refusals = {}
     for command in commands:
         try:

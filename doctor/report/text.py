@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _EVIDENCE_LINES = 4
 _NOT_CHECKED = "Not checked: "
-_NAMES_A_FLAG = re.compile(r"(?:with|use|give|only|add|by) --\w")
+_NAMES_A_NEXT_STEP = re.compile(r"(?:with|use|give|only|add|by) --\w|`vllm-doctor ")
 _STYLES = {
     "errors": "bold red",
     "error": "bold red",
@@ -160,7 +160,7 @@ class _ReportPage(Page):
             self.blank()
         rest = {}
         for reason, ids in gaps.items():
-            if self._verbose or reason in report.failures or _NAMES_A_FLAG.search(reason):
+            if self._verbose or reason in report.failures or _NAMES_A_NEXT_STEP.search(reason):
                 style = None if reason in report.failures else DIM
                 self.paragraph(f"{self._named(ids)}, because {reason}", style, _NOT_CHECKED, style)
             else:

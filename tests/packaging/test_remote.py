@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from tests.support.fake_venv import NEW_ABI_SYMBOL, TORCH_SYMBOL
+from tests.support.fake_venv import NEW_ABI_SYMBOL, TORCH_SYMBOL, FakeVenv
 from tests.support.running import check, doctor
 from tests.support.schemas import valid
 
@@ -129,3 +129,15 @@ def test_the_one_file_takes_itself_there(tools, pyz, stack):
     env = {"PATH": env["PATH"], "POD_PATH": "/usr/bin:/bin"}
     snapshot = valid("snapshot", subprocess.check_output(command, env=env, text=True))
     assert snapshot["host"]["value"]["container"] == "Kubernetes"
+
+
+@pytest.mark.parametrize(("count", "found"), [(1, True), (2, False)])
+def test_an_environment_that_is_not_active_is_taken_if_it_is_the_only_one(
+    tools, tmp_path, count, found
+):
+    folder, env = tools
+    for number in range(count):
+        FakeVenv(tmp_path / "home", f"env{number}").install_stack()
+    write_program(folder / "kubectl", KUBECTL.replace("env -i", f"env -i HOME={tmp_path}/home/"))
+    report = check("--pod=llm-0", env={**env, "POD_PATH": "/usr/bin:/bin"})
+    assert (report.json["subject"]["vllm"] == "0.8.5") == found

@@ -117,6 +117,7 @@ def cache_folders(snapshot: Snapshot) -> dict[str, str]:
     }
     if is_from_the_hub(model_name(snapshot) or ""):
         named = launch_flags(snapshot).text("--download-dir") or variable(snapshot, "HF_HUB_CACHE")
+        named = named or variable(snapshot, "HUGGINGFACE_HUB_CACHE")
         folders["HF_HOME"] = named or (
             folder("HF_HOME", "XDG_CACHE_HOME", "huggingface", ".cache/huggingface") + "/hub"
         )

@@ -5,20 +5,16 @@ Remedy: the corrected flag, where enough is known to write it.
 Source: `vllm/engine/arg_utils.py`, and vLLM's configuration classes.
 """
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from difflib import get_close_matches
 
 from doctor.analysis.json_values import as_json
 from doctor.analysis.launch.arguments import (
     CONFIG,
     MODEL_TAG,
-    Argument,
     arguments,
     cli_arguments,
-    config_file_evidence,
     config_path,
     named_config,
 )
@@ -27,8 +23,6 @@ from doctor.analysis.launch.model_config import allows_any_length, context_limit
 from doctor.analysis.launch.release import (
     has_trait,
     launch_facts,
-    other_releases,
-    plugin_caveat,
     this_vllm,
 )
 from doctor.analysis.launch.scheduling import limits_of
@@ -38,20 +32,23 @@ from doctor.analysis.launch.settings import (
     GPU_MEMORY_UTILIZATION,
     LENGTH,
     SEQUENCES,
-    TP,
     launch_flags,
     settings_of,
-    size_of,
     written_flags,
 )
 from doctor.analysis.launch.shape import shape_of
-from doctor.analysis.launch.values import BadValue, bad_values
 from doctor.analysis.logs.context import MatchContext
 from doctor.analysis.logs.options import FLAG_IN_TEXT
-from doctor.analysis.releases import as_requirements
 from doctor.causes.host import port_in_use
+from doctor.causes.launch._flag_values import (
+    AT_LEAST_ONE,
+    invalid,
+    out_of_bounds,
+    rejected_values,
+    unregistered,
+)
 from doctor.data import launch_traits as traits
-from doctor.data.flags import EQUIVALENT_VALUES, USUAL_PORT
+from doctor.data.flags import USUAL_PORT
 from doctor.findings import Cause, Finding, Match, Priority, Role, Severity, Tag
 from doctor.remedies.actions import PassGpus, Remedy, RemoveArgument, SetFlag
 from doctor.remedies.flags import (
@@ -59,10 +56,7 @@ from doctor.remedies.flags import (
     as_positional,
     remove_flag,
     state_yarn_length,
-    without_a_value,
 )
-from doctor.remedies.values import correct_value
-from doctor.snapshot.capabilities import Flag
 from doctor.snapshot.fact import NotKnown
 from doctor.snapshot.model import Snapshot
 from doctor.symptoms.flags import AS_IT_SAYS, SEE_HELP, named_options, refused_options
@@ -79,30 +73,13 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """What `--max-lora-rank` takes. From `LoRAConfig`."""
 _PARSER = "--reasoning-parser"
 _REASONING = "--enable-reasoning"
-_AT_LEAST_ONE = (TP, "--pipeline-parallel-size", "--data-parallel-size")
-_RANGED = (GPU_MEMORY_UTILIZATION, *_AT_LEAST_ONE)
-"""`_ranges` judges these in every release, and knows what was meant."""
-_WORDS = {
-    "int": "a whole number",
-    "float": "a number",
-    "size": "a number such as 32768, 32K or 32k",
-    "size-or-auto": "auto, or a number such as 32768, 32K or 32k",
-}
-_PLUGIN_FLAGS = {
-    "--reasoning-parser": "--reasoning-parser-plugin",
-    "--tool-call-parser": "--tool-parser-plugin",
-}
-_PARSERS = {"--reasoning-parser": "reasoning_parsers", "--tool-call-parser": "tool_parsers"}
-_HISTORIES = {**_PARSERS, "--quantization": "quantizations"}
-_REGISTRIES = {**_PARSERS, "--kv-cache-dtype": "cache_dtypes"}
-_MOST_LISTED, _MOST_KEYS = 24, 8
 
 
 @cause.rule("launch")
 def check(snapshot: Snapshot) -> Iterator[Finding]:
     judges = [_gpu_request, _config_file]
     if snapshot.vllm_parser.value:
-        judges += [_rejected_values, _unregistered, _model_flag, _required_flags, _bad_values]
+        judges += [rejected_values, unregistered, _model_flag, _required_flags, out_of_bounds]
     judges += [_ranges, _adapter_rank, _context_length, _batches, _expert_parallelism]
     found: list[Finding] = []
     for judge in judges:
@@ -113,7 +90,7 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
     rejection = launch_facts(snapshot).rejection.optional()
     explained = any(f.severity is Severity.ERROR for f in found)
     if rejection and not explained and not any(a.problem for a in arguments(snapshot)):
-        yield _error(
+        yield invalid(
             f"The parser of {this_vllm(snapshot)} rejects the launch",
             rejection[:600],
             Remedy("Do as it says"),
@@ -282,33 +259,6 @@ def _logged_choice(ctx: MatchContext, flag: str) -> Match:
     return Match(title, Remedy(advice, instead))
 
 
-def _rejected_values(snapshot: Snapshot) -> Iterator[Finding]:
-    for argument in arguments(snapshot):
-        flag, name = argument.flag, argument.name
-        if flag is None or argument.problem == "unknown":
-            continue
-        if argument.problem == "too-few":
-            remedy = Remedy("Give it one, or leave it out. A variable in its place may be empty")
-            yield Finding(
-                Severity.ERROR,
-                f"{name} lacks its value",
-                config_file_evidence(snapshot, argument),
-                remedy,
-            )
-        elif argument.problem == "too-many":
-            remedy = without_a_value(argument, argument.values[0], argument.written)
-            yield Finding(
-                Severity.ERROR,
-                f"{name} is given a value",
-                config_file_evidence(snapshot, argument),
-                remedy,
-            )
-        elif not (argument.keys or argument.unknown):
-            wanted = (v for v in argument.values if not (flag.nullable and v in ("", "None")))
-            findings = (_judged(snapshot, argument, flag, value) for value in wanted)
-            yield from list(filter(None, findings))[:1]
-
-
 def _required_flags(snapshot: Snapshot) -> Iterator[Finding]:
     flags = launch_flags(snapshot)
     for flag, needed in snapshot.vllm_parser.require().requires:
@@ -319,7 +269,7 @@ def _required_flags(snapshot: Snapshot) -> Iterator[Finding]:
             remedy = Remedy(
                 f"Add {needed}, or leave {flag} out", [SetFlag(needed)] if is_switch else []
             )
-            yield _error(
+            yield invalid(
                 f"{flag} requires {needed}", "From validate_parsed_serve_args in this vLLM", remedy
             )
     discards = has_trait(snapshot, traits.DISCARDS_LONE_REASONING_PARSER)
@@ -339,7 +289,7 @@ def _adapter_rank(snapshot: Snapshot) -> Iterator[Finding]:
     most = flags.count("--max-lora-rank") or 16
     if adapter and adapter.rank and adapter.rank > most and flags.switch("--enable-lora"):
         enough = [str(rank) for rank in _LORA_RANKS if rank >= max(adapter.rank, 16)]
-        yield _error(
+        yield invalid(
             f"The adapter {adapter.name} has rank {adapter.rank}, and --max-lora-rank is {most}",
             "vLLM raises that in vllm/lora/peft_helper.py",
             Remedy("Allow its rank", [SetFlag("--max-lora-rank", rank) for rank in enough[:1]]),
@@ -354,69 +304,35 @@ def _ranges(snapshot: Snapshot) -> Iterator[Finding]:
         if 10 <= utilization <= 100:
             meant = SetFlag(GPU_MEMORY_UTILIZATION, f"{utilization / 100:g}")
             remedy = Remedy(remedy.summary, [meant, *remedy.actions])
-        yield _error(
+        yield invalid(
             f"{GPU_MEMORY_UTILIZATION} is {utilization:g}",
             "It must be above 0, and at most 1",
             remedy,
         )
-    for name in _AT_LEAST_ONE:
+    for name in AT_LEAST_ONE:
         if (size := flags.real(name)) is not None and size < 1:
-            yield _error(
+            yield invalid(
                 f"{name} is {size:g}",
                 "It counts GPUs",
                 Remedy("Give 1 or more", [SetFlag(name, "1")]),
             )
     if port is not None and not 0 <= port < 1 << 16 and not flags.text("--uds"):
         line = "The server cannot bind a port above 65535"
-        yield _error(
+        yield invalid(
             f"--port is {port:g}",
             line,
             Remedy("Choose another", [SetFlag("--port", str(USUAL_PORT))]),
         )
 
 
-def _bad_values(snapshot: Snapshot) -> Iterator[Finding]:
-    return (_bad_value(snapshot, bad) for bad in bad_values(snapshot) if bad.path not in _RANGED)
-
-
-def _bad_value(snapshot: Snapshot, bad: BadValue) -> Finding:
-    vllm, certain = this_vllm(snapshot), bad.problem != "ignored"
-    if bad.problem == "bounds":
-        title, lines = f"{bad.path} is {bad.value}", [f"It must be {', and '.join(bad.allowed)}"]
-    else:
-        written = (bad.value if bad.problem == "choice" else bad.keys[-1])[:80]
-        place = bad.path if bad.problem == "choice" else ".".join((bad.flag, *bad.keys[:-1]))
-        title = {
-            "choice": f"{vllm} does not take {written!r} for {place}",
-            "refused": f"{vllm} has no key {written!r} in {place}",
-            "ignored": f"{vllm} passes over the key {written!r} in {place}",
-        }[bad.problem]
-        near = get_close_matches(written, bad.allowed, n=_MOST_KEYS, cutoff=0)
-        more = ", ..." if len(bad.allowed) > _MOST_KEYS else ""
-        lines = [f"It takes, the nearest first: {', '.join(near)}{more}"]
-        if bad.elsewhere:
-            lines.append(f"Releases that are known to have it: {as_requirements(bad.elsewhere)}")
-        if caveat := plugin_caveat(snapshot):
-            certain, lines = False, [*lines, caveat]
-    return Finding(Severity.error_if(certain), title, tuple(lines), correct_value(snapshot, bad))
-
-
 def _expert_parallelism(snapshot: Snapshot) -> Iterator[Finding]:
     shape = shape_of(snapshot)
     if settings_of(snapshot).splits_experts and shape.familiar and not shape.experts:
-        yield _error(
+        yield invalid(
             f"{EP} is given for a model without experts",
             "vLLM refuses that",
             remove_flag(snapshot, EP, "Leave it out"),
         )
-
-
-def _replaced(argument: Argument, value: str, meant: str, summary: str = "") -> Remedy:
-    values = tuple(meant if old == value else old for old in argument.values)
-    return Remedy(
-        summary or f"Write {meant}",
-        [SetFlag(argument.name, values), RemoveArgument(argument.written)],
-    )
 
 
 def _batches(snapshot: Snapshot) -> Iterator[Finding]:
@@ -451,20 +367,20 @@ def _gpu_request(snapshot: Snapshot) -> Iterator[Finding]:
     container = launch_facts(snapshot).command.container
     if container and container.gpus and container.gpus_problem:
         remedy = Remedy("Write it as Docker reads it", [PassGpus(container.gpus)])
-        yield _error("Docker does not take this --gpus", container.gpus_problem, remedy)
+        yield invalid("Docker does not take this --gpus", container.gpus_problem, remedy)
 
 
 def _config_file(snapshot: Snapshot) -> Iterator[Finding]:
     file = launch_facts(snapshot).config_file.value
     if file and file.problem and config_path(snapshot):
-        yield _error(
+        yield invalid(
             f"{file.path} cannot be read as a --config file",
             file.problem,
             Remedy("Mend it, or correct the path"),
         )
     named = named_config(snapshot)
     if sum(argument.words[0] == CONFIG for argument in named) > 1:
-        yield _error(
+        yield invalid(
             "--config is given more than once", "vLLM takes one file", Remedy("Join the files")
         )
     elif named and not config_path(snapshot) and has_trait(snapshot, traits.CONFIG_BY_ITS_OWN_WORD):
@@ -491,16 +407,12 @@ def _context_length(snapshot: Snapshot) -> Iterator[Finding]:
         )
 
 
-def _error(title: str, line: str, remedy: Remedy) -> Finding:
-    return Finding(Severity.ERROR, title, (line,), remedy)
-
-
 def _model_flag(snapshot: Snapshot) -> Iterator[Finding]:
     entry, given = launch_facts(snapshot).command.entry, launch_flags(snapshot)
     if entry == "module" and "--model" not in given and (name := given.text(MODEL_TAG)):
         # From 0.10.0 to 0.36.0 its parser takes the word, and only `vllm serve` reads it.
         why = "It would serve vLLM's default model. The official image runs it up to v0.11.0"
-        yield _error("The api_server module reads only --model", why, as_model_flag(name))
+        yield invalid("The api_server module reads only --model", why, as_model_flag(name))
     if entry != "serve":
         return
     model = next((a for a in cli_arguments(snapshot) if a.words[0] == "--model" and a.values), None)
@@ -511,7 +423,7 @@ def _model_flag(snapshot: Snapshot) -> Iterator[Finding]:
             if MODEL_TAG in launch_flags(snapshot)
             else as_positional(model)
         )
-        yield _error(
+        yield invalid(
             "vllm serve refuses --model",
             f"{this_vllm(snapshot)} takes the model as its first word",
             remedy,
@@ -519,122 +431,4 @@ def _model_flag(snapshot: Snapshot) -> Iterator[Finding]:
     elif MODEL_TAG not in launch_flags(snapshot) and any(
         f.name == MODEL_TAG and f.takes == 1 for f in flags
     ):
-        yield _error("The launch names no model", "vllm serve needs one", Remedy("Name it first"))
-
-
-def _judged(snapshot: Snapshot, argument: Argument, flag: Flag, value: str) -> Finding | None:
-    if flag.kind.startswith("json"):
-        return _json(snapshot, argument, flag, value)
-    if flag.kind in _WORDS and not _is_number(snapshot, flag, value):
-        meant = _number_meant(flag, value)
-        return Finding(
-            Severity.ERROR,
-            f"{flag.name} takes {_WORDS[flag.kind]}, not {value[:80]!r}",
-            config_file_evidence(snapshot, argument),
-            _replaced(argument, value, meant)
-            if meant
-            else Remedy("Correct it, or leave it out", [RemoveArgument(argument.written)]),
-        )
-    # A converter that is not known may mend the value before it is compared.
-    compared = value.lower().replace("-", "_") if flag.kind == "other" else value
-    compared = str(int(value)) if flag.kind == "int" else compared
-    if snapshot.deployment and snapshot.deployment.kind == "python":
-        # Code bypasses argparse. The engine checks names too, in lower case, and takes any number.
-        compared = flag.choices[0] if flag.kind == "int" and flag.choices else value.lower()
-    if flag.choices and not {value, compared} & set(flag.choices):
-        doubt = "vLLM may read it as one of them" if flag.kind == "other" else None
-        doubt = doubt or (plugin_caveat(snapshot) if flag.name in _HISTORIES else None)
-        return _not_among(snapshot, argument, value, flag.choices, doubt)
-    return None
-
-
-def _unregistered(snapshot: Snapshot) -> Iterator[Finding]:
-    """Where the parser takes any name, the server looks it up as it starts."""
-    flags, support = launch_flags(snapshot), snapshot.vllm_support.value
-    for argument in {a.name: a for a in arguments(snapshot) if a.name in _REGISTRIES}.values():
-        name, value = argument.name, written_flags(snapshot).text(argument.name)
-        names = getattr(support, _REGISTRIES[name], ())
-        if not (value and names and argument.flag) or argument.flag.choices or value in names:
-            continue
-        if (
-            name == "--reasoning-parser"
-            and argument.flag.kind == "other"
-            and value.lower() == "none"
-        ):
-            continue
-        doubt = plugin_caveat(snapshot)
-        if name == "--tool-call-parser" and not flags.switch("--enable-auto-tool-choice"):
-            doubt = "It is looked up only with --enable-auto-tool-choice"
-        if not (name in _PLUGIN_FLAGS and flags.text(_PLUGIN_FLAGS[name])):
-            yield _not_among(snapshot, argument, value, names, doubt)
-
-
-def _is_number(snapshot: Snapshot, flag: Flag, value: str) -> bool:
-    if flag.kind == "size-or-auto" and value.strip().lower() == "auto":
-        return True
-    if flag.kind.startswith("size"):
-        lacks_suffix = (
-            value.strip()[-1:] in "tT" and has_trait(snapshot, traits.TERABYTE_SIZES) is False
-        )
-        return size_of(value) is not None and not lacks_suffix
-    with suppress(ValueError):
-        (int if flag.kind == "int" else float)(value)
-        return True
-    return False
-
-
-def _json(snapshot: Snapshot, argument: Argument, flag: Flag, value: str) -> Finding | None:
-    is_object = re.fullmatch(r"\s*\{.*\}\s*", value, re.S)
-    are_pairs = re.fullmatch(r"[^=,]+= *-?\d+ *(?:,[^=,]+= *-?\d+ *)*", value)
-    if (flag.kind == "json-or-text" and not is_object) or (
-        flag.kind == "json-or-pairs" and are_pairs
-    ):
-        return None
-    takes_sizes = has_trait(snapshot, traits.SIZES_IN_JSON) is not False
-    try:
-        json.loads(re.sub(r"(?<=\d)[kKmMgGtT]\b", "", value) if takes_sizes else value)
-    except (ValueError, RecursionError) as error:
-        meant = as_json(value)
-        summary = "Write it with double quotes inside, and single quotes around it for the shell"
-        return Finding(
-            Severity.ERROR,
-            f"{flag.name} takes JSON, and its value is not",
-            (f"It is {value[:200]}", str(error), *config_file_evidence(snapshot, argument)),
-            _replaced(argument, value, meant, summary) if meant else Remedy(summary),
-        )
-    return None
-
-
-def _not_among(
-    snapshot: Snapshot, argument: Argument, value: str, choices: Sequence[str], doubt: str | None
-) -> Finding:
-    name = argument.name
-    other = other_releases(snapshot, _HISTORIES[name], value) if name in _HISTORIES else None
-    near = get_close_matches(value[:100].lower().strip(), choices, n=_MOST_LISTED, cutoff=0)
-    typo = get_close_matches(value[:100].lower().strip(), choices, n=1, cutoff=0.75)
-    equivalent = EQUIVALENT_VALUES.get((name, value.lower()))
-    meant = equivalent if equivalent in choices else typo[0] if typo and not other else None
-    remedy = Remedy("Choose one of those" + (f", or use vllm{other.specifier}" if other else ""))
-    if meant:
-        remedy = Remedy(f"Write {meant}") if doubt else _replaced(argument, value, meant)
-    listed = ", ".join(near) + (", ..." if len(choices) > _MOST_LISTED else "")
-    lines = filter(
-        None, [other and other.sentence, f"It takes, the nearest first: {listed}", doubt]
-    )
-    return Finding(
-        Severity.error_if(not doubt),
-        f"{name} of {this_vllm(snapshot).replace('This', 'this')} does not take {value[:80]!r}",
-        (*lines, *config_file_evidence(snapshot, argument)),
-        remedy,
-    )
-
-
-def _number_meant(flag: Flag, value: str) -> str | None:
-    text = value.strip(" '\"\r")
-    if flag.kind == "float":
-        found = re.fullmatch(r"(\d{1,9}(?:[.,]\d{1,9})?) ?(%|G(?:i?B)?)?", text)
-        number = float(found[1].replace(",", ".")) if found else 0
-        return f"{number / 100 if found[2] == '%' else number:g}" if found else None
-    text = re.sub(r"(?<=\d),(?=\d{3}\b)|\.0+$|(?<=[kKMG])i?[bB]$", "", text)
-    size = size_of(text) or size_of(text.lower())
-    return None if size is None else str(size)
+        yield invalid("The launch names no model", "vllm serve needs one", Remedy("Name it first"))

@@ -15,10 +15,12 @@ from pathlib import Path
 import pytest
 
 from doctor.image.inside import health
-from doctor.image.stack import INSIDE
 from doctor.repair.cuda import toolkit
 from tests.support.build_contexts import authority
 from tests.support.native import library
+from tests.support.running import ROOT
+
+INSIDE = ROOT / "doctor/image/inside"
 
 
 @contextmanager
