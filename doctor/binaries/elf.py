@@ -115,6 +115,10 @@ class Elf:
             # Never EINVAL or the like, which a caller would take for absence.
             raise OSError(errno.EIO, f"{error.strerror}{limit}", self.path) from None
 
+    def release_pages(self) -> None:
+        """Give the pages that were read back to the page cache. They return if they are needed."""
+        self._data.madvise(mmap.MADV_DONTNEED)
+
     def _corrupt(self, part: str) -> ElfError:
         return ElfError(self.path, f"corrupt {part}")
 

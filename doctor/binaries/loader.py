@@ -130,6 +130,7 @@ class Process:
                 self._bind(loaded, imports, scope, outcome)
             except ElfError as error:
                 outcome.unreadable.append(error)
+            loaded.elf.release_pages()
         if not outcome.loads and not keep_on_failure:
             restore()
         elif globally:

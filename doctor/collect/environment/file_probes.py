@@ -36,7 +36,6 @@ def file_probes(earlier: Earlier) -> Probes:
 
 
 def tool_probes(earlier: Earlier, timeout: float) -> Probes:
-    """These need only the distributions, and mostly wait for other programs."""
     need, facts, context = earlier.need, earlier.facts, earlier.context
 
     def toolkits() -> Fact[Any]:
