@@ -105,23 +105,22 @@ def start_gathering(
 def _after_the_packages(
     packages: ProbeGroup, earlier: "Earlier", fork: Callable[..., ProbeGroup], timeout: float
 ) -> Iterator[ProbeGroup]:
-    """Wait for the first two stages of `packages`, and start the forks that need them."""
+    """Wait for the first two stages of `packages`, and start each fork as soon as it can run."""
+    from doctor.collect.environment.tool_probes import tool_probes
+
+    packages.finish_stage()
+    yield fork("trying the compilers", tool_probes(earlier, timeout), urgent=True)
     from doctor.collect.environment import file_probes as later
     from doctor.collect.environment.callers import requiring_vllm
 
     packages.finish_stage()
-    packages.finish_stage()
-    # On a cold disk, reading the kernels takes the longest.
-    yield fork("reading the kernels", later.kernel_probes(earlier), urgent=True)
-    # Each further fork would cost 8 MB.
-    files = {**later.tool_probes(earlier, timeout), **later.file_probes(earlier)}
-    callers = later.caller_probes(earlier)
+    files, callers = later.file_probes(earlier), later.caller_probes(earlier)
     # Reading a caller takes long enough to be worth a fork, and finding none does not.
     if requiring_vllm(in_use(earlier.facts["distributions"].value or ())):
         yield fork("reading the packages that call vLLM", callers, urgent=True)
     else:
-        files |= callers
-    yield fork("trying the compilers and reading the files", files)
+        files = {**files, **callers}
+    yield fork("reading the kernels and files", files, urgent=True)
 
 
 def _host_probes(facts: dict[str, Any], context: Context) -> Probes:
