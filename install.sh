@@ -17,7 +17,7 @@ home=${VLLM_DOCTOR_HOME:-${XDG_DATA_HOME:-$HOME/.local/share}/vllm-doctor}
 bin=${VLLM_DOCTOR_BIN:-$HOME/.local/bin}
 here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 scratch='' own_wheels=''
-[ ! -f "$here/vllm-doctor/requirements.txt" ] || own_wheels=$here/vllm-doctor
+! grep -qs '^# about: vllm-doctor itself' "$here/vllm-doctor/requirements.txt" || own_wheels=$here/vllm-doctor
 
 say() { printf 'install.sh: %s\n' "$*" >&2; }
 fail() { say "$*"; exit 2; }

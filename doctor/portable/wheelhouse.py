@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from doctor import __version__
+from doctor.files import read_text
 from doctor.portable.own_files import PINS, lock_files, pinned_dependencies, source_files
-from doctor.repair.locks.lock import Lock, Pin, as_requirements
+from doctor.repair.errors import RepairError
+from doctor.repair.locks.lock import Pin, as_requirements
 from doctor.repair.locks.requirements import parse_requirements
 from doctor.repair.locks.resolver import Resolver
 from doctor.repair.locks.web import hash_of
@@ -21,20 +24,33 @@ from doctor.repair.output_files import write_files
 OWN_FOLDER = "vllm-doctor"
 """Apart from vLLM's wheels, since the two need other versions of the same packages."""
 INSTALL_SCRIPT = Path(__file__).with_name("install.sh")
+_ABOUT = "vllm-doctor itself"
+"""`install.sh` knows a wheelhouse by this."""
 _NAME = "vllm_env_doctor"
 _INFO = f"{_NAME}-{__version__}.dist-info"
 
 
 def add_doctor(wheelhouse: Path, resolver: Resolver, say: Callable[[str], object]) -> None:
     """Fetch the doctor's pinned dependencies for the resolver's platform, and add its own wheel."""
+    if not INSTALL_SCRIPT.is_file():
+        # In a clone it is a link, which an image that is built from the clone cannot follow.
+        raise RepairError("this copy of the doctor has no install.sh")
     folder, platform = wheelhouse / OWN_FOLDER, resolver.platform
+    if os.path.lexists(folder) and not _is_ours(folder):
+        raise RepairError(f"{folder} is something else, and was left alone")
     pinned = parse_requirements(PINS.read_text(), PINS.parent)
     lock = fill(folder, pinned.for_python(platform.python, platform.machine), resolver, say)
     wheel = folder / f"{_NAME}-{__version__}-py3-none-any.whl"
     write_files({wheel: _own_wheel()}, {})
     own = Pin(_NAME.replace("_", "-"), __version__, (hash_of(wheel),))
-    whole: Lock = replace(lock, pins=(*lock.pins, own), about="vllm-doctor itself")
+    whole = replace(lock, pins=(*lock.pins, own), about=_ABOUT)
     write_files({folder / LOCK: as_requirements(whole).encode()}, {})
+
+
+def _is_ours(folder: Path) -> bool:
+    """An interrupted run leaves only wheels."""
+    has_our_lock = f"# about: {_ABOUT}\n" in read_text(str(folder / LOCK))
+    return has_our_lock or (folder.is_dir() and all(".whl" in p.name for p in folder.iterdir()))
 
 
 def _own_wheel() -> bytes:

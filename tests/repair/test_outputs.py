@@ -79,3 +79,12 @@ def test_a_file_too_large_to_read_is_kept_too(harness):
     os.truncate(big, 1 << 27)
     harness.doctor("snapshot", "--python", sys.executable, "-o", big)
     assert big.with_name("big.bak").stat().st_size == 1 << 27
+
+
+def test_a_folder_of_the_users_with_the_doctors_name_is_left_alone(harness):
+    theirs = harness.folder / "house/vllm-doctor/requirements.txt"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("mine\n")
+    words = harness.doctor("lock", PYTHON, "--vllm=0.8.5", "--wheelhouse=house").words
+    assert "is something else, and was left alone" in words
+    assert [path.read_text() for path in theirs.parent.iterdir()] == ["mine\n"]
