@@ -1,6 +1,5 @@
 """Where the doctor is, when it runs from the one file that `portable` writes."""
 
-import os
 import shutil
 from typing import IO, NamedTuple
 
@@ -9,8 +8,6 @@ class Unpacked(NamedTuple):
     archive: IO[bytes]
     folder: str
     """The temporary folder that the doctor and its dependencies are imported from."""
-    owner: int
-    """The process that made the folder. Its forks leave it alone."""
 
 
 current: Unpacked | None = None
@@ -19,5 +16,5 @@ current: Unpacked | None = None
 
 def remove() -> None:
     """Delete the temporary folder, if there is one. Nothing of ours can be imported after this."""
-    if current and current.owner == os.getpid():
+    if current:
         shutil.rmtree(current.folder, ignore_errors=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from doctor.analysis.kernel_fit import Obstacle, purpose_of
 from doctor.analysis.launch.precision import method_of, quant_format_of
+from doctor.analysis.launch.release import launch_facts
 from doctor.analysis.launch.settings import launch_flags
 from doctor.analysis.launch.shape import shape_of
 from doctor.analysis.link_faults import short_path
@@ -78,7 +79,9 @@ def _models(gpu: Gpu, obstacle: Obstacle) -> str:
         return (_is_flash_attention_2(obstacle) and _FALLING_BACK.get(gpu.capability[0])) or (
             "models that are run with this attention"
         )
-    return f"models that use {'these kernels of ' * (not obstacle.general)}{obstacle.file.package}"
+    return (
+        f"models that use {'' if obstacle.general else 'these kernels of '}{obstacle.file.package}"
+    )
 
 
 def _is_flash_attention_2(obstacle: Obstacle) -> bool:
@@ -98,10 +101,6 @@ def _is_hit(snapshot: Snapshot, gpu: Gpu, obstacle: Obstacle) -> bool | None:
         return bool(obstacle.general and shape.experts) or None
     if _is_flash_attention_2(obstacle) and gpu.capability[0] == _HOPPER and shape.familiar:
         # None of the familiar models has ALiBi, so only the user can ask for the older version.
-        words = " ".join((*snapshot.env.require(), *_launch_words(snapshot))).lower()
+        words = " ".join((*snapshot.env.require(), *launch_facts(snapshot).command.words)).lower()
         return None if "flash_attn_version" in words.replace("-", "_") else False
     return None
-
-
-def _launch_words(snapshot: Snapshot) -> Sequence[str]:
-    return snapshot.serving.command.words if snapshot.serving else ()

@@ -28,7 +28,7 @@ from doctor.repair.lock_builder import LockBuilder
 from doctor.repair.locks.lock import linux_markers
 from doctor.repair.locks.missing_wheels import require_wheels
 from doctor.repair.locks.wishes import Wishes
-from doctor.repair.plan import NewVenv, Plan, RepairResult, StackRequest
+from doctor.repair.plan import Plan, RepairResult, StackRequest
 from doctor.repair.planning import make_plan, needs_packages
 from doctor.repair.planning_in_place import foreign_packages, site_to_install_into
 from doctor.repair.refusals import refuse_unless_ours
@@ -264,11 +264,14 @@ class _Fix:
 
     def _require_wheels(self, plan: Plan) -> None:
         """In a real run, uv compares the hashes."""
-        if packages := plan.new or plan.in_place:
-            lock = packages.lock if isinstance(packages, NewVenv) else packages.incoming
-            python = plan.new.python if plan.new else str(self._old and self._old.python)
-            machine, sources = self._builder.machine.architecture, self._builder.uv.sources
-            require_wheels(lock, python, machine, sources, compare_hashes=self._options.dry_run)
+        if plan.new:
+            lock, python = plan.new.lock, plan.new.python
+        elif plan.in_place and self._old and self._old.python:
+            lock, python = plan.in_place.incoming, self._old.python
+        else:
+            return
+        machine, sources = self._builder.machine.architecture, self._builder.uv.sources
+        require_wheels(lock, python, machine, sources, compare_hashes=self._options.dry_run)
 
     def _refuse_if_running(self) -> None:
         place, old = self._place, self._old

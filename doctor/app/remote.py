@@ -13,9 +13,7 @@ from doctor.errors import DoctorError
 from doctor.remote.visit import visit
 from doctor.repair.errors import RepairError
 from doctor.snapshot import store
-from doctor.snapshot.fact import known
 from doctor.snapshot.model import Snapshot
-from doctor.snapshot.remote import Remote
 
 # The probes there have deadlines of their own. This one is for a connection that stalls.
 _SECONDS, _DEEP_SECONDS = 600, 3600
@@ -50,15 +48,10 @@ def inspect_remote(
     except store.SnapshotError as error:
         raise DoctorError(f"cannot read the answer from {remote}: {error}") from None
     remote = replace(remote, name="" if to_share else remote.name, through=through)
-    snapshot = _in_its_place(snapshot, remote)
+    snapshot = replace(snapshot, remote=remote)
+    if remote.is_container:
+        runtime = "Kubernetes" if remote.kind == "pod" else through.capitalize()
+        snapshot = snapshot.in_a_container(runtime)
     if remote.kind == "image":
         return on_this_host(snapshot, described, options, progress)
     return snapshot
-
-
-def _in_its_place(snapshot: Snapshot, remote: Remote) -> Snapshot:
-    # Not every runtime leaves a sign of itself.
-    if remote.is_container and (host := snapshot.host.value) and not host.container:
-        engine = "Kubernetes" if remote.kind == "pod" else remote.through.capitalize()
-        snapshot = replace(snapshot, host=known(replace(host, container=engine)))
-    return replace(snapshot, remote=remote)

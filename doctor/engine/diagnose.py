@@ -23,7 +23,7 @@ def diagnose(
 ) -> Diagnosis:
     """Judge a snapshot. What follows from an ignored finding is still reported, on its own.
 
-    The default `rules` are those of `check`. Half of the causes, and all that reads logs, are
+    The default `rules` are those of `check`. The causes of a launch, and all that reads logs, are
     imported only for a snapshot that they can apply to.
     """
     findings: list[Finding] = []

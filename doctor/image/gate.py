@@ -22,9 +22,7 @@ _ENGINES_MAY_BE_ELSEWHERE = re.compile(
 
 def as_in_container(snapshot: Snapshot, command: Sequence[str]) -> Snapshot:
     """Add what only the entrypoint knows: that this is a container, and vLLM's command."""
-    # Not every runtime leaves a sign of itself.
-    if (host := snapshot.host.value) and not host.container:
-        snapshot = replace(snapshot, host=known(replace(host, container="container")))
+    snapshot = snapshot.in_a_container("container")
     # A choice that cannot be read here may well avoid the default attention's kernels.
     if any(map(_MAY_CHOOSE_ATTENTION.match, command)):
         backend = attention_backend(command) or "ANOTHER"

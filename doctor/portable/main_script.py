@@ -60,7 +60,7 @@ def run(archive: IO[bytes], module: str) -> None:
         sys.path.append(os.path.join(folder, SHARED.rstrip("/")))
         from doctor import unpacked
 
-        unpacked.current = unpacked.Unpacked(archive, folder, owner)
+        unpacked.current = unpacked.Unpacked(archive, folder)
         importlib.import_module(module).run()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -97,8 +97,16 @@ def has_glibc() -> bool:
 
 def temporary_folder() -> str:
     """Make a private folder from which libraries can be loaded. /dev/shm is often `noexec`."""
-    named = [os.environ.get(name) for name in ("TMPDIR", "XDG_RUNTIME_DIR")]
-    usual = [named[0], "/tmp", "/var/tmp", "/dev/shm", named[1], os.environ.get("HOME"), "."]
+    env = os.environ.get
+    usual = [
+        env("TMPDIR"),
+        "/tmp",
+        "/var/tmp",
+        "/dev/shm",
+        env("XDG_RUNTIME_DIR"),
+        env("HOME"),
+        ".",
+    ]
     problems = []
     for parent in dict.fromkeys(filter(None, usual)):
         try:

@@ -18,6 +18,7 @@ from doctor.portable import main_script
 from doctor.portable.main_script import BY_MACHINE, BY_PYTHON, SHARED
 from doctor.portable.own_files import pinned_dependencies, source_files
 from doctor.portable.strip import stripped
+from doctor.repair.locks.lock import Lock, as_requirements
 from doctor.repair.locks.uv import Uv
 
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
@@ -51,18 +52,18 @@ def build(uv: Uv) -> bytes:
 
 
 def _dependencies(uv: Uv, scratch: Path) -> dict[str, bytes]:
-    pins = [(name, line) for name, line in pinned_dependencies() if name not in _UNUSED_PACKAGES]
+    pins = [pin for pin in pinned_dependencies().pins if pin.name not in _UNUSED_PACKAGES]
 
     def install(machine: str, python: str, *, compiled: bool) -> dict[str, bytes]:
         folder = scratch / f"{machine}-{python}-{compiled}"
-        lines = [line for name, line in pins if (name in _COMPILED) == compiled]
+        lock = Lock(tuple(pin for pin in pins if (pin.name in _COMPILED) == compiled))
         uv.ask(
             f"fetch the doctor's dependencies for Python {python} on {machine}",
             *("pip", "install", "--requirements=-", f"--target={folder}", *uv.sources.flags),
             *(f"--python={sys.executable}", f"--python-version={python}"),
             f"--python-platform={machine}-manylinux_2_28",
             *("--no-deps", "--require-hashes", "--only-binary=:all:", "--no-compile-bytecode"),
-            stdin="\n".join(lines),
+            stdin=as_requirements(lock),
         )
         return dict(_files_in(folder))
 

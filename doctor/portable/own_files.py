@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import doctor
-from doctor.repair.locks.lock import as_requirements
+from doctor.repair.locks.lock import Lock, as_requirements
+from doctor.repair.locks.requirements import parse_requirements
 from doctor.repair.stacks.shipped import shipped_lock, shipped_names
 
 _PACKAGE = Path(doctor.__file__).parent
 _SOURCE_SUFFIXES = (".py", ".json", ".gz", ".txt", ".sh", ".in", ".typed")
-PINS = _PACKAGE / "image/inside/doctor.txt"
+_PINS = _PACKAGE / "image/inside/doctor.txt"
 
 
 def source_files() -> Iterator[tuple[str, bytes]]:
@@ -26,7 +27,6 @@ def lock_files() -> Iterator[tuple[str, bytes]]:
         yield f"doctor/lockfiles/{shipped}.txt", as_requirements(shipped_lock(shipped)).encode()
 
 
-def pinned_dependencies() -> list[tuple[str, str]]:
-    """Return each dependency's name and its requirement, with any marker and the hashes."""
-    lines = PINS.read_text().replace("\\\n", "").splitlines()
-    return [(line.partition("==")[0], " ".join(line.split())) for line in lines]
+def pinned_dependencies() -> Lock:
+    """Return the doctor's dependencies for every platform, with their markers and hashes."""
+    return parse_requirements(_PINS.read_text(), _PINS.parent)

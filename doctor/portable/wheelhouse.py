@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from doctor import __version__
 from doctor.files import read_text
-from doctor.portable.own_files import PINS, lock_files, pinned_dependencies, source_files
+from doctor.portable.own_files import lock_files, pinned_dependencies, source_files
 from doctor.repair.errors import RepairError
-from doctor.repair.locks.lock import Pin, as_requirements
-from doctor.repair.locks.requirements import parse_requirements
+from doctor.repair.locks.lock import Lock, Pin, as_requirements
 from doctor.repair.locks.resolver import Resolver
 from doctor.repair.locks.web import hash_of
 from doctor.repair.locks.wheelhouse import LOCK, fill
@@ -38,10 +37,10 @@ def add_doctor(wheelhouse: Path, resolver: Resolver, say: Callable[[str], object
     folder, platform = wheelhouse / OWN_FOLDER, resolver.platform
     if os.path.lexists(folder) and not _is_ours(folder):
         raise RepairError(f"{folder} is something else, and was left alone")
-    pinned = parse_requirements(PINS.read_text(), PINS.parent)
+    pinned = pinned_dependencies()
     lock = fill(folder, pinned.for_python(platform.python, platform.machine), resolver, say)
     wheel = folder / f"{_NAME}-{__version__}-py3-none-any.whl"
-    write_files({wheel: _own_wheel()}, {})
+    write_files({wheel: _own_wheel(pinned)}, {})
     own = Pin(_NAME.replace("_", "-"), __version__, (hash_of(wheel),))
     whole = replace(lock, pins=(*lock.pins, own), about=_ABOUT)
     write_files({folder / LOCK: as_requirements(whole).encode()}, {})
@@ -53,14 +52,13 @@ def _is_ours(folder: Path) -> bool:
     return has_our_lock or (folder.is_dir() and all(".whl" in p.name for p in folder.iterdir()))
 
 
-def _own_wheel() -> bytes:
+def _own_wheel(pinned: Lock) -> bytes:
     """An installed doctor has no project to build. Format: "Binary distribution format" at
     packaging.python.org.
     """
-    needs = (line.partition(" --hash")[0] for _, line in pinned_dependencies())
     metadata = ["Metadata-Version: 2.1", f"Name: {_NAME}", f"Version: {__version__}"]
     texts = {
-        "METADATA": [*metadata, *(f"Requires-Dist: {need}" for need in needs)],
+        "METADATA": [*metadata, *(f"Requires-Dist: {pin.line()}" for pin in pinned.pins)],
         "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
         "entry_points.txt": ["[console_scripts]", "vllm-doctor = doctor.cli.main:run"],
     }

@@ -24,7 +24,7 @@ Row = tuple[str, str]
 
 
 def stack_rows(snapshot: Snapshot, *, verbose: bool = False) -> list[Row]:
-    """The labelled rows at the top of a report, for those facts that are known."""
+    """The labelled rows of a report, for those facts that are known."""
     rows: list[Row] = []
     parts: tuple[Callable[[Snapshot], Iterator[Row]], ...] = (
         _python,

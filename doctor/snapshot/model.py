@@ -3,11 +3,12 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from doctor.snapshot.capabilities import ServeParser, Support
 from doctor.snapshot.code import Caller, Code
 from doctor.snapshot.deployment import Deployment
-from doctor.snapshot.fact import Fact, unknown
+from doctor.snapshot.fact import Fact, known, unknown
 from doctor.snapshot.kernels import KernelFile
 from doctor.snapshot.launch_spec import Container, LaunchFacts
 from doctor.snapshot.linkage import Linkage
@@ -134,6 +135,12 @@ class Snapshot(Struct, frozen=True, kw_only=True, dict=True):
     def is_pasted(self) -> bool:
         """Whether all the facts come from pasted text."""
         return self.log is not None and self.target.value is None
+
+    def in_a_container(self, runtime: str) -> "Snapshot":
+        """Say that the host is a container, since not every runtime leaves a sign of itself."""
+        if (host := self.host.value) and not host.container:
+            return replace(self, host=known(replace(host, container=runtime)))
+        return self
 
     def facts(self) -> dict[str, Fact[Any]]:
         fields = ((name, getattr(self, name)) for name in self.__struct_fields__)

@@ -11,7 +11,7 @@ from elftools.elf.hash import ELFHashTable, GNUHashTable
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from doctor.binaries.elf import Elf, ElfError, needed_by
+from doctor.binaries.elf import Elf, ElfError, needed_by, section_span
 from doctor.binaries.hashes import gnu_hash, sysv_hash
 from doctor.collect.native.demangle import demangle
 from tests.support.fake_venv import NEW_ABI_SYMBOL, OLD_ABI_SYMBOL
@@ -69,6 +69,7 @@ def test_reads_what_pyelftools_reads(sample):
     assert elf.runpath == next((t.runpath for t in tags if t.entry.d_tag == "DT_RUNPATH"), None)
     assert {(n.library, n.version) for n in elf.version_needs.values()} == needs
     assert elf.section_span(".rodata") == (rodata and (rodata["sh_offset"], rodata["sh_size"]))
+    assert section_span(elf.path, ".rodata") == elf.section_span(".rodata")
     undefined = [s for s in symbols if s["st_shndx"] == "SHN_UNDEF" and s.name]
     strong = [s.name for s in undefined if s["st_info"]["bind"] == "STB_GLOBAL"]
     assert strong

@@ -40,7 +40,7 @@ from doctor.snapshot.model import Snapshot
 
 AT_LEAST_ONE = (TP, "--pipeline-parallel-size", "--data-parallel-size")
 _RANGED = (GPU_MEMORY_UTILIZATION, *AT_LEAST_ONE)
-"""`_ranges` judges these in every release, and knows what was meant."""
+"""`flag_invalid._ranges` judges these in every release, and knows what was meant."""
 _WORDS = {
     "int": "a whole number",
     "float": "a number",
