@@ -26,9 +26,14 @@ _VERDICTS = {
 }
 
 
+def models_hit(gpu: Gpu, obstacles: Sequence[Obstacle]) -> list[str]:
+    """A line for each file's kernels."""
+    return [f"It hits {_models(gpu, each)} ({_kernels(each)})" for each in obstacles if each.file]
+
+
 def reach(snapshot: Snapshot, gpu: Gpu, obstacles: Sequence[Obstacle]) -> list[str]:
-    """A line on the launch's model, if there is one, and a line for each file's kernels."""
-    lines = [f"It hits {_models(gpu, each)} ({_kernels(each)})" for each in obstacles if each.file]
+    """A line on the launch's model, if that is in question, and then `models_hit`."""
+    lines = models_hit(gpu, obstacles)
     if snapshot.serving is None or any(obstacle.fatal for obstacle in obstacles):
         return lines
     try:

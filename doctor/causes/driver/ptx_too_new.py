@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from doctor.analysis.driver import describe_limit, driver_in_effect
 from doctor.analysis.kernel_fit import Obstacle, purpose_of
-from doctor.analysis.kernel_reach import is_marlin, needs_marlin, reach
+from doctor.analysis.kernel_reach import is_marlin, models_hit, needs_marlin, reach
 from doctor.analysis.kernels import (
     blocked_gpus,
     describe_gpu,
@@ -58,9 +58,10 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
         ptx = max(obstacle.ptx or (0, 0) for obstacle in found)
         cuda = CUDA_OF_PTX.get(ptx)
         needs = f"CUDA {dotted(cuda)}" if cuda else "a newer CUDA"
-        lines = reach(snapshot, gpu, found)
         if severity is Severity.WARNING and _launch_lacks_marlin(snapshot):
-            severity, lines = Severity.ERROR, [_NEEDS_MARLIN, *lines[1:]]
+            severity, lines = Severity.ERROR, [_NEEDS_MARLIN, *models_hit(gpu, found)]
+        else:
+            lines = reach(snapshot, gpu, found)
         yield Finding(
             severity,
             f"{'Needed' if found[0].fatal else 'Some'} kernels reach the {describe_gpu(gpu)} only "

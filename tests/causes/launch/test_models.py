@@ -218,6 +218,19 @@ MARLIN = (KernelSet(40, ("80", "90")), KernelSet(9, ("80",), (Ptx("80", (9, 2)),
 ONLY_PTX = (KernelSet(76, ("80",), (Ptx("80", (9, 2)),)),)
 
 
+def test_an_error_for_marlin_keeps_the_evidence_on_a_gpu_that_the_launch_does_not_take():
+    gpus = (*cards(H100), cards(RTX_5090, 2)[1])
+    files = tuple(
+        KernelFile("vllm", f"/site-packages/vllm/{module}.abi3.so", sets)
+        for module, sets in (("_moe_C", MARLIN), ("_vllm_fa2_C", ONLY_PTX))
+    )
+    facts = {"gpus": gpus, "kernel_files": files, "driver": Driver("580.95.05", (13, 0))}
+    line = "CUDA_DEVICE_ORDER=PCI_BUS_ID vllm serve /models/it"
+    snapshot = as_launched(launch(line, m.QWEN3_30B_GPTQ, vllm=NEW, **facts))
+    found = [f for f in diagnose(snapshot, (), PREFLIGHT_RULES).findings if f.id == "ptx-too-new"]
+    assert any("It hits every model" in line for finding in found for line in finding.evidence)
+
+
 @pytest.mark.parametrize(
     ("module", "sets", "config", "flags", "verdict", "kinds"),
     [
